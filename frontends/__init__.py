@@ -1,0 +1,1 @@
+"""Readers: each lowers one source format to the IR."""

@@ -1,0 +1,49 @@
+"""ONNX files and live ONNX models, from opset 7 on."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from irconv.errors import InputError
+from irconv.graph.metadata import SOURCE
+from irconv.options import Reading
+from irconv.registry import Frontend, Imported
+
+from .file import looks_like_onnx, read_model
+from .normalise import normalise, set_input_shapes
+from .reference import open_original
+
+
+class OnnxFrontend(Frontend):
+    name = "onnx"
+    description = "an .onnx file of opset 7 or later, with or without external data"
+    suffixes = (".onnx",)
+
+    def recognises(self, source: object) -> bool:
+        if isinstance(source, Path):
+            return looks_like_onnx(source)
+        return isinstance(source, onnx.ModelProto | ir.Model)
+
+    def read(self, options: Reading) -> Imported:
+        source = options.source
+        if options.weights:
+            raise InputError("An ONNX model finds its own weights. Leave out --weights.")
+        files: list[Path] = []
+        if isinstance(source, Path):
+            original, files = read_model(source)
+        elif isinstance(source, onnx.ModelProto | ir.Model):
+            original = source.clone() if isinstance(source, ir.Model) else ir.from_proto(source)
+        else:
+            raise InputError(f"A {type(source).__name__} is no ONNX model.")
+        model = original.clone()
+        model.metadata_props[SOURCE] = f"{files[0].name} (ONNX)" if files else "an ONNX model"
+        set_input_shapes(model, options.input_shapes)
+        normalise(model)
+        is_changed = options.input_shapes or options.inputs or options.outputs
+        runnable = files[0] if files and not is_changed else original
+        details = {"opset": str(original.opset_imports.get(""))}
+        return Imported(model, files, details, functools.partial(open_original, runnable))

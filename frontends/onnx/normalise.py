@@ -1,0 +1,142 @@
+"""Bring any valid ONNX model into the one form that the passes expect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from irconv.errors import InputError, UnsupportedError
+from irconv.graph import refusals
+from irconv.graph.build import OPSET, Builder
+from irconv.graph.dims import Dim, set_dims
+from irconv.graph.edit import remove_unused, replace_node
+from irconv.graph.metadata import ROLE, Role
+from irconv.graph.read import is_op, is_used
+from irconv.options import Shape
+from irconv.passes.names import name_layers
+from irconv.passes.opset import lift_opset
+from irconv.passes.roles import assign_roles
+
+_NOT_A_NAME = ("", "?", "-1", "None", "none", "unknown", "N/A")
+
+
+def set_input_shapes(model: ir.Model, shapes: Mapping[str, Shape]) -> None:
+    for value in model.graph.inputs:
+        if (shape := shapes.get(value.name or "")) is None or value.is_initializer():
+            continue
+        if value.shape is not None and len(value.shape) != len(shape):
+            raise InputError(
+                f"--input-shape gives {value.name} {len(shape)} axes, and the model declares "
+                f"{len(value.shape)}: {value.shape}."
+            )
+        set_dims(value, shape)
+
+
+def normalise(model: ir.Model) -> None:
+    """No functions, no Constant nodes, all weights in the main graph, and a current opset."""
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    model.opset_imports.setdefault("", OPSET)
+    if (opset := model.opset_imports[""]) > onnx.defs.onnx_opset_version():
+        raise UnsupportedError(f"The model is at opset {opset}, newer than the installed onnx.")
+    _inline_functions(model)
+    _check_connected(model)
+    _clean_inputs(model.graph)
+    literals = _gather_weights(model)
+    _refuse_foreign_nodes(model)
+    for graph in model.graphs():
+        _give_outputs_producers(model, graph)
+    remove_unused(model)
+    assign_roles(model, literals)
+    name_layers(model)
+    lift_opset(model)
+    remove_unused(model)
+
+
+def _inline_functions(model: ir.Model) -> None:
+    try:
+        model.graph.sort()
+        if model.functions:
+            for function in model.functions.values():
+                function.opset_imports[""] = model.opset_imports[""]
+            InlinePass()(model)
+    except (ValueError, ir.passes.PassError) as error:
+        raise InputError(f"The ONNX graph is not valid: {error.__cause__ or error}") from None
+    model.functions.clear()
+
+
+def _check_connected(model: ir.Model) -> None:
+    operands = (value for node in model.graph.all_nodes() for value in node.inputs if value)
+    for value in (*operands, *model.graph.outputs):
+        if not (value.producer() or value.is_graph_input() or value.is_initializer()):
+            raise InputError(f"The ONNX graph reads {value.name}, which nothing computes.")
+
+
+def _clean_inputs(graph: ir.Graph) -> None:
+    """Weights are no inputs, and two sizes share a name only if they are meant to be equal."""
+
+    def clean(dim: int | ir.SymbolicDim) -> Dim | None:
+        if isinstance(dim, int):
+            return dim if dim >= 0 else None
+        return None if (dim.value or "") in _NOT_A_NAME else dim.value
+
+    inputs = [value for value in graph.inputs if not value.is_initializer()]
+    graph.inputs.clear()
+    graph.inputs.extend(inputs)
+    for value in inputs:
+        if not isinstance(value.type, ir.TensorType):
+            raise UnsupportedError(f"The input {value.name} is no tensor, but {value.type}.")
+        if value.shape is not None:
+            set_dims(value, map(clean, value.shape))
+
+
+def _gather_weights(model: ir.Model) -> set[ir.Value]:
+    """Make initializers of the main graph of all stored tensors; return those that were nodes."""
+    b, literals = Builder(model), set()
+    for graph in list(model.graphs()):
+        for name, value in list(graph.initializers.items()):
+            assert value.const_value is not None
+            value.type = ir.TensorType(value.const_value.dtype)
+            value.shape = ir.Shape(value.const_value.shape.numpy())
+            if graph is not model.graph:
+                _give_outputs_producers(model, graph)
+                del graph.initializers[name]
+                value.name = b.free_name(name)
+                model.graph.initializers.add(value)
+        for node in graph:
+            if is_op(node, "Constant") and "sparse_value" not in node.attributes:
+                tensor = ir.convenience.get_const_tensor(node.outputs[0])
+                assert tensor is not None
+                value = b.stored(node.outputs[0].name or "const", tensor, Role.CONSTANT)
+                del value.metadata_props[ROLE]
+                literals.add(value)
+                replace_node(model, node, [value])
+    return literals
+
+
+def _refuse_foreign_nodes(model: ir.Model) -> None:
+    opset = model.opset_imports[""]
+    for node in model.graph.all_nodes():
+        if node.domain or not onnx.defs.has(node.op_type, opset):
+            operator = f"{node.domain}.{node.op_type}".lstrip(".")
+            refusals.attach(node, UnsupportedError(f"{operator} is no standard ONNX operator"))
+            node.domain = refusals.DOMAIN
+        elif node.op_type in ("Dropout", "MaxPool", "LayerNormalization"):
+            while len(node.outputs) > 1 and not is_used(node.outputs[-1]):
+                node.resize_outputs(len(node.outputs) - 1)
+    for domain in model.opset_imports.keys() - {""}:
+        del model.opset_imports[domain]
+
+
+def _give_outputs_producers(model: ir.Model, graph: ir.Graph) -> None:
+    """In a subgraph, each output gets a node of its own."""
+    if graph is model.graph:
+        return
+    for index, value in enumerate(graph.outputs):
+        node = value.producer()
+        if node is None or node.graph is not graph or value in graph.outputs[:index]:
+            graph.append(copy := ir.node("Identity", [value]))
+            graph.outputs[index] = copy.outputs[0]

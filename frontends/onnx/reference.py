@@ -1,0 +1,38 @@
+"""Run the source as it was written, before its opset was lifted."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx_ir as ir
+
+from irconv.graph.edit import remove_unused
+from irconv.graph.read import all_values
+from irconv.graph.runtime import CannotRunError, Runner, open_session
+
+
+def open_original(original: Path | ir.Model, like: ir.Model) -> Runner:
+    """A session on the original, cut and shaped to have the ports of `like`."""
+    if isinstance(original, Path):
+        return open_session(original)
+    model = original.clone()
+    graph = model.graph
+    values = {value.name: value for value in all_values(graph)} | dict(graph.initializers)
+    if missing := [
+        p.name for p in (*like.graph.inputs, *like.graph.outputs) if p.name not in values
+    ]:
+        raise CannotRunError(f"the source has no tensor called {missing[0]}")
+    for value in all_values(graph):
+        if value.producer():
+            value.shape = None  # it may hold for the old input shapes alone
+    graph.outputs.clear()
+    for port in like.graph.outputs:
+        values[port.name].type = port.type
+        graph.outputs.append(values[port.name])
+    graph.inputs.clear()
+    for port in like.graph.inputs:
+        graph.inputs.append(start := ir.Value(name=port.name, type=port.type, shape=port.shape))
+        values[port.name].replace_all_uses_with(start, replace_graph_outputs=True)
+    remove_unused(model)
+    model.ir_version = max(model.ir_version, 4)  # from 4 on, weights need not be inputs
+    return open_session(model)

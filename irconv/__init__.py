@@ -1,0 +1,42 @@
+"""Convert trained neural networks between frameworks, and prove that they compute the same."""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING
+
+from irconv.errors import ConversionWarning, Error, InputError, MismatchError, UnsupportedError
+
+if TYPE_CHECKING:
+    from irconv import passes
+    from irconv.api import convert, load
+    from irconv.report import Report
+
+    __version__: str
+
+# `frontends/` and `backends/` lie beside this folder in a clone, and inside it once installed.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+__all__ = [
+    "ConversionWarning",
+    "Error",
+    "InputError",
+    "MismatchError",
+    "Report",
+    "UnsupportedError",
+    "convert",
+    "load",
+    "passes",
+]
+
+_HOMES = {"convert": "irconv.api", "load": "irconv.api", "Report": "irconv.report"}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `irconv --help` does not wait for onnx."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("irconv")
+    if name == "passes":
+        return importlib.import_module("irconv.passes")
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'irconv' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from irconv.cli import main
+
+main()

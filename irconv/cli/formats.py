@@ -1,0 +1,16 @@
+"""`irconv formats`"""
+
+from __future__ import annotations
+
+
+def formats() -> None:
+    """List the formats that irconv reads and writes."""
+    from irconv import registry
+
+    for title, known in (
+        ("Sources (--from)", registry.frontends()),
+        ("Targets (--to)", registry.backends()),
+    ):
+        print(title)
+        for name, entry in known.items():
+            print(f"  {name:<10}{entry.description}")

@@ -1,0 +1,70 @@
+"""What the user sees: progress, a summary, and none of the frameworks' log noise."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from irconv import events
+
+if TYPE_CHECKING:
+    from irconv.report import Port, Report
+
+_STDERR = 2
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Hide what libraries log, and show the current step if there is a terminal to show it on."""
+    with ExitStack() as stack:
+        screen = sys.stderr if os.environ.get("IRCONV_DEBUG") else stack.enter_context(_hushed())
+        if screen.isatty():
+            from rich.console import Console
+
+            status = stack.enter_context(Console(file=screen).status("Starting"))
+            stack.enter_context(events.on_step(status.update))
+        yield
+
+
+@contextmanager
+def _hushed() -> Iterator[TextIO]:
+    """Discard stderr, which C++ libraries write to directly, and yield the real one."""
+    sys.stderr.flush()
+    with os.fdopen(os.dup(_STDERR), "w") as screen, Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            yield screen
+        finally:
+            sys.stderr.flush()
+            os.dup2(screen.fileno(), _STDERR)
+
+
+def print_summary(report: Report, output: Path) -> None:
+    for warning in report.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    dialect = f", {report.source['dialect']} dialect" if "dialect" in report.source else ""
+    lines = [("input", _describe(port)) for port in report.inputs]
+    lines += [("output", _describe(port)) for port in report.outputs]
+    for check in report.checks:
+        if check.made:
+            lines.append(("checked", f"{check.name}: error {check.error:.1e} ({check.detail})"))
+        else:
+            lines.append(("not checked", f"{check.name}: {check.detail}"))
+    if report.needs_source:
+        lines.append(("to load", "import its model.py first, or call model.load()"))
+    print(f"Wrote {output} ({report.source['format']}{dialect} to {report.target})")
+    for label, text in lines:
+        print(f"  {label:<13}{text}")
+
+
+def _describe(port: Port) -> str:
+    name = port.name if port.name == port.target_name else f"{port.name} (as {port.target_name})"
+    shape = ["..."] if port.shape is None else ["?" if s is None else str(s) for s in port.shape]
+    layout = ""
+    if port.perm:
+        layout = ", now channels-last" if port.perm[-1] == 1 else ", now channels-first"
+    return f"{name}: {port.dtype}[{', '.join(shape)}]{layout}"

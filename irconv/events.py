@@ -1,0 +1,46 @@
+"""Warnings and progress, sent from anywhere to whoever is listening."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+from irconv.errors import ConversionWarning
+
+Listener = Callable[[str], object]
+
+_on_warning: ContextVar[Listener | None] = ContextVar("on_warning", default=None)
+_on_step: ContextVar[Listener | None] = ContextVar("on_step", default=None)
+
+
+def warn(message: str) -> None:
+    """Tell the user: in the report during a conversion, else as a Python warning."""
+    if listener := _on_warning.get():
+        listener(message)
+    else:
+        warnings.warn(message, ConversionWarning, stacklevel=2)
+
+
+def step(description: str) -> None:
+    """Say which long step begins now."""
+    if listener := _on_step.get():
+        listener(description)
+
+
+def on_warning(listener: Listener) -> AbstractContextManager[None]:
+    return _listen(_on_warning, listener)
+
+
+def on_step(listener: Listener) -> AbstractContextManager[None]:
+    return _listen(_on_step, listener)
+
+
+@contextmanager
+def _listen(channel: ContextVar[Listener | None], listener: Listener) -> Iterator[None]:
+    token = channel.set(listener)
+    try:
+        yield
+    finally:
+        channel.reset(token)

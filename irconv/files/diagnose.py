@@ -1,0 +1,67 @@
+"""Name what a file is when it is no model at all, and find a model's second file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from irconv.errors import InputError
+
+_ARCHIVES = {
+    b"\x1f\x8b\x08": "gzip",
+    b"7z\xbc\xaf": "7z",
+    b"Rar!\x1a": "RAR",
+    b"\xfd7zXZ": "xz",
+}
+
+
+def head(path: Path, size: int = 4096) -> bytes:
+    """The first bytes of a file; none for a folder."""
+    if path.is_dir():
+        return b""
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{path} does not exist.")
+    return InputError(f"{path} cannot be read: {error.strerror}.")
+
+
+def require_model_file(path: Path) -> None:
+    """Refuse the things that downloads leave in a model's place."""
+    start = head(path)
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start and not path.is_dir():
+        raise InputError(f"{path} is empty.\nIs the download complete?")
+    if text.startswith(b"version https://git-lfs"):
+        raise InputError(
+            f"{path} is a Git LFS pointer, not the file that it stands for.\n"
+            "Run `git lfs pull` in its repository, or download the file itself."
+        )
+    if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--")):
+        raise InputError(
+            f"{path} is a web page (HTML), not a model.\n"
+            "The download saved an error or a confirmation page. Fetch the raw file."
+        )
+    for magic, kind in _ARCHIVES.items():
+        if start.startswith(magic):
+            raise InputError(f"{path} is a {kind} archive. Unpack it first.")
+
+
+def file_beside(source: Path, fits: Callable[[Path], bool], kind: str) -> Path | None:
+    """The one fitting file in the source's folder, or the one of them that shares its stem."""
+    found = sorted(
+        path for path in source.parent.iterdir() if path != source and path.is_file() and fits(path)
+    )
+    found = [path for path in found if path.stem.lower() == source.stem.lower()] or found
+    if len(found) > 1:
+        names = ", ".join(path.name for path in found)
+        raise InputError(f"Several {kind} files lie beside {source}: {names}.\nGive --weights.")
+    if found:
+        require_model_file(found[0])
+    return found[0] if found else None

@@ -1,0 +1,96 @@
+"""Write the IR as an ONNX file, streaming its weights."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import NameFixPass
+
+from irconv.files.mapped import write_array
+from irconv.files.protobuf import header
+from irconv.graph.dims import is_anonymous
+from irconv.graph.read import all_values
+
+MAX_FILE_BYTES = 2**31 - 1
+_INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot if they lie outside
+_PAGE = 4096
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+
+
+def write_onnx(model: ir.Model, path: Path) -> None:
+    """Write one file; past protobuf's limit of 2 GB, the weights go to `<name>.data` beside it."""
+    proto, weights = _without_weights(model)
+    if proto.ByteSize() + sum(_record_size(*pair) for pair in weights) + 16 <= MAX_FILE_BYTES:
+        _write_whole(proto, weights, path)
+    else:
+        _write_apart(proto, weights, path)
+
+
+Weights = list[tuple[onnx.TensorProto, ir.TensorProtocol]]
+
+
+def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
+    model = model.clone()
+    NameFixPass()(model)
+    for value in all_values(model.graph):
+        if value.shape is not None and any(map(is_anonymous, value.shape)):
+            value.shape = ir.Shape([None if is_anonymous(dim) else dim for dim in value.shape])
+    large = {}
+    for name, value in model.graph.initializers.items():
+        tensor = value.const_value
+        if tensor and tensor.dtype != ir.DataType.STRING and tensor.nbytes > _INLINE_BYTES:
+            large[name] = tensor
+            value.const_value = ir.tensor([0], name=name)
+    proto = ir.to_proto(model)
+    small = [tensor for tensor in proto.graph.initializer if tensor.name not in large]
+    del proto.graph.initializer[:]
+    proto.graph.initializer.extend(small)
+    return proto, [
+        (onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy()), tensor)
+        for name, tensor in large.items()
+    ]
+
+
+def _write_whole(proto: onnx.ModelProto, weights: Weights, path: Path) -> None:
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    with path.open("wb") as file:
+        file.write(proto.SerializeToString())
+        file.write(header(_GRAPH, len(graph) + sum(_record_size(*pair) for pair in weights)))
+        file.write(graph)
+        for description, tensor in weights:
+            file.write(_record_start(description, tensor))
+            _write_tensor(file, tensor)
+
+
+def _write_apart(proto: onnx.ModelProto, weights: Weights, path: Path) -> None:
+    data_path = path.with_name(f"{path.name}.data")
+    with data_path.open("wb") as file:
+        for description, tensor in weights:
+            file.write(bytes(-file.tell() % _PAGE))  # aligned, so that runtimes can map it
+            place = {"location": data_path.name, "offset": file.tell(), "length": tensor.nbytes}
+            description.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in place.items():
+                description.external_data.add(key=key, value=str(value))
+            proto.graph.initializer.append(description)
+            _write_tensor(file, tensor)
+    path.write_bytes(proto.SerializeToString())
+
+
+def _record_start(description: onnx.TensorProto, tensor: ir.TensorProtocol) -> bytes:
+    start: bytes = description.SerializeToString() + header(_RAW_DATA, tensor.nbytes)
+    return header(_INITIALIZER, len(start) + tensor.nbytes) + start
+
+
+def _record_size(description: onnx.TensorProto, tensor: ir.TensorProtocol) -> int:
+    return len(_record_start(description, tensor)) + tensor.nbytes
+
+
+def _write_tensor(file: BinaryIO, tensor: ir.TensorProtocol) -> None:
+    if tensor.dtype.bitwidth < 8:
+        file.write(tensor.tobytes())
+    else:
+        write_array(file, tensor.numpy())

@@ -1,0 +1,85 @@
+"""Outputs appear whole or not at all: they are built beside their place, then renamed into it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from irconv import report
+from irconv.errors import InputError
+
+
+def check_destination(path: Path, sources: Iterable[Path], *, force: bool) -> None:
+    """Refuse a place where writing would lose something."""
+    if not path.exists() and not path.is_symlink():
+        return
+    for source in sources:
+        if source.resolve().is_relative_to(path.resolve()) or _same_file(source, path):
+            raise InputError(f"Writing {path} would destroy {source}. Choose another output.")
+    if not force:
+        raise InputError(f"{path} exists. Give --force to replace it.")
+    if path.is_dir() and (foreign := _foreign_files(path)):
+        raise InputError(
+            f"{path} holds files that irconv did not write: {', '.join(foreign[:5])}.\n"
+            "Move them away, or choose another output."
+        )
+    if not (path.is_dir() or path.is_file() or path.is_symlink()):
+        raise InputError(f"{path} is a device or a pipe. Choose a file or a folder.")
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and first.samefile(second)
+
+
+def _foreign_files(folder: Path) -> list[str]:
+    ours = {"__pycache__"}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        written = json.loads((folder / report.FILE_NAME).read_bytes())
+        ours.update(written["files"] if "irconv" in written else ())
+    return sorted(entry.name for entry in folder.iterdir() if entry.name not in ours)
+
+
+@contextmanager
+def staged(path: Path, sources: Sequence[Path], *, force: bool) -> Iterator[Path]:
+    """Yield a stand-in for `path`. On success, it and its companions move into place."""
+    path = path.absolute()
+    created = [folder for folder in path.parents if not folder.exists()]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".irconv-", dir=path.parent) as scratch:
+            new, old = Path(scratch, "new"), Path(scratch, "old")
+            new.mkdir()
+            old.mkdir()
+            yield new / path.name
+            # The main file goes last: once it is there, so is all that it refers to.
+            entries = sorted(new.iterdir(), key=lambda entry: entry.name == path.name)
+            for entry in entries:
+                check_destination(path.parent / entry.name, sources, force=force)
+            _move_in(entries, path.parent, old)
+            created.clear()
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
+    finally:
+        for folder in created:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _move_in(entries: Sequence[Path], folder: Path, old: Path) -> None:
+    """Move every entry into `folder`, or none: what they replace waits in `old` until then."""
+    moves: list[tuple[Path, Path]] = []
+    try:
+        for entry in entries:
+            place = folder / entry.name
+            is_one_rename = len(entries) == 1 and entry.is_file() and not place.is_dir()
+            if (place.exists() or place.is_symlink()) and not is_one_rename:
+                moves.append((place, place.replace(old / entry.name)))
+            moves.append((entry, entry.replace(place)))
+    except BaseException:
+        for origin, destination in reversed(moves):
+            shutil.move(destination, origin)
+        raise

@@ -1,0 +1,1 @@
+"""Building and reading the IR: plain ONNX, as an `onnx_ir.Model`."""

@@ -1,0 +1,77 @@
+"""Operators of our own, as model-local ONNX functions, so that onnxruntime still runs the IR.
+
+The `irconv` domain has the layers that the standard lacks. Each `irconv.channels_last_<n>d`
+domain has standard operators whose first input and output are channels-last; their attributes
+and other inputs are as the standard says.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+
+LAYERS = "irconv"
+_CHANNELS_LAST = "irconv.channels_last_"
+
+_LAYER_BODIES = {
+    # The weight is (out, in).
+    "Linear": "(x, w) => (y) { t = Transpose(w)  y = MatMul(x, t) }",
+    "LinearWithBias": "(x, w, b) => (y) { t = Transpose(w)  p = MatMul(x, t)  y = Add(p, b) }",
+    "SiLU": "(x) => (y) { s = Sigmoid(x)  y = Mul(x, s) }",
+}
+
+
+def is_linear(node: ir.Node | None) -> bool:
+    return node is not None and node.domain == LAYERS and node.op_type.startswith("Linear")
+
+
+def define_layer(model: ir.Model, name: str) -> None:
+    if (LAYERS, name, "") not in model.functions:
+        opsets = f'opset_import: ["": {model.opset_imports[""]}]'
+        text = f'<domain: "{LAYERS}", {opsets}> {name} {_LAYER_BODIES[name]}'
+        _add(model, ir.serde.deserialize_function(onnx.parser.parse_function(text)))
+
+
+def to_last(rank: int) -> tuple[int, ...]:
+    """The permutation from channels-first to channels-last."""
+    return (0, *range(2, rank), 1)
+
+
+def to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def channels_last_rank(node: ir.Node) -> int | None:
+    """The rank of a channels-last operator's image; None for any other node."""
+    is_ours = node.domain.startswith(_CHANNELS_LAST)
+    return int(node.domain.removeprefix(_CHANNELS_LAST).removesuffix("d")) + 2 if is_ours else None
+
+
+def make_channels_last(model: ir.Model, node: ir.Node, rank: int) -> None:
+    """Turn a standard node with one output into a call of its channels-last form."""
+    node.domain = f"{_CHANNELS_LAST}{rank - 2}d"
+    node.version = None
+    if node.op_identifier() in model.functions:
+        return
+    opset = model.opset_imports[""]
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    kinds = {name: ir.AttributeType(a.type.value) for name, a in sorted(schema.attributes.items())}
+    inputs = [ir.Value(name=formal.name) for formal in schema.inputs]
+    first = _transpose(inputs[0], to_first(rank))
+    references = [ir.RefAttr(name, name, kind) for name, kind in kinds.items()]
+    inner = ir.Node("", node.op_type, [first.outputs[0], *inputs[1:]], references)
+    last = _transpose(inner.outputs[0], to_last(rank))
+    body = ir.Graph(inputs, last.outputs, nodes=[first, inner, last], opset_imports={"": opset})
+    attributes = [ir.Attr(name, kind, None) for name, kind in kinds.items()]
+    _add(model, ir.Function(node.domain, node.op_type, graph=body, attributes=attributes))
+
+
+def _transpose(value: ir.Value, perm: Sequence[int]) -> ir.Node:
+    return ir.node("Transpose", [value], {"perm": list(perm)})
+
+
+def _add(model: ir.Model, function: ir.Function) -> None:
+    model.functions[function.identifier()] = function
+    model.opset_imports[function.domain] = 1

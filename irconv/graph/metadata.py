@@ -1,0 +1,56 @@
+"""What ONNX cannot say, kept in `metadata_props`: layers, weight roles and permutations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+import onnx_ir as ir
+
+LAYER = "irconv.layer"
+ROLE = "irconv.role"
+PERM = "irconv.perm"
+SOURCE = "irconv.source"
+"""On the model: where it came from, in words, such as `deploy.prototxt (Caffe)`."""
+
+
+class Role(StrEnum):
+    PARAMETER = "parameter"
+    """Learned by gradient descent."""
+    BUFFER = "buffer"
+    """State that training updates in another way: batch norm's statistics."""
+    CONSTANT = "constant"
+    """Part of the computation: a shape, a mask, an epsilon."""
+
+
+def role(value: ir.Value | None) -> Role | None:
+    """The role of a stored tensor; None for a value that is computed."""
+    if value is None or value.const_value is None:
+        return None
+    return Role(value.metadata_props.get(ROLE, Role.CONSTANT))
+
+
+def set_role(value: ir.Value, new: Role) -> None:
+    value.metadata_props[ROLE] = new.value
+
+
+def layer_name(node: ir.Node) -> str:
+    """The source layer that a node belongs to. Several nodes may make up one layer."""
+    return node.metadata_props.get(LAYER) or node.name or node.outputs[0].name or node.op_type
+
+
+def set_layer_name(node: ir.Node, name: str) -> None:
+    node.metadata_props[LAYER] = name
+
+
+def perm(value: ir.Value) -> tuple[int, ...] | None:
+    """How the layout sweep permuted a value: `now == before.transpose(perm)`."""
+    text = value.metadata_props.get(PERM)
+    return tuple(map(int, text.split(","))) if text else None
+
+
+def set_perm(value: ir.Value, new: Sequence[int] | None) -> None:
+    if new is None or list(new) == sorted(new):
+        value.metadata_props.pop(PERM, None)
+    else:
+        value.metadata_props[PERM] = ",".join(map(str, new))

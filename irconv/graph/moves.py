@@ -1,0 +1,70 @@
+"""Evaluate, lazily, the operators that only move a stored tensor's elements."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.graph.dims import dims, is_static, static_dims
+from irconv.graph.read import Array, attr, ints, is_stored, operand, required
+from irconv.graph.tensors import derived
+
+MOVES = frozenset(
+    {"Cast", "Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
+    | {"Transpose", "Unsqueeze"}
+)
+_PLAIN_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_EAGER_BYTES = 4096
+
+
+def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:
+    """The outputs of a node whose inputs are all stored; None if it is no such operator."""
+    if node.domain or node.op_type not in MOVES:
+        return None
+    if not all(value is None or is_stored(value) for value in node.inputs):
+        return None
+    sources = [
+        required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)
+    ]
+    results: list[ir.TensorProtocol] = []
+    for index, output in enumerate(node.outputs):
+        shape, dtype = dims(output), output.dtype
+        if not is_static(shape) or dtype is None or dtype == ir.DataType.STRING:
+            return None
+        if node.op_type == "Cast" and not {dtype, sources[0].dtype} <= set(_PLAIN_FLOATS):
+            return None
+        tensor = derived(_move(node, index), *sources, shape=shape, dtype=dtype)
+        is_small = tensor.nbytes <= _EAGER_BYTES
+        results.append(ir.Tensor(tensor.numpy().copy(), dtype) if is_small else tensor)
+    return results
+
+
+def _move(node: ir.Node, index: int) -> Callable[..., Array]:
+    """A function that holds on to no node, since the graph changes before it runs."""
+    axis, shapes = attr(node, "axis", 0), [static_dims(value) for value in node.outputs]
+    match node.op_type:
+        case "Transpose":
+            return functools.partial(np.transpose, axes=attr(node, "perm"))
+        case "Concat":
+            return lambda *parts: np.concatenate(parts, axis)
+        case "Split":
+            cuts = np.cumsum([shape[axis] for shape in shapes[:-1]])
+            return lambda x: np.split(x, cuts, axis)[index]
+        case "Slice":
+            where = _slices(node)
+            return lambda x: x[where]
+    return lambda x: x.reshape(shapes[0])
+
+
+def _slices(node: ir.Node) -> tuple[slice, ...]:
+    sizes = static_dims(required(node))
+    starts, ends = ints(operand(node, 1)) or [], ints(operand(node, 2)) or []
+    axes = ints(operand(node, 3)) or range(len(starts))
+    steps = ints(operand(node, 4)) or [1] * len(starts)
+    where = [slice(None)] * len(sizes)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        where[axis] = slice(max(start, -sizes[axis]), end, step)
+    return tuple(where)

@@ -1,0 +1,116 @@
+"""The options of a conversion, in the groups that its stages read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from irconv.errors import InputError
+
+FilePath = str | PathLike[str]
+Layout = Literal["nchw", "nhwc"]
+Shape = tuple[int | str, ...]
+Names = str | Iterable[str] | None
+ShapeSpecs = Mapping[str, Sequence[int | str]] | Names
+PerChannel = FilePath | float | Sequence[float] | None
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: object
+    """A `Path`, or a live model."""
+    weights: Path | None = None
+    format: str | None = None
+    dialect: str | None = None
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Editing:
+    swap_rb: bool = False
+    mean: PerChannel = None
+    std: PerChannel = None
+    fuse_bn: bool = False
+    layout: Layout | None = None
+    decode_boxes: bool = False
+    score_threshold: float | None = None
+    iou_threshold: float | None = None
+    opset: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.layout not in (None, "nchw", "nhwc"):
+            raise InputError(f"--layout is nchw or nhwc, not {self.layout!r}.")
+        for flag, threshold in ("score", self.score_threshold), ("iou", self.iou_threshold):
+            if threshold is not None and not self.decode_boxes:
+                raise InputError(f"--{flag}-threshold has no effect without --decode-boxes.")
+            if threshold is not None and not 0 <= threshold <= 1:
+                raise InputError(f"--{flag}-threshold lies between 0 and 1, not {threshold}.")
+
+
+@dataclass(frozen=True)
+class Checking:
+    verify: bool = True
+    sample: Path | None = None
+    expect: Path | None = None
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.expect and not self.sample:
+            raise InputError("--expect needs --sample: the inputs that gave those outputs.")
+        if self.expect and not self.verify:
+            raise InputError("--expect asks for a check, and --no-verify for none. Drop one.")
+        if self.tolerance is not None and not self.tolerance >= 0:
+            raise InputError(f"--tolerance is a number from 0 up, not {self.tolerance}.")
+
+
+@dataclass(frozen=True)
+class Writing:
+    output: Path
+    target: str | None = None
+    force: bool = False
+    report: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.report and self.report.suffix.lower() != ".json":
+            raise InputError(f"--report writes a .json file, and {self.report} is none.")
+
+
+def parse_names(names: Names) -> tuple[str, ...]:
+    """Names given as a list, or as one string with commas."""
+    if isinstance(names, str):
+        return tuple(name.strip() for name in names.split(",") if name.strip())
+    return tuple(names or ())
+
+
+def parse_shapes(specs: ShapeSpecs) -> dict[str, Shape]:
+    """Shapes given as a mapping, or as `NAME=1,3,H,W` strings. A word is a dynamic axis."""
+    if isinstance(specs, Mapping):
+        return {name: _parse_shape(name, axes) for name, axes in specs.items()}
+    shapes: dict[str, Shape] = {}
+    for spec in [specs] if isinstance(specs, str) else specs or ():
+        name, _, axes = spec.rpartition("=")
+        if not name:
+            raise InputError(f"--input-shape {spec} names no input. Write NAME=1,3,224,224.")
+        if name in shapes:
+            raise InputError(f"--input-shape is given twice for {name}.")
+        shapes[name] = _parse_shape(name, axes.split(",") if axes else ())
+    return shapes
+
+
+def _parse_shape(name: str, axes: Iterable[int | str]) -> Shape:
+    def parse(axis: str) -> int | str:
+        if axis.isidentifier():
+            return axis
+        if axis.isdecimal() and 0 < int(axis) < 2**31:
+            return int(axis)
+        raise InputError(
+            f"--input-shape for {name} has the axis {axis!r}. "
+            "An axis is a positive number, or a word if its size may vary."
+        )
+
+    return tuple(parse(str(axis).strip()) for axis in axes)

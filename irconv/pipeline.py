@@ -1,0 +1,130 @@
+"""Load, edit, write, check: the one way through."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import onnx_ir as ir
+
+import irconv
+from irconv import events, passes, registry, verify
+from irconv.edits import Edits
+from irconv.errors import InputError
+from irconv.files.staging import check_destination, staged
+from irconv.graph import metadata, refusals
+from irconv.graph.dims import dims, is_anonymous
+from irconv.options import Checking, Editing, Reading, Writing
+from irconv.registry import Backend, Imported
+from irconv.report import FILE_NAME, Port, Report
+
+Pass = Callable[[ir.Model], object]
+
+
+def read(options: Reading) -> Imported:
+    """The source as IR, cut where the options ask, and otherwise as the frontend made it."""
+    frontend = registry.find_frontend(options)
+    if options.dialect and options.dialect not in frontend.dialects:
+        known = ", ".join(frontend.dialects) or "none"
+        raise InputError(f"--dialect {options.dialect} is unknown; {frontend.name} has {known}.")
+    imported = frontend.read(options)
+    imported.details = {"format": frontend.name, **imported.details}
+    model = imported.model
+    names = [*(port.name or "" for port in model.graph.inputs), *options.inputs]
+    if strangers := [name for name in options.input_shapes if name not in names]:
+        raise InputError(
+            f"--input-shape names {strangers[0]}, and the inputs are {', '.join(names)}."
+        )
+    if options.inputs or options.outputs:
+        passes.cut(model, options.inputs, options.outputs, options.input_shapes)
+    refusals.raise_remaining(model)
+    return imported
+
+
+def tidying() -> Sequence[Pass]:
+    """The passes that every model goes through."""
+    return (passes.fold_constants,)
+
+
+def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
+    backend = registry.find_backend(writing.target, writing.output)
+    backend.check_installed(verify=checking.verify)
+    if editing.opset and not backend.takes_opset:
+        raise InputError(f"--opset has no meaning for {backend.name}.")
+    given = [reading.source, reading.weights, checking.sample, checking.expect]
+    sources = [path for path in given if isinstance(path, Path)]
+    check_destination(writing.output, sources, force=writing.force)
+
+    warnings: dict[str, None] = {}
+    with events.on_warning(warnings.setdefault), ExitStack() as outputs:
+        events.step("Reading the source")
+        imported = read(reading)
+        edits = Edits(editing, imported.model)
+        sources += [*imported.files, *edits.files]
+        check_destination(writing.output, sources, force=writing.force)
+        report_copy = _stage_report(outputs, writing, sources)
+
+        events.step("Rewriting the graph")
+        model = imported.model.clone()
+        applied = list(_passes(edits, editing, backend))
+        for apply in applied:
+            apply(model)
+
+        events.step(f"Writing {backend.name}")
+        path = outputs.enter_context(staged(writing.output, sources, force=writing.force))
+        written = backend.write(model, path)
+        checks = verify.check_conversion(imported, edits, model, backend, path, checking)
+
+        files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
+        report = Report(
+            irconv=irconv.__version__,
+            source={"files": [file.name for file in imported.files], **imported.details},
+            target=backend.name,
+            inputs=_ports(model.graph.inputs, written.input_names),
+            outputs=_ports(model.graph.outputs, written.output_names),
+            needs_source=written.needs_source,
+            files=sorted(file.name for file in files),
+            passes=[getattr(apply, "func", apply).__name__ for apply in applied],
+            warnings=list(warnings),
+            checks=checks,
+        )
+        for place in path / FILE_NAME if backend.is_folder else None, report_copy:
+            if place:
+                place.write_text(report.to_json(), encoding="utf-8")
+    return report
+
+
+def _passes(edits: Edits, editing: Editing, backend: Backend) -> Iterator[Pass]:
+    yield from tidying()
+    yield from edits.passes()
+    yield from backend.passes()
+    if layout := editing.layout or backend.layout:
+        yield functools.partial(
+            passes.set_layout, layout=layout, channels_last=backend.channels_last
+        )
+    if editing.opset:
+        yield functools.partial(passes.set_opset, version=editing.opset)
+
+
+def _stage_report(outputs: ExitStack, writing: Writing, sources: Sequence[Path]) -> Path | None:
+    """Where to write `--report`. It appears after the output does, and replaces an older one."""
+    if writing.report is None:
+        return None
+    if writing.report.resolve().is_relative_to(writing.output.resolve()):
+        raise InputError("--report lies in the output. A folder gets its report.json anyway.")
+    check_destination(writing.report, sources, force=True)
+    return outputs.enter_context(staged(writing.report, sources, force=True))
+
+
+def _ports(values: Sequence[ir.Value], target_names: Sequence[str]) -> list[Port]:
+    ports = []
+    for value, target_name in zip(values, target_names, strict=True):
+        sizes, perm = dims(value), metadata.perm(value)
+        shape = None if sizes is None else [None if is_anonymous(s) else s for s in sizes]
+        dtype = value.dtype.numpy().name if value.dtype else "unknown"
+        ports.append(
+            Port(value.name or "", target_name, dtype, shape, list(perm) if perm else None)
+        )
+    return ports

@@ -1,0 +1,158 @@
+"""What a frontend and a back end are, and how they are found: by entry point."""
+
+from __future__ import annotations
+
+import importlib.util
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from irconv import events
+from irconv.errors import InputError
+from irconv.files.diagnose import require_model_file
+from irconv.options import Layout, Reading
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from irconv.graph.runtime import Runner
+
+    Pass = Callable[[ir.Model], object]
+
+
+@dataclass
+class Imported:
+    """What a frontend read."""
+
+    model: ir.Model
+    files: Sequence[Path] = ()
+    """Every file that was read, the main one first. None of them may be overwritten."""
+    details: dict[str, str] = field(default_factory=dict)
+    """Facts for the report, such as the dialect."""
+    reference: Callable[[ir.Model], Runner] | None = None
+    """Starts the source in its own framework, with the ports of the given, perhaps cut, IR."""
+
+
+@dataclass
+class Written:
+    """What a back end wrote."""
+
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    needs_source: bool = False
+    """Whether the artifact loads only after its model.py has been imported."""
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    """The word after `--from` or `--to`, which is also the name of the entry point."""
+    description: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]] = ()
+
+    def require(self, purpose: str, extra: str, *modules: str) -> None:
+        """Refuse, with the pip command, unless the modules are installed. Imports none."""
+        if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+            raise InputError(
+                f"{purpose} needs {' and '.join(missing)}, which the base install leaves out.\n"
+                f'In the irconv folder, run: pip install ".[{extra}]"'
+            )
+
+
+class Frontend(Format):
+    dialects: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def recognises(self, source: object) -> bool:
+        """Whether this file, by its content, or this live model is ours. Imports no framework."""
+
+    @abstractmethod
+    def read(self, options: Reading) -> Imported:
+        """Translate the source, with `options.input_shapes` applied to its inputs.
+
+        A layer that cannot be translated becomes `Builder.refuse`, so that it can be cut off.
+        """
+
+
+class Backend(Format):
+    is_folder: ClassVar[bool] = False
+    layout: ClassVar[Layout | None] = None
+    """The default layout of image inputs and outputs; None keeps the source's."""
+    channels_last: ClassVar[frozenset[str]] = frozenset()
+    """The operators that the target runs channels-last."""
+    takes_opset: ClassVar[bool] = False
+
+    def check_installed(self, *, verify: bool) -> None:
+        """Refuse, before any work is done, if writing or running the artifact needs an extra."""
+
+    def passes(self) -> Sequence[Pass]:
+        """The rewrites that fit a graph to this target. They run just before the layout sweep."""
+        return ()
+
+    @abstractmethod
+    def write(self, model: ir.Model, path: Path) -> Written:
+        """Create `path`, and any companion beside it. Leaves `model` as it is."""
+
+    @abstractmethod
+    def open(self, path: Path) -> Runner:
+        """Load the artifact from disk, as its user would."""
+
+
+def frontends() -> dict[str, Frontend]:
+    return _installed("irconv.frontends")
+
+
+def backends() -> dict[str, Backend]:
+    return _installed("irconv.backends")
+
+
+def _installed(group: str) -> dict[str, Any]:
+    found = {}
+    for entry in sorted(entry_points(group=group), key=lambda entry: entry.name):
+        try:
+            found[entry.name] = entry.load()()
+        except Exception as error:  # one broken plug-in must not take the other formats with it
+            events.warn(f"The format {entry.name} ({entry.value}) does not load: {error!r}")
+    return found
+
+
+def find_frontend(options: Reading) -> Frontend:
+    """The frontend that `--from` names, else the one that knows the content, else the suffix."""
+    known, source = frontends(), options.source
+    names = ", ".join(sorted(known))
+    for path in source, options.weights:
+        if isinstance(path, Path):
+            require_model_file(path)
+    if options.format:
+        if options.format not in known:
+            raise InputError(f"--from {options.format} is no format. Choose from {names}.")
+        return known[options.format]
+    for frontend in known.values():
+        if frontend.recognises(source):
+            return frontend
+    if not isinstance(source, Path):
+        raise InputError(f"irconv cannot read a {type(source).__name__}. It reads {names}.")
+    # The file is damaged, and the frontend of its suffix can best say how.
+    for frontend in known.values():
+        if source.suffix.lower() in frontend.suffixes:
+            return frontend
+    raise InputError(
+        f"{source} is in none of the formats that irconv reads ({names}).\n"
+        "If it is in one, name it with --from to learn what is wrong with the file."
+    )
+
+
+def find_backend(target: str | None, output: Path) -> Backend:
+    """The back end that `--to` names, else the one that the output's suffix tells."""
+    known = backends()
+    names = ", ".join(sorted(known))
+    if target:
+        if target not in known:
+            raise InputError(f"--to {target} is no target. Choose from {names}.")
+        return known[target]
+    for backend in known.values():
+        if output.suffix.lower() in backend.suffixes:
+            return backend
+    raise InputError(f"The name {output} does not tell the target. Give --to, one of {names}.")
