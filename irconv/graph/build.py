@@ -172,5 +172,5 @@ def _attribute(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> ir.A
         return value
     if isinstance(value, np.ndarray):
         value = ir.Tensor(value)
-    kind = ir.AttributeType(schema.attributes[name].type.value) if schema else None
+    kind = functions.attribute_type(schema.attributes[name]) if schema else None
     return ir.convenience.convert_attribute(name, value, kind)

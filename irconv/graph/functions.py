@@ -34,6 +34,10 @@ def define_layer(model: ir.Model, name: str) -> None:
         _add(model, ir.serde.deserialize_function(onnx.parser.parse_function(text)))
 
 
+def attribute_type(formal: onnx.defs.OpSchema.Attribute) -> ir.AttributeType:
+    return ir.AttributeType[str(formal.type).removeprefix("AttrType.")]
+
+
 def to_last(rank: int) -> tuple[int, ...]:
     """The permutation from channels-first to channels-last."""
     return (0, *range(2, rank), 1)
@@ -57,7 +61,7 @@ def make_channels_last(model: ir.Model, node: ir.Node, rank: int) -> None:
         return
     opset = model.opset_imports[""]
     schema = onnx.defs.get_schema(node.op_type, opset)
-    kinds = {name: ir.AttributeType(a.type.value) for name, a in sorted(schema.attributes.items())}
+    kinds = {name: attribute_type(a) for name, a in sorted(schema.attributes.items())}
     inputs = [ir.Value(name=formal.name) for formal in schema.inputs]
     first = _transpose(inputs[0], to_first(rank))
     references = [ir.RefAttr(name, name, kind) for name, kind in kinds.items()]

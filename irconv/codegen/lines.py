@@ -1,0 +1,49 @@
+"""Break long lines where ruff's formatter would."""
+
+from __future__ import annotations
+
+from irconv.codegen.expr import Binding, Bracketed, Expr, settled
+
+WIDTH = 88
+INDENT = "    "
+
+
+def wrap(prefix: str, expr: Expr, depth: int, suffix: str = "") -> list[str]:
+    """The lines of `prefix + expr + suffix`, indented `depth` levels."""
+    margin, expr = INDENT * depth, settled(expr)
+    line = f"{margin}{prefix}{expr}{suffix}"
+    if len(line) <= WIDTH or (not prefix and expr._binding == Binding.LAMBDA):
+        return [line]
+    if isinstance(expr, Bracketed) and expr._items:
+        return _wrap_brackets(prefix, expr, depth, suffix)
+    inner = f"{margin}{INDENT}{expr}"
+    if prefix.endswith(" ") and len(inner) <= WIDTH:
+        return [f"{margin}{prefix}(", inner, f"{margin}){suffix}"]
+    for index, part in reversed(list(enumerate(expr._parts))):
+        if not isinstance(part, str) and isinstance(settled(part[0]), Bracketed):
+            before, after = Expr(*expr._parts[:index]), Expr(*expr._parts[index + 1 :])
+            return wrap(f"{prefix}{before}", part[0], depth, f"{after}{suffix}")
+    return [line]
+
+
+def _wrap_brackets(prefix: str, expr: Bracketed, depth: int, suffix: str) -> list[str]:
+    margin, opening, closing = INDENT * depth, expr._brackets[0], expr._brackets[1]
+    head = Expr((expr._head, Binding.ATOM)) if expr._head else Expr()
+    first = f"{margin}{prefix}{head}{opening}"
+    if len(first) > WIDTH and expr._head and isinstance(settled(expr._head), Bracketed):
+        tail = Bracketed(Expr(), expr._brackets, expr._items)
+        return wrap(prefix, expr._head, depth, f"{tail}{suffix}")
+    together = f"{margin}{INDENT}{', '.join(map(str, expr._items))}"
+    if expr._head and len(expr._items) == 1:
+        body = wrap("", expr._items[0], depth + 1)
+    elif expr._head and len(together) <= WIDTH:
+        body = [together]
+    else:
+        body = [line for item in expr._items for line in wrap("", item, depth + 1, ",")]
+    return [first, *body, f"{margin}{closing}{suffix}"]
+
+
+def docstring(text: str) -> str:
+    """A one-line docstring that stays a string, whatever the text holds."""
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return '"""' + printable.replace("\\", "/").replace('"', "'") + '"""'

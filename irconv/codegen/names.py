@@ -1,0 +1,45 @@
+"""Turn the names in a model into identifiers."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+BUILTINS = frozenset(dir(builtins))
+_MAX_LENGTH = 100
+
+
+def identifier(name: str, fallback: str = "layer") -> str:
+    """ASCII letters, digits and `_`, beginning with a letter."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    words = re.sub(r"[^A-Za-z0-9]+", "_", plain)[-_MAX_LENGTH:].strip("_")
+    if not words[:1].isalpha():
+        return f"{fallback}_{words}".rstrip("_")
+    return f"{words}_" if keyword.iskeyword(words) else words
+
+
+def short_name(name: str, fallback: str) -> str:
+    """A variable's name for the result of a layer: `encoder.layer.0.query` gives `query`."""
+    parts = name.split(".")
+    last = max((i for i, part in enumerate(parts) if not part.isdecimal()), default=0)
+    return identifier("_".join(parts[last:]), fallback).lower()
+
+
+class Namespace:
+    """Hands out each identifier once."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = set(reserved)
+        self._repeats = Counter[str]()
+
+    def claim(self, name: str, fallback: str = "layer") -> str:
+        unique = base = identifier(name, fallback)
+        while unique in self._taken:
+            self._repeats[base] += 1
+            unique = f"{base.rstrip('_')}_{self._repeats[base]}"
+        self._taken.add(unique)
+        return unique
