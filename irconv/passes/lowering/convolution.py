@@ -1,0 +1,138 @@
+"""Conv, ConvTranspose and Gemm."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from irconv.graph.read import attr
+from irconv.passes.lowering.expr import Expr, Ops, Size, larger
+from irconv.passes.lowering.padding import Margins, pad, spatial
+from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.windows import UNPADDED, as_pads, declared_margins, is_padded, window_of
+
+_FEW_GROUPS = 4
+_UNCROPPED: dict[str, Any] = {**UNPADDED, "output_shape": None, "output_padding": None}
+
+
+@rule("Conv")
+def pad_first(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+    margins = declared_margins(op, x)
+    return op.again(pad(x, margins), w, bias, **UNPADDED) if is_padded(margins) else None
+
+
+@rule("Conv")
+def stride_afterwards(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+    window = window_of(op)
+    if max(window.strides) == 1 or max(window.dilations) == 1:
+        return None
+    (y,) = op.again(x, w, bias, strides=None, **UNPADDED)
+    for axis, stride in enumerate(window.strides, 2):
+        y = y.slice(axis, step=stride)
+    return y
+
+
+def _crops(op: Ops, x: Expr) -> Margins:
+    """What a ConvTranspose cuts from its full result. At the end, that may be negative."""
+    window, auto_pad = window_of(op), attr(op.node, "auto_pad", "NOTSET")
+    count = len(window.kernel)
+    extras = attr(op.node, "output_padding") or [0] * count
+    wanted = attr(op.node, "output_shape", [])[-count:]
+    crops: Margins = {}
+    for index, (extent, stride) in enumerate(zip(window.extents, window.strides, strict=True)):
+        axis, extra = index + 2, extras[index]
+        both: Size
+        if wanted:
+            both = (x.shape[axis] - 1) * stride + (extent + extra - wanted[index])
+        elif auto_pad.startswith("SAME"):
+            both = max(extent + extra - stride, 0)
+        else:
+            crops[axis] = window.before[index], window.after[index] - extra
+            continue
+        before = (larger(both, 0) + int(auto_pad != "SAME_UPPER")) // 2
+        crops[axis] = before, both - before - extra
+    return crops
+
+
+@rule("ConvTranspose")
+def symmetric_pads(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+    """Say any cropping as equal pads and an `output_padding`, where that can say it."""
+    window, crops = window_of(op), as_pads(_crops(op, x))
+    is_implicit = attr(op.node, "auto_pad", "NOTSET") != "NOTSET" or attr(op.node, "output_shape")
+    if crops is None or (window.before == window.after and not is_implicit):
+        return None
+    before, after = crops[: x.rank - 2], crops[x.rank - 2 :]
+    extras = [first - last for first, last in zip(before, after, strict=True)]
+    if not all(0 <= extra < stride for extra, stride in zip(extras, window.strides, strict=True)):
+        return None
+    changes = {"pads": before * 2, "output_padding": extras if any(extras) else None}
+    return op.again(x, w, bias, **_UNCROPPED | changes)
+
+
+@rule("ConvTranspose")
+def crop_afterwards(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+    crops = _crops(op, x)
+    if not is_padded(crops) and not any(window_of(op).pads):
+        return None
+    grows = any(isinstance(after, Expr) or after < 0 for _, after in crops.values())
+    (y,) = op.again(x, w, None if grows else bias, **_UNCROPPED)
+    if as_pads(crops) is None:  # only `output_shape` makes cropping depend on the input's size
+        y = pad(y, {axis: (0, larger(-after, 0)) for axis, (_, after) in crops.items()})
+        sizes = attr(op.node, "output_shape")[-len(crops) :]
+        for (axis, (before, _after)), size in zip(crops.items(), sizes, strict=True):
+            y = y.slice(axis, before).take(op.arange(size), axis)
+    else:
+        y = pad(y, {axis: (-before, -after) for axis, (before, after) in crops.items()})
+    return y + bias.along(1, y.rank) if grows and bias is not None else y
+
+
+@rule("ConvTranspose")
+def group_by_group(
+    op: Ops, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
+) -> Outputs:
+    if not 1 < group <= _FEW_GROUPS:
+        return None
+    biases = [None] * group if bias is None else bias.split(group, 0)
+    parts = zip(x.split(group, 1), w.split(group, 0), biases, strict=True)
+    return op.concat([op.again(*part, group=None)[0] for part in parts], 1)
+
+
+@rule("ConvTranspose")
+def as_convolution(
+    op: Ops, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
+) -> Outputs:
+    """Put zeros between the pixels, and convolve with the mirrored kernel."""
+    window = window_of(op)
+    if group == 1 and max(window.dilations) == 1:
+        return None
+    for axis, stride in enumerate(window.strides, 2):
+        if stride > 1:
+            sizes = x.shape
+            spread = pad(x.unsqueeze(axis + 1), {axis + 1: (0, stride - 1)})
+            x = spread.reshape(*sizes[:axis], sizes[axis] * stride, *sizes[axis + 1 :])
+    before = [extent - 1 for extent in window.extents]
+    after = [extent - stride for extent, stride in zip(window.extents, window.strides, strict=True)]
+
+    inputs, outputs = w.fixed_size(0) // group, w.fixed_size(1)
+    w = w.reshape(group, inputs, outputs, *window.kernel).move_axis(1, 2)
+    w = w.reshape(group * outputs, inputs, *window.kernel)
+    for axis in range(2, w.rank):
+        w = w.slice(axis, -1, step=-1)
+    return op.Conv(pad(x, spatial(before, after)), w, bias, group=group, dilations=window.dilations)
+
+
+@rule("Gemm")
+def gemm(
+    op: Ops,
+    a: Expr,
+    b: Expr,
+    c: Expr | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Outputs:
+    if transA:
+        return op.again(a.transpose(1, 0), b, c, transA=None)
+    y = (a @ (b.transpose(1, 0) if transB else b)) * alpha
+    return y if c is None or beta == 0 else y + c * beta

@@ -1,0 +1,52 @@
+"""The operators with which rules compute indices and weights, in numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from irconv.graph.read import Array
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
+    return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(shape)])
+
+
+EAGER: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Cast": lambda x, to: x.astype(to.numpy()),
+    "Ceil": np.ceil,
+    "Clip": np.clip,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Cos": np.cos,
+    "Div": _divide,
+    "Equal": np.equal,
+    "Floor": np.floor,
+    "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mod": np.mod,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Or": np.logical_or,
+    "Range": lambda start, limit, step: np.arange(start, limit, step, dtype=start.dtype),
+    "ReduceSum": lambda x, axes, keepdims=1: x.sum(tuple(axes), x.dtype, keepdims=bool(keepdims)),
+    "Reshape": _reshape,
+    "Sin": np.sin,
+    "Sub": np.subtract,
+    "Transpose": lambda x, perm: x.transpose(perm),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
+    "Where": np.where,
+}
