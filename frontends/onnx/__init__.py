@@ -44,6 +44,6 @@ class OnnxFrontend(Frontend):
         set_input_shapes(model, options.input_shapes)
         normalise(model)
         is_changed = options.input_shapes or options.inputs or options.outputs
-        runnable = files[0] if files and not is_changed else original
+        path = files[0] if files and not is_changed else None
         details = {"opset": str(original.opset_imports.get(""))}
-        return Imported(model, files, details, functools.partial(open_original, runnable))
+        return Imported(model, files, details, functools.partial(open_original, original, path))

@@ -11,10 +11,10 @@ from irconv.graph.read import all_values
 from irconv.graph.runtime import CannotRunError, Runner, open_session
 
 
-def open_original(original: Path | ir.Model, like: ir.Model) -> Runner:
-    """A session on the original, cut and shaped to have the ports of `like`."""
-    if isinstance(original, Path):
-        return open_session(original)
+def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runner:
+    """A session on the original with the ports of `like`: on its file, if that has them."""
+    if path and len(like.graph.outputs) == len(original.graph.outputs):
+        return open_session(path)
     model = original.clone()
     graph = model.graph
     values = {value.name: value for value in all_values(graph)} | dict(graph.initializers)
