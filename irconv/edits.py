@@ -15,6 +15,8 @@ class Edits:
     def __init__(self, options: Editing, source: ir.Model) -> None:
         self._options = options
         self.files: list[Path] = []
+        self.remarks: list[str] = []
+        self.changes_ports = False
 
     def passes(self) -> Iterator[Callable[[ir.Model], object]]:
         yield from ()
@@ -25,4 +27,7 @@ class Edits:
 
     def edited_inputs(self, inputs: Sequence[Array]) -> list[Array]:
         """What the edited graph must be fed to compute what the source does for `inputs`."""
+        return list(inputs)
+
+    def source_inputs(self, inputs: Sequence[Array]) -> list[Array]:
         return list(inputs)

@@ -1,15 +1,38 @@
-"""Checks: run what was written, and compare it with onnxruntime."""
+"""Checks: run what was written, and compare it with onnxruntime.
+
+    source -- IR -- rewritten IR -- artifact
+
+Each is a `Subject`. `find_samples` finds inputs on which the first one runs, and `compare` holds
+each to the one before it.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
+from irconv import events
 from irconv.edits import Edits
+from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.registry import Backend, Imported
 from irconv.report import Check
+from irconv.verify.artifact import artifact
+from irconv.verify.blind import earlier_tensors
+from irconv.verify.comparison import compare
+from irconv.verify.given import read_expected, read_sample
+from irconv.verify.measure import default_tolerance
+from irconv.verify.samples import find_samples
+from irconv.verify.subject import Sample, Subject, fits_numpy
+
+_NAMES = ("IR against source", "rewritten IR against IR", "artifact against rewritten IR")
+_NO_REFERENCE = (
+    "irconv does not run the source's framework. Save inputs and outputs there, and give them "
+    "with --sample and --expect"
+)
 
 
 def check_conversion(
@@ -20,4 +43,71 @@ def check_conversion(
     path: Path,
     options: Checking,
 ) -> list[Check]:
-    return [Check("artifact against IR", detail="not implemented")]
+    """Every check, made or with the reason why not. Raises `MismatchError` if one fails."""
+    if not options.verify:
+        return _not_made("--no-verify was given")
+    graph = imported.model.graph
+    for port in (*graph.inputs, *graph.outputs):
+        if isinstance(port.type, ir.TensorType) and not fits_numpy(port):
+            return _not_made(f"onnxruntime cannot exchange {port.name}, of the type {port.dtype}")
+    try:
+        return _Checks(imported, final, options).run(edits, backend, path)
+    except CannotRunError as error:
+        raise RuntimeError(
+            f"The source runs, but what irconv made of it does not: {error}"
+        ) from error
+
+
+def _not_made(reason: str) -> list[Check]:
+    return [Check(name, detail=reason) for name in _NAMES]
+
+
+class _Checks:
+    def __init__(self, imported: Imported, final: ir.Model, options: Checking) -> None:
+        model = imported.model
+        self._imported = Subject("IR", model)
+        self._rewritten = Subject("rewritten IR", final)
+        self._source = Subject("source", model, imported.reference) if imported.reference else None
+        self._given = read_sample(options.sample, model) if options.sample else None
+        self._expected = read_expected(options.expect, model) if options.expect else None
+        self._tolerance = options.tolerance
+
+    def run(self, edits: Edits, backend: Backend, path: Path) -> list[Check]:
+        events.step("Finding inputs to check with")
+        unedited, samples, why_not = self._imported, None, _NO_REFERENCE
+        if self._source:
+            try:
+                samples = self._find_samples(self._source, self._given)
+            except CannotRunError as error:
+                self._source, why_not = None, f"the source does not load: {error}"
+        try:
+            samples = samples or self._find_samples(unedited, self._given)
+        except CannotRunError as error:
+            return _not_made(f"onnxruntime cannot run this model: {error}")
+
+        earlier = self._earlier(unedited, samples)
+        checks = []
+        if self._source:
+            checks.append(compare(unedited, self._source, samples, earlier, self._tolerance))
+        if self._expected:
+            checks.append(compare(unedited, self._expected, samples[:1], (), self._tolerance))
+        checks = checks or [Check(_NAMES[0], detail=why_not)]
+
+        if edits.changes_ports:
+            unedited = Subject("IR", edits.comparable(unedited.model), prepare=edits.source_inputs)
+            given = self._given
+            if given:
+                given = Sample(edits.edited_inputs(given.inputs), given.description)
+            samples = self._find_samples(unedited, given)
+            earlier = self._earlier(unedited, samples)
+        check = compare(self._rewritten, unedited, samples, earlier, self._tolerance)
+        checks.append(dataclasses.replace(check, detail="; ".join([check.detail, *edits.remarks])))
+        with artifact(backend, self._rewritten.model, path) as written:
+            checks.append(compare(written, self._rewritten, samples, earlier, self._tolerance))
+        return checks
+
+    def _find_samples(self, subject: Subject, given: Sample | None) -> list[Sample]:
+        return find_samples(subject, default_tolerance(subject.model), given)
+
+    def _earlier(self, graph: Subject, samples: Sequence[Sample]) -> list[str]:
+        return earlier_tensors(graph, samples, set(graph.shared_with(self._rewritten)))

@@ -1,0 +1,35 @@
+"""NumPy's .npy and .npz files, told by their content. Pickled objects in them are refused."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from irconv.errors import InputError
+from irconv.files.diagnose import unreadable
+
+NPY_MAGIC = b"\x93NUMPY"
+_ZIP_MAGIC = b"PK"
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """The arrays by name. That of a .npy file is `arr_0`, as the first unnamed one of a .npz is."""
+    try:
+        with path.open("rb") as file:
+            if not file.read(len(NPY_MAGIC)).startswith((NPY_MAGIC, _ZIP_MAGIC)):
+                raise InputError(f"{path} is no .npy or .npz file. Save it with numpy.savez.")
+            file.seek(0)
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or holds more than plain arrays: {error}") from None
+    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise InputError(f"{path} is a zip file, but not one of arrays. Save it with numpy.savez.")
+    return arrays

@@ -1,0 +1,50 @@
+"""What a back end wrote, loaded from disk, as one side of a comparison."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+
+from irconv import events
+from irconv.graph.read import Array
+from irconv.graph.runtime import CannotRunError, Runner
+from irconv.registry import Backend
+from irconv.verify.subject import Subject
+
+
+@contextmanager
+def artifact(backend: Backend, model: ir.Model, path: Path) -> Iterator[Subject]:
+    """To show inner tensors, the back end writes the model again, with them as further outputs."""
+    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+
+        def start(variant: ir.Model) -> Runner:
+            with _as_failure_to_run():
+                if variant is model:
+                    runner = backend.open(path)
+                else:
+                    probe = Path(tempfile.mkdtemp(dir=scratch), path.name)
+                    with events.on_warning(lambda repeated: None):
+                        backend.write(variant, probe)
+                    runner = backend.open(probe)
+
+            def run(inputs: Sequence[Array]) -> list[Array]:
+                with _as_failure_to_run():
+                    return runner(inputs)
+
+            return run
+
+        yield Subject("artifact", model, start)
+
+
+@contextmanager
+def _as_failure_to_run() -> Iterator[None]:
+    try:
+        yield
+    except CannotRunError:
+        raise
+    except Exception as error:  # each framework has errors of its own
+        raise CannotRunError(f"{type(error).__name__}: {error}") from error

@@ -1,0 +1,99 @@
+"""What the user gives: `--sample` and `--expect`, in the source's layout and value range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv import events
+from irconv.errors import InputError
+from irconv.files.arrays import read_arrays
+from irconv.graph.dims import dims, is_anonymous, rank
+from irconv.graph.metadata import layer_name
+from irconv.graph.read import Array
+from irconv.verify.subject import Recording, Sample, Tensors, named_values
+
+
+def read_sample(path: Path, model: ir.Model) -> Sample:
+    ports = model.graph.inputs
+    names = [port.name or "" for port in ports]
+    arrays = _named(read_arrays(path), names)
+    if missing := [name for name in names if name not in arrays]:
+        raise InputError(
+            f"{path} has no array for the input {missing[0]}; it holds {', '.join(arrays)}.\n"
+            f"Save one for each input, under its name: {', '.join(names)}."
+        )
+    inputs = [_as_input(path, port, arrays[port.name or ""]) for port in ports]
+    return Sample(inputs, path.name)
+
+
+def read_expected(path: Path, model: ir.Model) -> Recording:
+    """Outputs and inner tensors, by their names or by those of their layers."""
+    outputs = [port.name or "" for port in model.graph.outputs]
+    values = named_values(model)
+    known = {layer_name(node): node.outputs[0] for node in model.graph}
+    known = {layer: value for layer, value in known.items() if value.name in values}
+    known |= values | dict(zip(outputs, model.graph.outputs, strict=True))
+    arrays = _named(read_arrays(path), outputs, known=list(known))
+    tensors = {
+        known[name].name or "": _as_result(known[name], array)
+        for name, array in arrays.items()
+        if name in known
+    }
+    if not tensors:
+        raise InputError(
+            f"{path} holds {', '.join(arrays)}, and the model has no tensor of such a name.\n"
+            f"Its outputs are {', '.join(outputs)}."
+        )
+    inputs = {port.name for port in model.graph.inputs}
+    if strangers := [name for name in arrays if name not in known and name not in inputs]:
+        events.warn(f"{path.name} holds {', '.join(strangers)}, which the model does not compute.")
+    if unchecked := [name for name in outputs if name not in tensors]:
+        events.warn(f"{path.name} lacks the output {', '.join(unchecked)}.")
+    return Recording(f"tensors in {path.name}", model, tensors)
+
+
+def _named(arrays: Tensors, ports: Sequence[str], known: Sequence[str] = ()) -> Tensors:
+    """Arrays without names go by their order, and a lone one belongs to a lone port."""
+    if len(arrays) != len(ports) or not arrays.keys().isdisjoint([*ports, *known]):
+        return arrays
+    is_unnamed = list(arrays) == [f"arr_{index}" for index in range(len(arrays))]
+    is_lone = len(ports) == 1
+    return dict(zip(ports, arrays.values(), strict=True)) if is_unnamed or is_lone else arrays
+
+
+def _as_input(path: Path, port: ir.Value, array: Array) -> Array:
+    assert port.dtype is not None
+    if rank(port) == array.ndim + 1:
+        array = array[np.newaxis]
+    if (sizes := dims(port)) is not None and (
+        len(sizes) != array.ndim
+        or any(isinstance(a, int) and a != b for a, b in zip(sizes, array.shape, strict=True))
+    ):
+        needed = ", ".join("?" if is_anonymous(size) else str(size) for size in sizes)
+        raise InputError(
+            f"{path} gives {port.name} the shape {list(array.shape)}, and it needs [{needed}].\n"
+            "A sample is in the source's layout. --input-shape changes the model's sizes."
+        )
+    dtype = port.dtype.numpy()
+    if (array.dtype.kind in "biuf") == (dtype.kind in "biuf"):
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if dtype.kind == "f" or np.array_equal(converted, array):
+            return converted
+    raise InputError(f"{path} gives {port.name} {array.dtype} values that are no {dtype}.")
+
+
+def _as_result(value: ir.Value, array: Array) -> Array:
+    """In the tensor's own type, if that loses no more than rounding does."""
+    sizes = dims(value)
+    if sizes and len(sizes) == array.ndim + 1 and (sizes[0] == 1 or isinstance(sizes[0], str)):
+        array = array[np.newaxis]
+    if value.dtype is None or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(value.dtype.numpy())
+    return converted if converted.dtype.kind == "f" or np.array_equal(converted, array) else array

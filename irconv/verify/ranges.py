@@ -1,0 +1,108 @@
+"""Values to try for a model's inputs, the most telling first."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.graph.dims import dims
+from irconv.graph.moves import MOVES
+from irconv.graph.read import Array, attr, is_op, required
+
+Range = tuple[float, float]
+"""Both ends belong to it."""
+
+_PIXELS = (0, 255)
+_FLOATS = [(-1, 1), (0.05, 1), (1, 2), _PIXELS, (-0.05, 0.05)]
+_WIDE = (-8, 8)
+_INTEGERS = [(1, 9), (0, 1), (1, 2), (1, 1), (0, 0)]
+_SIGNED = (-9, 9)
+_MIXES = 24
+_COARSE_CELLS = 4
+_MASK = re.compile("mask", re.IGNORECASE)
+_ARITHMETIC = MOVES | {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Sign", "Min", "Max"}
+
+
+def ranges_to_try(model: ir.Model, *, turn: int) -> Iterator[tuple[Range, ...]]:
+    """A range for each input: first like ones for all, then mixes. Each turn begins elsewhere."""
+    choices = [_choices(model, port, turn) for port in model.graph.inputs]
+    longest = max(map(len, choices), default=1)
+    alike = [tuple(c[min(index, len(c) - 1)] for c in choices) for index in range(longest)]
+    rng = np.random.default_rng(turn)
+    mixes = [tuple(c[rng.integers(len(c))] for c in choices) for _ in range(_MIXES)]
+    return iter(dict.fromkeys(itertools.chain(alike, mixes)))
+
+
+def draw(port: ir.Value, shape: Sequence[int], bounds: Range, seed: Sequence[int]) -> Array:
+    """Seeded values. The first number of `seed` is the turn."""
+    assert port.dtype is not None
+    rng, (low, high), dtype = np.random.default_rng(seed), bounds, port.dtype.numpy()
+    if dtype.kind == "f":
+        return np.asarray(low + (high - low) * _texture(rng, shape), dtype)
+    if dtype.kind == "b" and np.prod(shape) == 1 and low != high:
+        return np.full(shape, seed[0] == 0)  # each branch of an If gets its turn
+    values = np.asarray(rng.integers(int(low), int(high), shape, endpoint=True))
+    if bounds == _SIGNED:
+        values[values == 0] = high  # it may be a divisor
+    elif bounds == (0, 1) and _MASK.search(port.name or "") and values.ndim:
+        values[..., :1] = 1  # attention to nothing is not defined
+    return values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
+
+
+def _texture(rng: np.random.Generator, shape: Sequence[int]) -> Array:
+    """Noise in 0..1. Large tensors get patches too, since pooling turns all white noise alike."""
+    noise = rng.random(shape, np.float32)
+    if len(shape) < 3 or max(shape) < 4 * _COARSE_CELLS:
+        return noise
+    coarse = rng.random([min(size, _COARSE_CELLS) for size in shape], np.float32)
+    cells = (np.arange(size) * n // size for size, n in zip(shape, coarse.shape, strict=True))
+    patches: Array = coarse[np.ix_(*cells)]
+    return (noise + patches) / 2
+
+
+def _choices(model: ir.Model, port: ir.Value, turn: int) -> Sequence[Range]:
+    assert port.dtype is not None
+    dtype, uses = port.dtype.numpy(), list(_final_uses(port))
+    if dtype.kind == "b":
+        return [(0, 1), (1, 1), (0, 0)]
+    first: list[Range] = []
+    if limits := [size for use in uses if (size := _index_limit(*use))]:
+        most = np.iinfo(dtype).max if dtype.kind in "iu" else np.inf
+        first = [(0, min(min(limits) - 1, most))]
+    elif dtype.kind == "f":
+        first = [_PIXELS if _may_be_picture(port) else _WIDE] if turn else []
+    elif any(index == 1 and is_op(node, "Div", "Mod") for node, index in uses):
+        return [bounds for bounds in _INTEGERS if bounds[0] > 0]
+    elif _MASK.search(port.name or ""):
+        first = [(0, 1)]
+    elif dtype.itemsize == 1:
+        first = [(np.iinfo(dtype).min, np.iinfo(dtype).max)]
+    elif dtype.kind == "i" and all(is_op(node, *_ARITHMETIC) for node in model.graph):
+        first = [_SIGNED]
+    return [*first, *(_FLOATS if dtype.kind == "f" else _INTEGERS)]
+
+
+def _may_be_picture(port: ir.Value) -> bool:
+    sizes = dims(port) or ()
+    return len(sizes) >= 3 and not {sizes[1], sizes[-3], sizes[-1]}.isdisjoint({1, 3, 4})
+
+
+def _final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    for node, index in value.uses():
+        if is_op(node, *MOVES) and index == 0:
+            yield from _final_uses(node.outputs[0])
+        else:
+            yield node, index
+
+
+def _index_limit(node: ir.Node, index: int) -> int | None:
+    """The number of entries that this input chooses from, if it is an index."""
+    if index != 1 or not is_op(node, "Gather", "GatherElements", "ScatterElements"):
+        return None
+    sizes = dims(required(node))
+    size = sizes[attr(node, "axis", 0)] if sizes else None
+    return size if isinstance(size, int) else None

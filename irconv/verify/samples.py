@@ -1,0 +1,152 @@
+"""Find inputs on which a model runs, and gives numbers that are worth comparing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from irconv import events
+from irconv.errors import InputError
+from irconv.graph.read import Array
+from irconv.graph.runtime import CannotRunError
+from irconv.verify.measure import behind, difference
+from irconv.verify.ranges import draw, ranges_to_try
+from irconv.verify.sizes import Shapes, has_dynamic_axes, shapes_to_try
+from irconv.verify.steps import is_random, is_step
+from irconv.verify.subject import Sample, Subject, Tensors
+
+_MAX_FAILURES = 600
+_MAX_FLAWED = 8
+_HEADROOM = 8
+"""A sample is steady if rounding moves the outputs by no more than this part of the tolerance."""
+
+
+def find_samples(subject: Subject, tolerance: float, given: Sample | None = None) -> list[Sample]:
+    """Two samples, of different sizes if the model allows it. The first is `given`, if any.
+
+    Raises `CannotRunError` if the subject does not load, and `InputError` if nothing runs.
+    """
+    search = _Search(subject, tolerance)
+    is_dynamic = has_dynamic_axes(subject.model)
+    first = search.accept(given) if given else search.best(search.drawn(turn=0))
+    if first is None:
+        raise InputError(
+            f"irconv found no inputs on which the source runs: {search.complaint}\n"
+            "Give some with --sample FILE.npz, or skip the checks with --no-verify."
+        )
+    taken = _shapes(first)
+    second = None
+    if is_dynamic:
+        others = search.resized(given) if given else search.drawn(turn=1, avoid=taken)
+        if (second := search.best(others)) is None:
+            events.warn(
+                f"The inputs have dynamic axes, but the source ran only at {describe(taken)}. "
+                "No other size was checked."
+            )
+    if second is None and not given and first.inputs:
+        second = search.best(search.drawn(turn=1, only=taken))
+    return [first, second] if second else [first]
+
+
+def describe(shapes: Shapes) -> str:
+    return ", ".join(str(list(shape)) for shape in shapes)
+
+
+def _shapes(sample: Sample) -> Shapes:
+    return tuple(array.shape for array in sample.inputs)
+
+
+class _Search:
+    def __init__(self, subject: Subject, tolerance: float) -> None:
+        self._subject = subject
+        self._tolerance = tolerance
+        self._run = subject.open()
+        self._jumpy = behind(subject.model, lambda node: is_step(node) or is_random(node))
+        self.complaint = ""
+
+    def accept(self, given: Sample) -> Sample:
+        try:
+            self._subject.remember(given, self._run(given))
+        except CannotRunError as error:
+            raise InputError(f"The source does not run on {given.description}: {error}") from None
+        return given
+
+    def best(self, candidates: Iterable[Sample]) -> Sample | None:
+        """The first sample without a flaw, else the least flawed of the first few that run."""
+        flawed: list[tuple[tuple[float, ...], Sample, Tensors]] = []
+        for sample in itertools.islice(candidates, _MAX_FAILURES):
+            try:
+                outputs = self._run(sample)
+            except CannotRunError as error:
+                self.complaint = self.complaint or str(error)
+                continue
+            flawed.append((flaws := self._flaws(sample, outputs), sample, outputs))
+            if not any(flaws) or len(flawed) == _MAX_FLAWED:
+                break
+        if not flawed:
+            return None
+        _, sample, outputs = min(flawed, key=lambda entry: entry[0])
+        self._subject.remember(sample, outputs)
+        return sample
+
+    def drawn(
+        self, *, turn: int, avoid: Shapes | None = None, only: Shapes | None = None
+    ) -> Iterator[Sample]:
+        """Every size with the likeliest ranges, then every size with the others."""
+        model = self._subject.model
+        sizes = [only] if only else [s for s in shapes_to_try(model, turn=turn) if s != avoid]
+        ranges = list(ranges_to_try(model, turn=turn))
+        for some in ranges[:4], ranges[4:]:
+            for shapes, bounds in itertools.product(sizes, some):
+                ports = enumerate(zip(model.graph.inputs, shapes, bounds, strict=True))
+                inputs = [draw(*port, seed=(turn, index)) for index, port in ports]
+                spans = ", ".join(f"{low:g}..{high:g}" for low, high in bounds)
+                yield Sample(inputs, f"random inputs {describe(shapes)} in {spans}")
+
+    def resized(self, given: Sample) -> Iterator[Sample]:
+        """The given sample, cropped or repeated to other sizes."""
+        for shapes in shapes_to_try(self._subject.model, turn=0):
+            pairs = list(zip(given.inputs, shapes, strict=True))
+            if shapes != _shapes(given) and all(x.size and x.ndim == len(s) for x, s in pairs):
+                inputs = [_resize(array, shape) for array, shape in pairs]
+                yield Sample(inputs, f"{given.description}, resized to {describe(shapes)}")
+
+    def _flaws(self, sample: Sample, outputs: Tensors) -> tuple[float, ...]:
+        """Zeros for a good sample. Also measures its noise."""
+        arrays = [array for array in outputs.values() if isinstance(array, np.ndarray)]
+        floats = [array for array in arrays if array.dtype.kind == "f" and array.size]
+        not_finite = max((1 - float(np.isfinite(array).mean()) for array in floats), default=0)
+        is_empty = any(not array.size for array in arrays)
+        sample.noise = _noise(self._run, sample, outputs.keys() - self._jumpy, outputs)
+        noise = max(sample.noise.values(), default=0)
+        return not_finite, is_empty, noise if noise > self._tolerance / _HEADROOM else 0
+
+
+def _noise(
+    run: Callable[[Sample], Tensors], sample: Sample, names: Iterable[str], outputs: Tensors
+) -> dict[str, float]:
+    """How far outputs move when each input moves by its last bit, which rerolls all rounding."""
+    if not names or not any(array.dtype.kind == "f" for array in sample.inputs):
+        return {}
+    try:
+        moved = run(Sample([_nudged(array) for array in sample.inputs], sample.description))
+    except CannotRunError:
+        return {}
+    errors = {name: difference(moved[name], outputs[name]).error for name in names}
+    return {name: error for name, error in errors.items() if math.isfinite(error)}
+
+
+def _nudged(array: Array) -> Array:
+    if array.dtype.kind != "f":
+        return array
+    is_up = np.random.default_rng(0).integers(2, size=array.shape, dtype=bool)
+    return np.asarray(np.nextafter(array, np.where(is_up, array * 2, array / 2)))
+
+
+def _resize(array: Array, shape: Sequence[int]) -> Array:
+    for axis, size in enumerate(shape):
+        array = array.take(np.arange(size), axis, mode="wrap")
+    return array
