@@ -45,7 +45,7 @@ def read(options: Reading) -> Imported:
 
 def tidying() -> Sequence[Pass]:
     """The passes that every model goes through."""
-    return (passes.fold_constants,)
+    return passes.fold_constants, passes.recover_layers
 
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:

@@ -2,10 +2,15 @@
 
 from irconv.passes.cut import cut
 from irconv.passes.fold import fold_constants
+from irconv.passes.layout import set_layout
 from irconv.passes.opset import lift_opset
+from irconv.passes.recover import recover_layers, recover_linear
 
 __all__ = [
     "cut",
     "fold_constants",
     "lift_opset",
+    "recover_layers",
+    "recover_linear",
+    "set_layout",
 ]

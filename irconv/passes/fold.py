@@ -15,7 +15,17 @@ from irconv.graph.edit import remove_unused, replace_node, set_attr, set_operand
 from irconv.graph.inference import ShapeError, infer
 from irconv.graph.metadata import Role, role
 from irconv.graph.moves import moved
-from irconv.graph.read import attr, ints, is_op, is_stored, operand, required, scalar, subgraphs
+from irconv.graph.read import (
+    attr,
+    ints,
+    is_op,
+    is_stored,
+    operand,
+    producer,
+    required,
+    scalar,
+    subgraphs,
+)
 from irconv.graph.reshape import constant_shape
 from irconv.graph.runtime import CannotRunError, open_session
 from irconv.passes.ceil_mode import settle_ceil_mode
@@ -168,6 +178,15 @@ def _fix_shape_operand(b: Builder, node: ir.Node) -> None:
     if target is None or source is None or operand(node, index) is None:
         return
     if node.op_type == "Reshape":
+        earlier = producer(required(node), "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+        origin = dims(required(earlier)) if earlier else None
+        if earlier and origin is not None and (shape := constant_shape(origin, target)) is not None:
+            node.replace_input_with(0, required(earlier))
+            node.attributes.clear()
+            set_operand(node, 1, b.constant(shape, ir.DataType.INT64, "shape"))
+            if origin == target:
+                replace_node(b.model, node, [required(earlier)])
+            return
         is_plain = is_stored(operand(node, 1)) and not attr(node, "allowzero")
         if not is_plain and (shape := constant_shape(source, target)) is not None:
             node.attributes.pop("allowzero", None)

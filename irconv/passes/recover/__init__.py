@@ -1,0 +1,42 @@
+"""Find the layers that an exporter or a format has taken apart."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from irconv.graph.edit import rewrite
+from irconv.passes.fold import fold_constants
+
+from . import activations, dense, norms
+
+
+def recover_layers(model: ir.Model) -> None:
+    """Replace the arithmetic of a layer by its standard operator.
+
+    Before: BatchNormalization(ones, zeros) -> Mul(gamma) -> Add(beta)
+    After:  BatchNormalization(gamma, beta)
+
+    Likewise LayerNormalization, GroupNormalization, Gelu, HardSwish, Mish, and a convolution's
+    bias. Weights keep their values and their roles.
+    """
+    rules = (
+        activations.activation,
+        norms.layer_norm,
+        norms.group_norm,
+        norms.scale_and_shift,
+        dense.convolution_bias,
+    )
+    changed = [rewrite(model, rule) for rule in rules]
+    if any(changed):
+        fold_constants(model)
+
+
+def recover_linear(model: ir.Model) -> None:
+    """Recover the layers that frameworks have and the standard lacks, as model-local functions.
+
+    Before: x -> MatMul(W) -> Add(b)        x -> Mul(Sigmoid(x))
+    After:  x -> LinearWithBias(W', b)      x -> SiLU
+    """
+    changed = [rewrite(model, rule) for rule in (dense.linear, activations.silu)]
+    if any(changed):
+        fold_constants(model)
