@@ -53,7 +53,9 @@ def require_model_file(path: Path) -> None:
             raise InputError(f"{path} is a {kind} archive. Unpack it first.")
 
 
-def file_beside(source: Path, fits: Callable[[Path], bool], kind: str) -> Path | None:
+def file_beside(
+    source: Path, fits: Callable[[Path], bool], kind: str, advice: str = "Give --weights."
+) -> Path | None:
     """The one fitting file in the source's folder, or the one of them that shares its stem."""
     found = sorted(
         path for path in source.parent.iterdir() if path != source and path.is_file() and fits(path)
@@ -61,7 +63,7 @@ def file_beside(source: Path, fits: Callable[[Path], bool], kind: str) -> Path |
     found = [path for path in found if path.stem.lower() == source.stem.lower()] or found
     if len(found) > 1:
         names = ", ".join(path.name for path in found)
-        raise InputError(f"Several {kind} files lie beside {source}: {names}.\nGive --weights.")
+        raise InputError(f"Several {kind} files lie beside {source}: {names}.\n{advice}")
     if found:
         require_model_file(found[0])
     return found[0] if found else None
