@@ -34,6 +34,7 @@ Weights = list[tuple[onnx.TensorProto, ir.TensorProtocol]]
 
 def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
     model = model.clone()
+    _separate_scopes(model)
     NameFixPass()(model)
     for value in all_values(model.graph):
         if value.shape is not None and any(map(is_anonymous, value.shape)):
@@ -52,6 +53,17 @@ def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
         (onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy()), tensor)
         for name, tensor in large.items()
     ]
+
+
+def _separate_scopes(model: ir.Model) -> None:
+    """onnxruntime reorders nodes, so a subgraph may not use even a later node's names."""
+    taken: set[str | None] = set()
+    for index, graph in enumerate(model.graphs()):
+        values = [*graph.inputs, *(value for node in graph for value in node.outputs)]
+        for value in values:
+            if value.name and value.name in taken:
+                value.name = f"{value.name}_in_{index}"
+        taken.update(value.name for value in values)
 
 
 def _write_whole(proto: onnx.ModelProto, weights: Weights, path: Path) -> None:
