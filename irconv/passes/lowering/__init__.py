@@ -10,7 +10,23 @@ from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.inference import ShapeError
 from irconv.graph.read import is_stored, is_used, subgraphs
 from irconv.passes.fold import fold_constants
-from irconv.passes.lowering import convolution, padding, pooling, resize  # noqa: F401
+from irconv.passes.lowering import (  # noqa: F401  (importing a family registers its rules)
+    activations,
+    convolution,
+    indexing,
+    norms,
+    padding,
+    pooling,
+    quantisation,
+    recurrent,
+    reductions,
+    regions,
+    resize,
+    sampling,
+    sequences,
+    signals,
+)
+from irconv.passes.lowering.bodies import defined_operators, expand_body
 from irconv.passes.lowering.expr import CannotLowerError, Ops
 from irconv.passes.lowering.rules import RULES, apply
 
@@ -34,7 +50,7 @@ def lower(model: ir.Model, accepts: Accepts) -> None:
 
 def lowered_operators() -> set[str]:
     """The operators that have a rule for some or all of their forms."""
-    return set(RULES)
+    return RULES.keys() | defined_operators()
 
 
 def _lower_nodes(model: ir.Model, nodes: Iterable[ir.Node], accepts: Accepts) -> bool:
@@ -42,7 +58,7 @@ def _lower_nodes(model: ir.Model, nodes: Iterable[ir.Node], accepts: Accepts) ->
     for node in nodes:
         for body in subgraphs(node):
             changed |= _lower_nodes(model, list(body), accepts)
-        if node.domain or node.op_type not in RULES or accepts(node):
+        if node.domain or accepts(node):
             continue
         if (added := _take_step(model, node)) is not None:
             _lower_nodes(model, _settled(added), accepts)
@@ -52,7 +68,7 @@ def _lower_nodes(model: ir.Model, nodes: Iterable[ir.Node], accepts: Accepts) ->
 
 def _take_step(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
     """Replace a node by the first rule that takes it; return the nodes that stand for it."""
-    for rule in RULES[node.op_type]:
+    for rule in RULES.get(node.op_type, [expand_body]):
         op = Ops(model, node)
         try:
             results = apply(rule, op)

@@ -116,7 +116,7 @@ def as_convolution(
     w = w.reshape(group, inputs, outputs, *window.kernel).move_axis(1, 2)
     w = w.reshape(group * outputs, inputs, *window.kernel)
     for axis in range(2, w.rank):
-        w = w.slice(axis, -1, step=-1)
+        w = w.flip(axis)
     return op.Conv(pad(x, spatial(before, after)), w, bias, group=group, dilations=window.dilations)
 
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from irconv.graph.read import Array
+from irconv.passes.fold import MAX_GROWTH
+
+
+def evaluate(op_type: str, arrays: Sequence[Any], attributes: dict[str, Any]) -> Array | None:
+    """None if the result is too large to store."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(EAGER[op_type](*arrays, **attributes))
+    return result if result.size <= sum(array.size for array in arrays) + MAX_GROWTH else None
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -16,6 +24,11 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
     return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in enumerate(shape)])
+
+
+def _sum(x: Array, axes: Any = (), keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
+    chosen = tuple(axes) if len(axes) or noop_with_empty_axes else None
+    return np.sum(x, chosen, x.dtype, keepdims=bool(keepdims))
 
 
 EAGER: dict[str, Callable[..., Any]] = {
@@ -42,7 +55,7 @@ EAGER: dict[str, Callable[..., Any]] = {
     "Neg": np.negative,
     "Or": np.logical_or,
     "Range": lambda start, limit, step: np.arange(start, limit, step, dtype=start.dtype),
-    "ReduceSum": lambda x, axes, keepdims=1: x.sum(tuple(axes), x.dtype, keepdims=bool(keepdims)),
+    "ReduceSum": _sum,
     "Reshape": _reshape,
     "Sin": np.sin,
     "Sub": np.subtract,

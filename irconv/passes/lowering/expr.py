@@ -17,13 +17,15 @@ import onnx_ir as ir
 from irconv.graph.build import Builder
 from irconv.graph.contents import contents
 from irconv.graph.dims import Dims, dims
-from irconv.graph.metadata import Role, role
+from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import Array, array, is_used
-from irconv.passes.lowering.eager import EAGER
+from irconv.passes.lowering.eager import EAGER, evaluate
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _END = 2**63 - 1
+
+Port = tuple[str, Dims | None, ir.DataType]
 
 
 class CannotLowerError(Exception):
@@ -74,10 +76,14 @@ class Expr:
         return source if isinstance(source, ir.Value) else self.op.builder.constant(source)
 
     @property
+    def is_constant(self) -> bool:
+        """A learned weight is not: training changes it."""
+        return not isinstance(self._source, ir.Value) or role(self._source) == Role.CONSTANT
+
+    @property
     def known(self) -> Array | None:
-        """The elements of a constant. Those of a learned weight may change."""
         if isinstance(self._source, ir.Value):
-            return array(self._source) if role(self._source) == Role.CONSTANT else None
+            return array(self._source) if self.is_constant else None
         return self._source
 
     @property
@@ -129,6 +135,10 @@ class Expr:
     def cast(self, dtype: ir.DataType) -> Expr:
         return self if dtype == self.dtype else self.op.Cast(self, to=dtype)
 
+    def widened(self) -> Expr:
+        """In float32 if the type is a shorter float, in which runtimes do no arithmetic."""
+        return self.cast(FLOAT) if self.dtype.is_floating_point() and self.dtype != DOUBLE else self
+
     def reshape(self, *sizes: Size) -> Expr:
         may_be_zero = -1 not in sizes and any(isinstance(n, Expr) or n == 0 for n in sizes)
         return self.op.Reshape(self, self.op.vector(sizes), allowzero=1 if may_be_zero else None)
@@ -151,7 +161,7 @@ class Expr:
         """Broadcast so that the first axis meets `axis` of a tensor of this rank."""
         return self.unsqueeze(*range(self.rank, rank - axis % rank))
 
-    def take(self, indices: Expr | int | Sequence[int], axis: int = 0) -> Expr:
+    def take(self, indices: Size | Sequence[Size], axis: int = 0) -> Expr:
         return self.op.Gather(self, indices, axis=axis)
 
     def slice(self, axis: int, start: Size = 0, end: Size | None = None, step: int = 1) -> Expr:
@@ -159,6 +169,9 @@ class Expr:
             return self
         end = (_END if step > 0 else -_END) if end is None else end
         return self.op.Slice(self, [start], [end], [axis], None if step == 1 else [step])
+
+    def flip(self, axis: int) -> Expr:
+        return self.slice(axis, -1, step=-1)
 
     def split(self, count: int, axis: int) -> list[Expr]:
         if count == 1:
@@ -209,10 +222,22 @@ class _RecordingBuilder(Builder):
 class Ops:
     """Builds the replacement of one node: `op.Conv(x, w, strides=[2, 2])`."""
 
-    def __init__(self, model: ir.Model, node: ir.Node, body: ir.Graph | None = None) -> None:
-        """Nodes go before `node`, or to the end of a `body` that is being built for it."""
+    def __init__(self, model: ir.Model, node: ir.Node) -> None:
         self.node, self.opset = node, model.opset_imports[""]
-        self.builder = _RecordingBuilder(model, node if body is None else body)
+        self.builder = _RecordingBuilder(model, node)
+
+    def subgraph(self, build: Callable[..., Sequence[Expr]], *inputs: Port) -> ir.Graph:
+        """The body of a Loop or Scan. `build` may read outer tensors, but not measure them."""
+        outer, body = self.builder, ir.Graph([], [], nodes=[], name="body")
+        self.builder = b = _RecordingBuilder(outer.model, body)
+        try:
+            with b.layer(layer_name(self.node)):
+                formals = [Expr(self, b.input(name, sizes, dtype)) for name, sizes, dtype in inputs]
+                for index, result in enumerate(build(*formals)):
+                    b.output(result.value, f"result_{index}")
+        finally:
+            self.builder = outer
+        return body
 
     @functools.cached_property
     def inputs(self) -> list[Expr | None]:
@@ -232,11 +257,10 @@ class Ops:
         like = next((operand for operand in data if isinstance(operand, Expr)), None)
         inputs = [self._operand(operand, like) for operand in operands]
         attributes = {name: value for name, value in attributes.items() if value is not None}
-        if op_type in EAGER:
-            arrays = [None if x is None else x.known for x in inputs]
-            if all(elements is not None for elements in arrays):
-                with np.errstate(all="ignore"):
-                    return [Expr(self, np.asarray(EAGER[op_type](*arrays, **attributes)))]
+        if op_type in EAGER and all(x is not None and x.is_constant for x in inputs):
+            arrays = [x.known for x in inputs if x is not None]
+            if (result := evaluate(op_type, arrays, attributes)) is not None:
+                return [Expr(self, result)]
         values = [None if x is None else x.value for x in inputs]
         node = self.builder.node(op_type, *values, outputs=outputs, **attributes)
         return [Expr(self, value) for value in node.outputs]
@@ -244,8 +268,10 @@ class Ops:
     def again(self, *operands: Expr | None, outputs: int = 0, **changes: Any) -> list[Expr]:
         """The node's operator once more, on these operands. A change to None drops an attribute."""
         count = outputs or len(self.node.outputs)
+        values = [None if x is None else x.value for x in operands]
         attributes = {**self.node.attributes, **changes}
-        return self.emit(self.node.op_type, *operands, outputs=count, **attributes)
+        node = self.builder.node(self.node.op_type, *values, outputs=count, **attributes)
+        return [Expr(self, value) for value in node.outputs]
 
     def const(self, data: Any, dtype: ir.DataType) -> Expr:
         """A number, array or size as a tensor of this type."""
