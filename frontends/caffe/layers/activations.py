@@ -1,0 +1,119 @@
+"""Layers that work on each element by itself, and Softmax."""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from irconv import events
+
+from ..builder import LayerBuilder
+from ..registry import register_layer
+from .sizes import axis_of, fixed, require, shape_of
+
+
+@register_layer("ReLU", "relu_param")
+def relu(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    slope = b.param.negative_slope
+    return b.LeakyRelu(x, alpha=slope) if slope else b.Relu(x)
+
+
+@register_layer("PReLU", "prelu_param")
+def prelu(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    shape = shape_of(x, at_least=2)
+    if b.param.channel_shared:
+        return b.PRelu(x, b.weight(0, "weight", [1]))
+    channels = fixed(shape[1:2])
+    return b.PRelu(x, b.weight(0, "weight", channels, channels + [1] * len(shape[2:])))
+
+
+@register_layer("ReLU6", "relu6_param")
+def relu6(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Clip(x, 0, 6)
+
+
+@register_layer("Clip", "clip_param")
+def clip(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    require(b.param.has("min") and b.param.has("max"), "it needs both `min` and `max`.")
+    return b.Clip(x, b.param.min, b.param.max)
+
+
+@register_layer("ELU", "elu_param")
+def elu(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Elu(x, alpha=b.param.alpha)
+
+
+@register_layer("Sigmoid", "sigmoid_param")
+def sigmoid(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Sigmoid(x)
+
+
+@register_layer("Swish", "swish_param")
+def swish(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Mul(x, b.Sigmoid(affine(b, x, b.param.beta)))
+
+
+@register_layer("TanH", "tanh_param")
+def tanh(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Tanh(x)
+
+
+@register_layer("AbsVal")
+def absolute(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Abs(x)
+
+
+@register_layer("BNLL")
+def softplus(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Softplus(x)
+
+
+@register_layer("Threshold", "threshold_param")
+def threshold(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Cast(b.Greater(x, b.param.threshold), to=ir.DataType.FLOAT)
+
+
+@register_layer("Power", "power_param")
+def power(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    y = affine(b, x, b.param.scale, b.param.shift)
+    return y if b.param.power == 1 else b.Pow(y, b.param.power)
+
+
+@register_layer("Exp", "exp_param")
+def exp(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    factor = _log_of_base(b.param.base)
+    return b.Exp(affine(b, x, b.param.scale * factor, b.param.shift * factor))
+
+
+@register_layer("Log", "log_param")
+def log(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    require(b.param.base != 1, "there is no logarithm to the base 1.")
+    y = b.Log(affine(b, x, b.param.scale, b.param.shift))
+    return affine(b, y, 1 / _log_of_base(b.param.base))
+
+
+@register_layer("Dropout", "dropout_param")
+def dropout(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    ratio = b.param.dropout_ratio
+    require(0 <= ratio < 1, f"`dropout_ratio` is {ratio:g}, and must be from 0 to under 1.")
+    if b.source.is_training and not b.source.is_from_snapshot:
+        events.warn("Its `phase: TRAIN` is ignored: nothing is dropped at inference.")
+    y = b.Dropout(x, b.constant(ratio))
+    # Fast R-CNN's fork can scale at test time, not in training.
+    return y if b.param.scale_train else affine(b, y, 1 - ratio)
+
+
+@register_layer("Softmax", "softmax_param")
+def softmax(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    return b.Softmax(x, axis=axis_of(x, b.param.axis))
+
+
+def affine(b: LayerBuilder, x: ir.Value, scale: float, shift: float = 0) -> ir.Value:
+    x = x if scale == 1 else b.Mul(x, scale)
+    return b.Add(x, shift) if shift else x
+
+
+def _log_of_base(base: float) -> float:
+    require(base == -1 or base > 0, f"`base` is {base:g}, and must be positive, or -1 for e.")
+    return 1.0 if base == -1 else math.log(base)

@@ -1,0 +1,168 @@
+"""SSD's default boxes, and the decoding and suppression that end the network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.errors import UnsupportedError
+from irconv.graph.dims import set_dims
+from irconv.graph.read import Array
+
+from ..builder import LayerBuilder
+from ..message import Message
+from ..registry import register_layer
+from .sizes import filled, fixed, require, require_blob, require_same, reshape, shape_of
+
+
+@register_layer("PriorBox", "prior_box_param")
+def prior_box(b: LayerBuilder, features: ir.Value, image: ir.Value | None = None) -> ir.Value:
+    """A constant of the shape [1, 2, 4 * boxes]: each box's corners, then their variances."""
+    param = b.param
+    rows, columns = fixed(shape_of(features, 4)[2:])
+    extent = _width_and_height(param, "img", "img_size")
+    require(extent or image, "it needs a second bottom, the image.")
+    extent = extent or fixed(shape_of(image or features, 4)[2:])[::-1]
+    steps = _width_and_height(param, "step", "step") or [extent[0] / columns, extent[1] / rows]
+    variances = param.variance or [0.1]
+    require(len(variances) in (1, 4), "it takes one `variance` or four.")
+    halves = np.array([*_box_sizes(param)]) / 2
+    require_blob([2, rows, columns, len(halves), 4])
+
+    cells = np.stack(np.meshgrid(range(columns), range(rows)), axis=-1)[:, :, None]
+    centres = (cells + param.offset) * steps
+    corners = np.concatenate([centres - halves, centres + halves], axis=-1) / (extent * 2)
+    if param.clip:
+        corners = corners.clip(0, 1)
+    priors = np.stack([corners, np.broadcast_to(variances, corners.shape)])
+    return b.constant(priors.reshape(1, 2, -1).astype(np.float32), name="priors")
+
+
+def _width_and_height(param: Message, stem: str, both: str) -> list[float]:
+    """`stem_w` and `stem_h`, else `both` twice, else nothing."""
+    names = [f"{stem}_w", f"{stem}_h"]
+    names = names if any(map(param.has, names)) else [both] * 2 * param.has(both)
+    values = [getattr(param, name) for name in names]
+    require(all(0 < value < math.inf for value in values), f"`{both}` must be positive.")
+    return values
+
+
+def _box_sizes(param: Message) -> Iterator[tuple[float, float]]:
+    smallest, largest = param.min_size, param.max_size
+    require(smallest, "it needs `min_size`.")
+    require(len(largest) in (0, len(smallest)), "it takes a `max_size` for each `min_size`.")
+    numbers = [*smallest, *largest, *param.aspect_ratio]
+    require(all(0 < n < math.inf for n in numbers), "its sizes and ratios must be positive.")
+    ratios = [1.0]
+    for ratio in param.aspect_ratio:
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if param.flip else [ratio]
+    for index, size in enumerate(map(int, smallest)):
+        yield size, size
+        if largest:
+            side = math.sqrt(size * int(largest[index]))
+            yield side, side
+        yield from ((size * math.sqrt(r), size / math.sqrt(r)) for r in ratios[1:])
+
+
+@register_layer("DetectionOutput", "detection_output_param")
+def detection_output(
+    b: LayerBuilder, offsets: ir.Value, confidences: ir.Value, priors: ir.Value
+) -> ir.Value:
+    """Rows of image, label, score and corners: by image, then label, then falling score."""
+    param, classes = b.param, b.param.num_classes
+    if param.nms_param.eta < 1 and param.nms_param.nms_threshold > 0.5:
+        raise UnsupportedError("adaptive suppression, with an `eta` under 1")
+    images = shape_of(offsets, at_least=2)[0]
+    require_same(shape_of(confidences, at_least=2)[:1], [images])
+    count = math.prod(fixed(shape_of(priors, at_least=3)[2:])) // 4
+    box_classes = 1 if param.share_location else classes
+    for value, each in (offsets, 4 * box_classes), (confidences, classes), (priors, 8):
+        held = math.prod(fixed(shape_of(value)[1:]))
+        require(held == count * each, f"{count} priors need {count * each} numbers, not {held}.")
+    labels = np.setdiff1d(np.arange(classes), param.background_label_id)
+    require(labels.size, "it has no class but the background.")
+
+    # [images, labels, priors], and the same with the corners.
+    scores = b.Transpose(reshape(b, confidences, [images, count, classes]), perm=[0, 2, 1])
+    scores = b.Gather(scores, labels, axis=1)
+    offsets = b.Transpose(reshape(b, offsets, [images, count, box_classes, 4]), perm=[0, 2, 1, 3])
+    boxes = _decoded(b, offsets, priors, count)
+
+    # The best candidates for each label, in falling order, which the result then keeps.
+    top_k = min(param.nms_param.top_k, count) if param.nms_param.top_k >= 0 else count
+    require(top_k and param.keep_top_k, "with a `top_k` of 0 it can detect nothing.")
+    scores, best = b.node("TopK", scores, [top_k], outputs=2, axis=2).outputs
+    slots = b.Add(best, (labels * count * (box_classes > 1))[:, None])
+    slots = reshape(b, slots, [images, labels.size * top_k, 1])
+    boxes = reshape(b, boxes, [images, box_classes * count, 4])
+    boxes = b.GatherElements(boxes, b.Tile(slots, [1, 1, 4]), axis=1)
+
+    scores = b.Reshape(_suppressed(b, boxes, scores, top_k), [-1, labels.size * top_k])
+    if 0 <= param.keep_top_k < labels.size * top_k:
+        kept, places = b.node("TopK", scores, [param.keep_top_k], outputs=2, axis=1).outputs
+        scores = b.ScatterElements(filled(b, b.Shape(scores), -math.inf), places, kept, axis=1)
+    rows = _rows(b, boxes, scores, np.repeat(labels, top_k).astype(np.float32))
+    result = b.Unsqueeze(_or_placeholders(b, rows, b.Shape(offsets, end=1)), [0, 1])
+    set_dims(result, [1, 1, None, 7])
+    return result
+
+
+def _decoded(b: LayerBuilder, offsets: ir.Value, priors: ir.Value, count: int) -> ir.Value:
+    """Corners, from offsets to the priors. Caffe uses the first image's priors for all."""
+    priors = b.Reshape(b.Gather(priors, 0, axis=0), [2, count, 4])
+    corners, variances = (b.Gather(priors, index, axis=0) for index in range(2))
+    if not b.param.variance_encoded_in_target:
+        offsets = b.Mul(offsets, variances)
+    if b.param.code_type == "CORNER":
+        return b.Add(corners, offsets)
+    low, high = _halves(b, corners)
+    size = b.Sub(high, low)
+    if b.param.code_type == "CORNER_SIZE":
+        return b.Add(corners, b.Mul(offsets, b.Concat(size, size, axis=-1)))
+    shift, growth = _halves(b, offsets)
+    centre = b.Add(b.Mul(shift, size), b.Mul(b.Add(low, high), 0.5))
+    half = b.Mul(b.Exp(growth), b.Mul(size, 0.5))
+    return b.Concat(b.Sub(centre, half), b.Add(centre, half), axis=-1)
+
+
+def _halves(b: LayerBuilder, boxes: ir.Value) -> list[ir.Value]:
+    return list(b.node("Split", boxes, [2, 2], outputs=2, axis=-1).outputs)
+
+
+def _suppressed(b: LayerBuilder, boxes: ir.Value, scores: ir.Value, count: int) -> ir.Value:
+    """The scores, with minus infinity for each box that is too weak or overlaps a better one."""
+    if b.param.code_type != "CENTER_SIZE":
+        # To Caffe an inside-out box is empty; ONNX would swap its corners.
+        low, high = _halves(b, boxes)
+        boxes = b.Concat(low, b.Max(low, high), axis=-1)
+    overlap = b.param.nms_param.nms_threshold
+    require(overlap >= 0, "`nms_threshold` is negative.")
+    boxes, scores = b.Reshape(boxes, [-1, count, 4]), b.Reshape(scores, [-1, 1, count])
+    floor = [b.param.confidence_threshold] if b.param.has("confidence_threshold") else None
+    kept = b.NonMaxSuppression(boxes, scores, [count], [min(overlap, 1)], floor)
+    return b.ScatterND(filled(b, b.Shape(scores), -math.inf), kept, b.GatherND(scores, kept))
+
+
+def _rows(b: LayerBuilder, boxes: ir.Value, scores: ir.Value, labels: Array) -> ir.Value:
+    found = b.Transpose(b.NonZero(b.Greater(scores, -math.inf)), perm=[1, 0])
+    image, slot = b.node("Split", found, [1, 1], outputs=2, axis=1).outputs
+    return b.Concat(
+        b.Cast(image, to=ir.DataType.FLOAT),
+        b.Gather(labels, slot, axis=0),
+        b.Unsqueeze(b.GatherND(scores, found), [1]),
+        b.GatherND(boxes, found),
+        axis=1,
+    )
+
+
+def _or_placeholders(b: LayerBuilder, rows: ir.Value, images: ir.Value) -> ir.Value:
+    """If no image has a detection, each gets the row [image, -1, -1, ...]."""
+    is_empty = b.Cast(b.Equal(b.Shape(rows, end=1), 0), to=ir.DataType.INT64)
+    numbers = b.Range(0, b.Squeeze(b.Mul(images, is_empty), [0]), 1)
+    column = b.Unsqueeze(b.Cast(numbers, to=ir.DataType.FLOAT), [1])
+    placeholders = b.Sub(b.Mul(b.Add(column, 1), [1, 0, 0, 0, 0, 0, 0]), 1)
+    return b.Concat(rows, placeholders, axis=0)

@@ -1,0 +1,116 @@
+"""Which function translates which type of layer."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import onnx_ir as ir
+
+from irconv import events
+from irconv.errors import InputError, UnsupportedError
+from irconv.files import protobuf
+
+from . import schema
+from .builder import LayerBuilder
+from .message import Entry, Message
+from .net import Layer, kind_of
+
+Function = TypeVar("Function", bound=Callable[..., ir.Value | Sequence[ir.Value]])
+
+_FIRST_PARAM_NUMBER = 102
+_GIVE_PROTOTXT = "Forks of Caffe number their fields differently, so give the prototxt"
+
+
+@dataclass(frozen=True)
+class Translator:
+    function: Callable[..., ir.Value | Sequence[ir.Value]]
+    param_name: str
+    fields: schema.Schema
+
+    def __call__(self, b: LayerBuilder, bottoms: Sequence[ir.Value]) -> list[ir.Value]:
+        try:
+            inspect.signature(self.function).bind(b, *bottoms)
+        except TypeError:
+            raise InputError(f"it cannot take {len(bottoms)} bottoms.") from None
+        result = self.function(b, *bottoms)
+        tops = [result] if isinstance(result, ir.Value) else list(result)
+        if len(tops) != len(b.source.tops):
+            raise InputError(f"it should have {len(tops)} tops, and has {len(b.source.tops)}.")
+        return tops
+
+    def param(self, layer: Layer) -> Message:
+        """The layer's own message, having reported the fields that play no part."""
+        entries, number = self._entries(layer)
+        if len(entries) > 1:
+            raise InputError(f"`{self.param_name}` is given twice.")
+        try:
+            param = Message.of(self.fields, entries[0]) if entries else Message(self.fields, {})
+        except ValueError:
+            raise InputError(f"`{self.param_name}` is no block of fields.") from None
+        unknown = [f"{self.param_name}.{name}" for name in param.unknown()]
+        if unknown and layer.is_from_snapshot:
+            raise UnsupportedError(f"the field {unknown[0]} is unknown. {_GIVE_PROTOTXT}")
+        for name in param.refused():
+            raise UnsupportedError(f"`{name}`, a fork's field of {layer.type}, changes the result")
+        for name, field in self.fields.items():
+            if schema.is_message(field.type) and not field.is_repeated:
+                unknown += [f"{name}.{inner}" for inner in getattr(param, name).unknown()]
+        used = (self.param_name, f"number {number}")
+        for name in [*(name for name in layer.unknown_fields if name not in used), *unknown]:
+            events.warn(f"The field {name} is unknown, and is ignored.")
+        return param
+
+    def _entries(self, layer: Layer) -> tuple[Sequence[Entry], int | None]:
+        message = layer.message
+        field = message.schema.get(self.param_name)
+        if message.has(self.param_name):
+            return message.raw(self.param_name), None
+        if not layer.is_from_snapshot or not self.param_name:
+            return message.entries.get(self.param_name, ()), None
+        # A fork's layer keeps its message from fork to fork, but not the message's number.
+        strangers = [
+            entry
+            for entries in message.entries.values()
+            for entry in entries
+            if isinstance(entry, protobuf.Field) and entry.wire_type == protobuf.LENGTH
+            if entry.number >= _FIRST_PARAM_NUMBER
+            or f"number {entry.number}" in layer.unknown_fields
+            if entry.number != message.schema["param"].number
+        ]
+        if len(strangers) > 1 or (strangers and field and field.number):
+            raise UnsupportedError(f"field {strangers[0].number} is unknown. {_GIVE_PROTOTXT}")
+        return strangers, strangers[0].number if strangers else None
+
+
+_translators: dict[str, Translator] = {}
+
+
+def register_layer(
+    type_name: str, param: str = "", fields: str | None = None
+) -> Callable[[Function], Function]:
+    """Translate a type of layer, or a Python layer's class, with `function(b, *bottoms)`.
+
+    The function returns the top, or a list of them. `b.param` is the layer's message named
+    `param`. If that is new to irconv, `fields` describes it: `"alpha float 0.5, axes int[]"`.
+    """
+    if fields is None and param in schema.PARAMS:
+        known = schema.message(param)
+    else:
+        known = schema.parse_fields(fields or "")
+
+    def register(function: Function) -> Function:
+        _translators[kind_of(type_name)] = Translator(function, param, known)
+        return function
+
+    return register
+
+
+def find_translator(layer: Layer) -> Translator | None:
+    if layer.kind == "python":
+        # Many a Python layer is named like a built-in one, and does something else.
+        found = _translators.get(kind_of(layer.message.python_param.layer))
+        return found if found and found.param_name == "python_param" else None
+    return _translators.get(layer.kind)

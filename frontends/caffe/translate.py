@@ -1,0 +1,168 @@
+"""Build the graph, a layer at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from irconv import events
+from irconv.errors import Error, InputError, UnsupportedError
+from irconv.graph.build import Builder, new_model
+from irconv.graph.dims import Dims, dims, set_dims
+from irconv.graph.edit import remove_unused
+from irconv.graph.read import is_used
+from irconv.options import Reading
+
+from .builder import LayerBuilder
+from .files import naming
+from .inputs import Input, find_inputs, free_batch, unapplied_transform
+from .layers.sizes import require, require_blob
+from .net import Layer, Net
+from .outputs import for_inference
+from .registry import find_translator
+from .scope import Scope
+from .weights import Weights
+
+_VIEWS = ("split", "flatten", "reshape")
+
+
+def translate(net: Net, layers: Sequence[Layer], weights: Weights, options: Reading) -> ir.Model:
+    """The graph with a dynamic batch axis, unless some layer works only with the declared size."""
+    with naming(net.path):
+        inputs, layers = find_inputs(net, layers, weights, options.input_shapes)
+        attempt = _Translation(net, weights, options, free_batch(inputs, layers), layers)
+        if attempt.failures:
+            fixed = _Translation(net, weights, options, inputs, layers)
+            if fixed.translated > attempt.translated:
+                attempt = fixed
+    for warning, names in attempt.warnings.items():
+        listed = ", ".join([*names][:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+        events.warn(f"{listed}: {warning}")
+    return attempt.model
+
+
+class _Translation:
+    def __init__(
+        self,
+        net: Net,
+        weights: Weights,
+        options: Reading,
+        inputs: Sequence[Input],
+        layers: Sequence[Layer],
+    ) -> None:
+        self._net, self._weights, self._options = net, weights, options
+        self.model = new_model(net.message.name or net.path.stem, f"{net.path.name} (Caffe)")
+        self.warnings: dict[str, dict[str, None]] = {}
+        self.failures = self.translated = 0
+        self._b, self._scope = Builder(self.model), Scope()
+
+        inference = for_inference(layers, weights)
+        if not inference.outputs:
+            raise InputError("no layer computes anything in the TEST phase.")
+        for name in net.message.unknown():
+            self._warn(net.path.name, f"The field {name} is unknown, and is ignored.")
+        for layer in inference.dropped:
+            self._warn(layer.name, "Left out, as a part of training.")
+        self._starts = self._find_starts(inputs, inference.layers)
+        ports = {self._add_input(port): port for port in inputs}
+        for layer in inference.layers:
+            with self._b.layer(layer.name):
+                self._add_layer(layer)
+        self._scope.finish(self._b, inference.outputs)
+
+        if not options.outputs and not options.inputs:  # else the cut says what is needed
+            remove_unused(self.model)
+        scored = {name for layer in inference.dropped for name in layer.bottoms}
+        for value, port in ports.items():
+            if not is_used(value) and (port.data_layer or port.name in scored):
+                self.model.graph.inputs.remove(value)
+            elif port.data_layer and (steps := unapplied_transform(port.data_layer)):
+                advice = "Do the same to the input, or build it in with --mean and --std."
+                self._warn(port.data_layer.name, f"Its {steps} is not applied. {advice}")
+
+    def _warn(self, layer: str, warning: str) -> None:
+        self.warnings.setdefault(warning, {})[layer] = None
+
+    def _find_starts(
+        self, inputs: Sequence[Input], layers: Sequence[Layer]
+    ) -> dict[tuple[Layer, str], Dims]:
+        """The tops at which --inputs starts the network with a shape of the user's."""
+        tops = {layer.name: (layer, layer.tops[0]) for layer in layers if layer.tops}
+        tops |= {name: (layer, name) for layer in layers for name in layer.tops}
+        names = set(self._options.inputs) - {port.name for port in inputs}
+        shapes = self._options.input_shapes
+        return {tops[name]: shapes[name] for name in names if name in tops and name in shapes}
+
+    def _add_input(self, port: Input) -> ir.Value:
+        require(port.name, "an input has no name.")
+        value = start = self._b.input(port.name, port.shape)
+        if port.shape is None:
+            error = InputError(
+                f"{self._net.path.name} does not tell the shape of the input {port.name}.\n"
+                f"Give it, in the form --input-shape {port.name}=batch,3,224,224"
+                + ", or convert the deploy prototxt."
+                * self._net.is_snapshot
+            )
+            start = self._b.refuse(error, [value])[0]
+        else:
+            require_blob(port.shape)
+        self._scope.write(port.name, start, port.name)
+        return value
+
+    def _add_layer(self, layer: Layer) -> None:
+        b, scope = self._b, self._scope
+        require(all(layer.tops), f"a top of {layer.name} has no name.")
+        bottoms = [scope.read(b, name) for name in layer.bottoms if name in scope]
+        tops, failure = None, None
+        try:
+            with events.on_warning(lambda warning: self._warn(layer.name, warning)):
+                tops = self._translate(layer, bottoms)
+        except Error as error:
+            self.failures += 1
+            is_listed = isinstance(error, UnsupportedError)
+            failure = error if is_listed else InputError(f"{self._net.locate(layer)}: {error}")
+        self.translated += tops is not None
+        if tops is None:
+            tops = b.refuse(failure, bottoms, max(len(layer.tops), 1))
+
+        is_view = layer.kind in _VIEWS or (layer.kind in ("concat", "slice") and len(tops) == 1)
+        for name, value in zip(layer.tops, tops, strict=False):
+            if (shape := self._starts.get((layer, name))) is not None:
+                value = b.refuse(None, [value])[0]
+                value.type = ir.TensorType(ir.DataType.FLOAT)
+                set_dims(value, shape)
+                scope.write(name, value, layer.name)
+                continue
+            if value.producer() is None or value in bottoms or scope.is_taken(value):
+                value = b.Identity(value)
+            if is_view and len(bottoms) == len(layer.bottoms) == 1:
+                scope.view(name, value, layer.name, of=layer.bottoms[0])
+            else:
+                scope.write(name, value, layer.name)
+
+    def _translate(self, layer: Layer, bottoms: Sequence[ir.Value]) -> Sequence[ir.Value] | None:
+        """The layer's tops; None if it comes after a layer that was refused."""
+        if (translator := find_translator(layer)) is None:
+            raise _unsupported(layer)
+        for name in layer.bottoms:
+            require(name in self._scope, f"it reads {name}, which no earlier layer produces.")
+        param = translator.param(layer)
+        if any(value.shape is None for value in bottoms):
+            return None
+        b = LayerBuilder(self.model, layer, param, self._weights)
+        with b.layer(layer.name):
+            tops = translator(b, bottoms)
+        if b.blob_count:
+            self._weights.check_count(layer, b.blob_count)
+        for value in tops:
+            require_blob(dims(value) or ())
+        return tops
+
+
+def _unsupported(layer: Layer) -> UnsupportedError:
+    advice = "describe it with irconv.frontends.caffe.register_layer"
+    if layer.kind == "python":
+        param = layer.message.python_param
+        return UnsupportedError(f"a Python layer, {param.module}.{param.layer}; {advice}")
+    return UnsupportedError(f"the type {layer.type or '(none)'} is unknown; {advice}")

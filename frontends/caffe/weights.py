@@ -1,0 +1,98 @@
+"""Find each layer's blobs: by the layer's name, or by the name under which layers share them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from irconv.errors import InputError
+
+from .blobs import Blob, Blobs
+from .files import own_weights, read_weights
+from .net import Layer, Net
+
+_OTHER_NETWORK = "Are these the weights of another network?"
+
+
+class Weights:
+    def __init__(self, net: Net, layers: Sequence[Layer], path: Path | None) -> None:
+        self._net, self._path = net, path
+        self._stored: Mapping[str, Blobs] = own_weights(net)
+        if path and path != net.path:
+            self._stored = {**self._stored, **read_weights(path)}
+        self._users: dict[str, Layer] = {}
+        # Caffe loads every sharer into the same memory, so the last in the file wins.
+        order = {name: position for position, name in enumerate(self._stored)}
+        holders = sorted(filter(self.holds, layers), key=lambda layer: order[layer.name])
+        others = [layer for layer in net.layers if self.holds(layer)]
+        self._shared = {
+            name: (layer.name, self._stored[layer.name][index])
+            for layer in [*others, *holders]
+            for index, name in enumerate(layer.shared_names)
+            if name and index in self._stored[layer.name]
+        }
+
+    def holds(self, layer: Layer) -> bool:
+        return layer.name in self._stored
+
+    def is_learned(self, layer: Layer) -> bool:
+        return self.holds(layer) or any(name in self._shared for name in layer.shared_names)
+
+    def first_shape(self, layer: Layer) -> tuple[int, ...]:
+        blob = self._stored.get(layer.name, {}).get(0)
+        return blob.shape if blob else ()
+
+    def blob(self, layer: Layer, index: int, shape: Sequence[int]) -> Blob:
+        shared = self._shared.get(shared_name(layer, index))
+        holder, blob = shared or (layer.name, self._own(layer).get(index))
+        if blob is None:
+            raise InputError(self._lacks(layer, index))
+        # Sharers may see one blob in different shapes.
+        is_view = holder != layer.name and math.prod(blob.shape) == math.prod(shape)
+        if not is_view and not blob.fits(shape):
+            raise InputError(
+                f"its blob {index} should have the shape {list(shape)}, and {self._name} "
+                f"holds {list(blob.shape)}.\n{_OTHER_NETWORK} Is the input's shape right?"
+            )
+        return blob
+
+    def check_count(self, layer: Layer, count: int) -> None:
+        if (held := max(self._stored.get(layer.name, ()), default=-1) + 1) > count:
+            raise InputError(
+                f"it has {count} blob{'s' * (count > 1)}, and {self._name} holds {held}.\n"
+                f"{_OTHER_NETWORK}"
+            )
+
+    @property
+    def _name(self) -> str:
+        return (self._path or self._net.path).name
+
+    def _own(self, layer: Layer) -> Blobs:
+        if self._net.is_snapshot:
+            return layer.blobs
+        if self._users.setdefault(layer.name, layer) is not layer:
+            raise InputError("an earlier layer with weights has the same name. Rename one.")
+        return self._stored.get(layer.name, {})
+
+    def _lacks(self, layer: Layer, index: int) -> str:
+        if self.holds(layer):
+            return f"it needs blob {index}, which {self._name} lacks.\n{_OTHER_NETWORK}"
+        if self._path is None:
+            return "it needs weights, and no caffemodel lies beside the prototxt.\nGive --weights."
+        names = {other.name for other in self._net.layers}
+        spare = [name for name in self._stored if name not in names]
+        listed = ", ".join(spare[:5]) + ", ..." * (len(spare) > 5)
+        if spare and len(spare) == len(self._stored):
+            return (
+                f"{self._name} has no weights for it, nor for any other layer; "
+                f"it holds {listed}.\n{_OTHER_NETWORK}"
+            )
+        return (
+            f"{self._name} has no weights for it{f', and spare ones for {listed}' * bool(spare)}.\n"
+            "Was the layer renamed? If these are a backbone's weights, cut with --outputs."
+        )
+
+
+def shared_name(layer: Layer, index: int) -> str:
+    return layer.shared_names[index] if index < len(layer.shared_names) else ""
