@@ -18,16 +18,23 @@ _EPSILON = 1e-4
 
 
 def activate(layer: Layer, x: ir.Value, default: str) -> ir.Value:
-    written = layer.options.text("activation", default)
-    name, known = without_comment(written), _available(layer)
-    if name not in known:
-        layer.error = layer.error or UnsupportedError(_why_not(layer, name))
+    if not check_activation(layer, default):
         return x
+    written = layer.options.text("activation", default)
+    name = without_comment(written)
     if name not in (written, "relu"):
         message = f"Darknet reads activation={written} as relu, for its comment, as does irconv."
         layer.options.warn("activation", message)
         name = "relu"
-    return known[name](layer.b, x)
+    return _available(layer)[name](layer.b, x)
+
+
+def check_activation(layer: Layer, default: str = "linear") -> bool:
+    """Whether the layer's activation is supported. If it is not, the layer fails."""
+    name = without_comment(layer.options.text("activation", default))
+    if name not in _available(layer):
+        layer.error = layer.error or UnsupportedError(_why_not(layer, name))
+    return name in _available(layer)
 
 
 def _available(layer: Layer) -> dict[str, _Activation]:

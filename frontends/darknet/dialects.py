@@ -36,7 +36,9 @@ _SINGLESHOTPOSE_SECTIONS = {
 }
 
 _ALEXEYAB_OPTIONS = {
-    "convolutional": "antialiasing cbn coordconv dilation share_index stride_x stride_y",
+    "convolutional": """
+        antialiasing bin_output cbn coordconv dilation share_index stride_x stride_y
+    """,
     "maxpool": "antialiasing maxpool_depth maxpool_zero_nonmax out_channels stride_x stride_y",
     "route": "group_id groups",
     "shortcut": "weights_normalization weights_type",

@@ -28,7 +28,7 @@ _BY_SECTION = {
         try_fix_nan unsupervised use_cuda_graph weights_reject_freq workspace_size_limit_MB
     """,
     "convolutional": """
-        angle assisted_excitation bin_output dot grad_centr reverse rotate stretch stretch_sway sway
+        angle assisted_excitation dot grad_centr reverse rotate stretch stretch_sway sway
     """,
     "contrastive": "classes cls_normalizer contrastive_neg_max max_delta temperature yolo_layer",
     "cost": "noobj ratio scale thresh type",

@@ -16,6 +16,7 @@ from irconv.graph.read import is_used
 from irconv.options import Reading
 from irconv.registry import Imported
 
+from .activations import check_activation
 from .cfg import read_cfg
 from .dialects import Dialect
 from .fit import check_weights
@@ -83,7 +84,7 @@ def _result(layer: Layer) -> ir.Value:
     except Error as error:
         layer.error = error
     except UnknownShapeError:
-        pass
+        check_activation(layer)  # to list it with the others
     layer.is_counted = "weight" in layer.stored or not _may_store_weights(layer)
     before = layer.network.layers[layer.index - 1].result if layer.index else layer.network.input
     layer.inputs = layer.inputs or [before]

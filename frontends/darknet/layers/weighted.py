@@ -36,6 +36,8 @@ def convolutional(layer: Layer) -> ir.Value:
         _take_weights(layer, shape)
     _require_sound_window(layer, size, own_steps, dilation, padding)
     pads = [padding * dilation] * 4
+    if options.flag("bin_output") and options.flag("xnor") and not _gives_only_signs(layer):
+        raise UnsupportedError("bin_output=1 is implemented only before another xnor layer")
     if options.flag("xnor"):
         x = b.Where(b.Greater(x, 0.0), b.constant(1.0), b.constant(-1.0))
         if layer.dialect is Dialect.ALEXEYAB and padding:
@@ -157,6 +159,15 @@ def _require_sound_window(
     else:
         return
     raise UnsupportedError(f"the {layer.dialect} dialect scrambles the input of {fault}")
+
+
+def _gives_only_signs(layer: Layer) -> bool:
+    """Whether it makes no difference that `bin_output` skips the activation."""
+    later = layer.network.sections[layer.index + 1 :]
+    reader = next((section for section in later if section.kind != "maxpool"), None)
+    keeps_signs = layer.options.text("activation") in ("leaky", "linear", "relu")
+    is_turned_off = bool(later) and later[0].kind == "shortcut"
+    return is_turned_off or (keeps_signs and reader is not None and reader.flag("xnor"))
 
 
 def _is_normalised(layer: Layer) -> bool:
