@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -12,9 +13,8 @@ from irconv.errors import InputError, UnsupportedError
 from irconv.graph import refusals
 from irconv.graph.build import OPSET, Builder
 from irconv.graph.dims import Dim, set_dims
-from irconv.graph.edit import remove_unused, replace_node
-from irconv.graph.metadata import ROLE, Role
-from irconv.graph.read import is_op, is_used
+from irconv.graph.edit import remove_unused, replace_node, rewrite
+from irconv.graph.read import array, is_op, is_used
 from irconv.options import Shape
 from irconv.passes.names import name_layers
 from irconv.passes.opset import lift_opset
@@ -50,6 +50,7 @@ def normalise(model: ir.Model) -> None:
     for graph in model.graphs():
         _give_outputs_producers(model, graph)
     remove_unused(model)
+    rewrite(model, _untie_fresh_weight)
     assign_roles(model, literals)
     name_layers(model)
     lift_opset(model)
@@ -110,11 +111,22 @@ def _gather_weights(model: ir.Model) -> set[ir.Value]:
             if is_op(node, "Constant") and "sparse_value" not in node.attributes:
                 tensor = ir.convenience.get_const_tensor(node.outputs[0])
                 assert tensor is not None
-                value = b.stored(node.outputs[0].name or "const", tensor, Role.CONSTANT)
-                del value.metadata_props[ROLE]
+                value = b.stored(node.outputs[0].name or "const", tensor, None)
                 literals.add(value)
                 replace_node(model, node, [value])
     return literals
+
+
+def _untie_fresh_weight(b: Builder, node: ir.Node) -> ir.Value | None:
+    """PyTorch's exporter stores equal weights once, and names the others by an Identity.
+
+    Weights that are all one number are equal because they are untrained, not because they are tied.
+    """
+    weight = array(node.inputs[0]) if is_op(node, "Identity") else None
+    if weight is None or weight.ndim != 1 or len(np.unique(weight)) != 1:
+        return None
+    output = node.outputs[0]
+    return None if output.is_graph_output() else b.stored(output.name or "weight", weight, None)
 
 
 def _refuse_foreign_nodes(model: ir.Model) -> None:

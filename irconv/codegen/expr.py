@@ -37,7 +37,9 @@ _BINARY = {
     "or": Binding.OR,
     "and": Binding.AND,
     **dict.fromkeys(["==", "!=", "<", "<=", ">", ">="], Binding.COMPARISON),
-    "|": Binding.BIT_OR, "^": Binding.BIT_XOR, "&": Binding.BIT_AND,
+    "|": Binding.BIT_OR,
+    "^": Binding.BIT_XOR,
+    "&": Binding.BIT_AND,
     **dict.fromkeys(["<<", ">>"], Binding.SHIFT),
     **dict.fromkeys(["+", "-"], Binding.SUM),
     **dict.fromkeys(["*", "/", "//", "%", "@"], Binding.PRODUCT),
@@ -161,8 +163,9 @@ def literal(value: Any) -> Expr:
     if isinstance(value, str):
         return Expr('"' + value.encode("unicode_escape").decode().replace('"', '\\"') + '"')
     if isinstance(value, np.generic):
-        # The shortest digits that give the same float32 again: 0.1, not 0.10000000149011612.
-        value = float(str(value)) if isinstance(value, np.float32) else value.item()
+        # The fewest digits that give the same float32 again, unless they round up past its range.
+        is_shortened = isinstance(value, np.float32) and abs(value) < np.finfo(np.float32).max
+        value = float(str(value)) if is_shortened else value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return Name("float")(str(value))
     if value is ...:

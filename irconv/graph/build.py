@@ -71,12 +71,13 @@ class Builder:
         self.graph.outputs.append(value)
         return value
 
-    def stored(self, name: str, data: ir.TensorProtocol | Array, role: Role) -> ir.Value:
+    def stored(self, name: str, data: ir.TensorProtocol | Array, role: Role | None) -> ir.Value:
         """Add an initializer, under `name` or, if that is taken, under a numbered form of it."""
         tensor = ir.Tensor(data) if isinstance(data, np.ndarray) else data
         shape, dtype = ir.Shape(tensor.shape.numpy()), ir.TensorType(tensor.dtype)
         value = ir.Value(name=self.free_name(name), shape=shape, type=dtype, const_value=tensor)
-        set_role(value, role)
+        if role:
+            set_role(value, role)
         self.model.graph.initializers.add(value)
         return value
 

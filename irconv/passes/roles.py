@@ -46,8 +46,12 @@ def _guess(name: str, value: ir.Value, *, is_literal: bool) -> Role:
     if uses & {("BatchNormalization", 3), ("BatchNormalization", 4)}:
         return Role.BUFFER
     if any(index in _WEIGHT_INPUTS.get(op_type, ()) for op_type, index in uses):
-        is_norm = all(op_type.endswith("Normalization") for op_type, _ in uses)
-        is_filler = is_literal and is_norm and np.isin(tensor.numpy(), (0, 1)).all()
+        kinds = {op_type for op_type, _ in uses}
+        is_norm = all(kind.endswith("Normalization") for kind in kinds)
+        is_nameless = is_literal or (
+            kinds == {"InstanceNormalization"} and not _LEARNED_NAME.search(name)
+        )
+        is_filler = is_nameless and is_norm and np.isin(tensor.numpy(), (0, 1)).all()
         return Role.CONSTANT if is_filler else Role.PARAMETER
     last_word = re.split(r"[./]", name)[-1]
     if is_literal or _FIXED_NAME.search(last_word) or not any(map(_is_data, uses)):

@@ -1,0 +1,66 @@
+"""A folder with a PyTorch module's source and its weights. Writing it does not import torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from irconv.codegen.loading import import_generated
+from irconv.graph.read import Array
+from irconv.graph.runtime import Runner
+from irconv.registry import Backend, Written
+
+if TYPE_CHECKING:
+    from irconv.registry import Pass
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    description = "a folder with model.py and model.safetensors; model.load() gives the nn.Module"
+    is_folder = True
+    layout = "nchw"
+
+    def check_installed(self, *, verify: bool) -> None:
+        if verify:
+            self.require("Checking a PyTorch model", "torch", "torch", "safetensors")
+
+    def passes(self) -> Sequence[Pass]:
+        from irconv.passes import recover_linear
+
+        return recover_linear, lower_for_torch
+
+    def write(self, model: ir.Model, path: Path) -> Written:
+        from irconv.files.safetensors import write_safetensors
+
+        from .writer import TorchWriter
+
+        writer = TorchWriter(model)
+        source, input_names = writer.source()
+        path.mkdir()
+        (path / "model.py").write_text(source, encoding="utf-8")
+        write_safetensors(writer.state, path / "model.safetensors")
+        return Written(input_names, [port.name or "" for port in model.graph.outputs])
+
+    def open(self, path: Path) -> Runner:
+        import torch
+
+        with torch.random.fork_rng(devices=[]):  # building layers draws from the caller's stream
+            module = import_generated(path / "model.py").load()
+
+        def run(inputs: Sequence[Array]) -> list[Array]:
+            with torch.no_grad():
+                result = module(*(torch.from_numpy(array.copy()) for array in inputs))
+            return [value.numpy() for value in (result if isinstance(result, tuple) else [result])]
+
+        return run
+
+
+def lower_for_torch(model: ir.Model) -> None:
+    from irconv.passes.lowering import lower
+
+    from .writer import TorchWriter
+
+    lower(model, TorchWriter(model).accepts)

@@ -1,0 +1,13 @@
+"""The operators that PyTorch has a call for. Importing this fills the table."""
+
+from . import (  # noqa: F401
+    control,
+    dense,
+    elementwise,
+    images,
+    indexing,
+    norms,
+    recurrent,
+    reductions,
+    shapes,
+)

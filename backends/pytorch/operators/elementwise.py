@@ -1,0 +1,222 @@
+"""Arithmetic, comparisons and activations."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr, binary
+from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
+from irconv.graph.dims import product
+from irconv.graph.read import sole_reader
+from irconv.graph.tensors import derived
+
+from ..words import F, are_learned, dtype_of, fixed_dtype, nn, op, torch, unless
+
+_FUNCTIONS = {
+    **{
+        name: getattr(torch, name.lower())
+        for name in (
+            *("Abs", "Ceil", "Erf", "Exp", "Expm1", "Floor", "IsNaN", "Log", "Log1p", "Reciprocal"),
+            *("Round", "Sigmoid", "Sqrt", "Cos", "Sin", "Tan", "Cosh", "Sinh", "Tanh"),
+            *("Acos", "Asin", "Atan", "Acosh", "Asinh", "Atanh", "Sign"),
+        )
+    },
+    **{
+        name: getattr(F, name.lower())
+        for name in ("HardSwish", "Mish", "Relu", "SiLU", "Softplus", "Softsign")
+    },
+}
+_SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Equal": "=="}
+_SYMBOLS |= {"Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
+_SYMBOLS |= {"And": "&", "Or": "|", "Xor": "^"}
+_SYMBOLS |= {"BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^"}
+
+
+def number_or_tensor(x: Tensor, beside: Tensor) -> Any:
+    """A one-element constant as a plain number, where that leaves the result's shape as it is."""
+    has_rank = x.value.shape is not None and beside.value.shape is not None
+    fits = x.value.shape == () or (has_rank and x.rank <= beside.rank)
+    number = x.number() if fits else None
+    return x if number is None else number
+
+
+def _pair(a: Tensor, b: Tensor) -> tuple[Any, Any]:
+    second = number_or_tensor(b, a)
+    return (number_or_tensor(a, b), b) if second is b else (a, second)
+
+
+@op(*_FUNCTIONS)
+def function(x: Tensor, *, node: ir.Node) -> Expr:
+    result: Expr = _FUNCTIONS[node.op_type](x)
+    return result.to(x.dtype) if node.op_type == "Erf" and not x.is_float else result
+
+
+@op(*_SYMBOLS)
+def infix(a: Tensor, b: Tensor, *, node: ir.Node) -> Expr:
+    left, right = _pair(a, b)
+    return binary(left, _SYMBOLS[node.op_type], right)
+
+
+@op("Identity")
+def identity(x: Tensor) -> Expr:
+    return x
+
+
+@op("Neg")
+def negative(x: Tensor) -> Expr:
+    return -x
+
+
+@op("Not", "BitwiseNot")
+def invert(x: Tensor) -> Expr:
+    return ~x
+
+
+@op("Div")
+def divide(a: Tensor, b: Tensor) -> Expr:
+    if not a.is_float:
+        return torch.div(a, number_or_tensor(b, a), rounding_mode="trunc")
+    left, right = _pair(a, b)
+    return binary(left, "/", right)
+
+
+@op("Mod")
+def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Expr:
+    divisor = number_or_tensor(b, a)
+    return torch.fmod(a, divisor) if fmod else a % divisor
+
+
+@op("Pow")
+def power(x: Tensor, exponent: Tensor) -> Expr:
+    y = number_or_tensor(exponent, x)
+    if x.is_float:
+        return x.pow(y.to(x.dtype) if y is exponent and y.data_type != x.data_type else y)
+    if exponent.is_float or exponent.role is None or (exponent.constant() < 0).any():
+        return x.double().pow(y).to(x.dtype)
+    return x.pow(y) if exponent.data_type == x.data_type else x.pow(y).to(x.dtype)
+
+
+@op("BitShift")
+def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Expr:
+    return binary(x, "<<" if direction == "LEFT" else ">>", number_or_tensor(count, x))
+
+
+@op("Sum", "Mean")
+def total(*terms: Tensor, node: ir.Node) -> Expr:
+    result = functools.reduce(Expr.__add__, terms[1:], terms[0])
+    return result / len(terms) if node.op_type == "Mean" else result
+
+
+@op("Min", "Max")
+def extreme(first: Tensor, *others: Tensor, node: ir.Node) -> Expr:
+    result: Expr = first
+    for other in others:
+        if (bound := number_or_tensor(other, first)) is not other:
+            result = result.clamp(max=bound) if node.op_type == "Min" else result.clamp(min=bound)
+        else:
+            result = (torch.minimum if node.op_type == "Min" else torch.maximum)(result, other)
+    return result
+
+
+@op("Clip")
+def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Expr:
+    lower, upper = (bound and number_or_tensor(bound, x) for bound in (low, high))
+    if x.is_float and (lower, upper) == (0, 6):
+        return F.relu6(x)
+    if isinstance(lower, Tensor) != isinstance(upper, Tensor):  # torch takes two of a kind
+        lower, upper = low, high
+    return x if low is None and high is None else x.clamp(min=lower, max=upper)
+
+
+@op("Where")
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Expr:
+    """One branch stays a tensor, to settle the result's type."""
+    first = number_or_tensor(a, condition)
+    return torch.where(condition, first, number_or_tensor(b, condition) if first is a else b)
+
+
+@op("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
+    if detect_negative and detect_positive:
+        return torch.isinf(x)
+    if detect_negative or detect_positive:
+        return torch.isneginf(x) if detect_negative else torch.isposinf(x)
+    return torch.zeros_like(x, dtype=torch.bool)
+
+
+@op("Cast")
+def cast(x: Tensor, *, to: int, out: Tensor, saturate: int = 1, round_mode: str = "up") -> Expr:
+    """`saturate` and `round_mode` concern only the 8-bit floats, which are refused by type."""
+    return x.to(dtype_of(out))
+
+
+@op("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Expr:
+    return x.view(fixed_dtype(ir.DataType(to)))
+
+
+@op("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Expr:
+    return F.leaky_relu(x, alpha)
+
+
+@op("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Expr:
+    return F.elu(x, alpha=unless(alpha, 1))
+
+
+@op("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Expr:
+    return F.celu(x, alpha=unless(alpha, 1))
+
+
+@op("Selu")
+def selu(x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Expr:
+    return F.selu(x) if (alpha, gamma) == (1.6732632, 1.050701) else gamma * F.elu(x, alpha)
+
+
+@op("Gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Expr:
+    return F.gelu(x, approximate=unless(approximate, "none"))
+
+
+@op("Swish")
+def swish(x: Tensor, *, alpha: float = 1.0) -> Expr:
+    return F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x)
+
+
+@op("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
+    if (alpha, beta) == (0.16666667, 0.5):
+        return F.hardsigmoid(x)
+    return (alpha * x + beta).clamp(0, 1)
+
+
+@op("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Expr:
+    return F.threshold(x, alpha, 0.0)
+
+
+@op("PRelu")
+def prelu(x: Tensor, slope: Tensor) -> Expr:
+    count, aligned = product(slope.dims), (1,) * (x.rank - slope.rank) + slope.dims
+    is_layer = count == 1 or (x.rank > 1 and aligned[1] == count)
+    if is_layer and isinstance(count, int) and are_learned(slope) and sole_reader(slope.value):
+        flat = derived(lambda slopes: slopes.reshape(-1), slope.value, shape=[count])
+        return Layer(nn.PReLU(count), weight=Weight(slope.value, flat))(x)
+    return torch.where(x < 0, x * number_or_tensor(slope, x), x)
+
+
+@op("Dropout")
+def dropout(
+    x: Tensor, ratio: Tensor | None = None, training_mode: Tensor | None = None, *, seed: int = 0
+) -> list[Expr]:
+    is_forced = training_mode is not None and training_mode.constant().any()
+    rate = 0.5 if ratio is None else ratio.number()
+    if is_forced and rate != 0:
+        raise Refusal("it drops values at inference too")
+    y = x if rate is None else Layer(nn.Dropout(rate))(x)
+    return [y, torch.ones_like(x, dtype=torch.bool)]

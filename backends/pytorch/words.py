@@ -1,0 +1,71 @@
+"""The names and small phrases that PyTorch code is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr, Name, Reference
+from irconv.codegen.module import Helpers
+from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.operators import Operators
+from irconv.graph.metadata import Role
+
+op = Operators()
+
+torch = Name("torch", "import torch")
+nn = Name("nn", "from torch import nn")
+F = Name("F", "import torch.nn.functional as F")
+helpers = Helpers(Path(__file__).with_name("helpers.py"))
+
+_TYPE_NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8"
+DATA_TYPES = frozenset(ir.DataType[name] for name in _TYPE_NAMES.split())
+
+
+class Device(Reference):
+    """The device that the model runs on."""
+
+
+class FloatType(Reference):
+    """float32, or what `.double()` or `.half()` has made of it."""
+
+
+def fixed_dtype(dtype: ir.DataType) -> Expr:
+    return getattr(torch, dtype.numpy().name)  # type: ignore[no-any-return]
+
+
+def dtype_of(x: Tensor) -> Expr:
+    """The type for a new tensor like `x`, which need not exist yet."""
+    return FloatType() if x.data_type == ir.DataType.FLOAT else fixed_dtype(x.data_type)
+
+
+def one_or_each(values: Sequence[Any], default: Any = None) -> Any:
+    """A number that holds for each axis, else a tuple; None if it is the default."""
+    if any(value != values[0] for value in values):
+        return tuple(values)
+    return None if values[0] == default else values[0]
+
+
+def unless(value: Any, default: Any) -> Any:
+    """None, which leaves a keyword out, for a default."""
+    return None if value == default else value
+
+
+def for_images(owner: Expr, name: str, x: Tensor) -> Expr:
+    """`nn.Conv` gives `nn.Conv2d` for a 4-D input."""
+    if not 3 <= x.rank <= 5:
+        raise Refusal("only 1 to 3 spatial axes are supported")
+    return getattr(owner, f"{name}{x.rank - 2}d")  # type: ignore[no-any-return]
+
+
+def are_learned(*weights: Tensor | None) -> bool:
+    return all(weight is None or weight.role == Role.PARAMETER for weight in weights)
+
+
+def without_filler(weight: Tensor | None, number: int) -> Tensor | None:
+    """None for the constant ones or zeros that stand for a weight which a layer lacks."""
+    is_filler = weight and weight.role == Role.CONSTANT and (weight.constant() == number).all()
+    return None if is_filler else weight
