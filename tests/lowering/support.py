@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 
 import irconv
+from irconv.graph.metadata import Role, role
 from irconv.graph.read import attr, ints
 from irconv.graph.runtime import open_session
 from irconv.passes.lowering import lower
-from tests.support.graphs import assert_close, random, reference
+from tests.support.graphs import assert_close, op_types, random, reference
 
 PRIMITIVES = set(
     """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
@@ -85,3 +86,26 @@ def check(op_type, *operands, **options):
 
 def floats(*values):
     return np.array(values, np.float32)
+
+
+def integers(*values):
+    return np.array(values, np.int64)
+
+
+def levels(*shape, dtype=np.uint8, seed=0):
+    """Seeded integers from the whole range of their type."""
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(seed).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def parameters(model):
+    """The learned weights' names and sizes."""
+    weights = model.graph.initializers.items()
+    return {name: w.const_value.size for name, w in weights if role(w) == Role.PARAMETER}
+
+
+def check_sizes(op_type, *operands, free=None, **options):
+    """Check with only the batch dynamic, which must need no Shape, and with these axes dynamic."""
+    assert "Shape" not in op_types(check(op_type, *operands, dynamic=(0,), **options))
+    free = (0, *range(2, len(operands[0]))) if free is None else free
+    return check(op_type, *operands, dynamic=free, **options)

@@ -115,7 +115,9 @@ class Expr:
         )
 
     def fixed_size(self, axis: int) -> int:
-        return fixed(self.shape[axis])
+        if isinstance(size := self.dims[axis], int):
+            return size
+        raise CannotLowerError
 
     def ints(self) -> list[int]:
         if (elements := self.known) is None:
@@ -189,18 +191,15 @@ Size = int | Expr
 """A number where it is fixed, else an int64 scalar of the graph."""
 
 
-def fixed(size: Size) -> int:
-    if isinstance(size, Expr):
-        raise CannotLowerError
-    return size
-
-
 def total(terms: Iterable[Expr]) -> Expr:
     return functools.reduce(lambda a, b: a + b, terms)
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return functools.reduce(lambda a, b: a * b, sizes, 1)
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
 
 
 def larger(a: Size, b: Size) -> Size:
@@ -265,12 +264,11 @@ class Ops:
         node = self.builder.node(op_type, *values, outputs=outputs, **attributes)
         return [Expr(self, value) for value in node.outputs]
 
-    def again(self, *operands: Expr | None, outputs: int = 0, **changes: Any) -> list[Expr]:
-        """The node's operator once more, on these operands. A change to None drops an attribute."""
-        count = outputs or len(self.node.outputs)
+    def again(self, *operands: Expr | None, **changes: Any) -> list[Expr]:
+        """The node once more, with other attributes (None drops one) or fewer `outputs`."""
         values = [None if x is None else x.value for x in operands]
-        attributes = {**self.node.attributes, **changes}
-        node = self.builder.node(self.node.op_type, *values, outputs=count, **attributes)
+        options = {"outputs": len(self.node.outputs), **self.node.attributes, **changes}
+        node = self.builder.node(self.node.op_type, *values, **options)
         return [Expr(self, value) for value in node.outputs]
 
     def const(self, data: Any, dtype: ir.DataType) -> Expr:

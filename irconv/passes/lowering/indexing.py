@@ -148,7 +148,11 @@ def tf_idf(
     source[columns] = np.arange(len(columns))
     y = pad(op.concat(counts, -1), {x.rank - 1: (0, 1)}).take(source.tolist(), -1)
     y = op.Min(y, 1) if mode == "IDF" else y
-    return y * op.const(weights, FLOAT) if weights and mode != "TF" else y
+    if not weights or mode == "TF":
+        return y
+    factors = np.zeros(width)
+    factors[ngram_indexes] = weights
+    return y * op.const(factors, FLOAT)
 
 
 def _occurrences(tokens: Expr, grams: Array, gap: int) -> Expr:

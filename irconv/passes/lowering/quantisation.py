@@ -19,8 +19,6 @@ from irconv.passes.lowering.expr import (
     CannotLowerError,
     Expr,
     Ops,
-    fixed,
-    product,
     total,
 )
 from irconv.passes.lowering.rules import Outputs, rule
@@ -112,15 +110,18 @@ def dequantise_weight(
 
     def compute(levels: Array, step: Array, offset: Array | None = None) -> Array:
         centre = 0 if offset is None else spread(offset, levels.shape)
-        return (levels.astype(np.float32) - centre) * spread(step, levels.shape)
+        return np.asarray((levels.astype(np.float32) - centre) * spread(step, levels.shape))
 
     # Two nodes that dequantise one weight in the same way still share it afterwards.
     results = x.value.meta.setdefault(_DEQUANTISED, {})
     key = (*(source.value for source in sources), axis, block_size, dtype)
     if key not in results or not results[key].is_initializer():
         is_weight = x.rank > 0 and _feeds_layer(op.node.outputs[0])
+        name = (x.value.name or "weight").removesuffix("_quantized")
+        if x.value.name == name:
+            x.value.name = op.builder.free_name(f"{name}_quantized")
         results[key] = op.builder.stored(
-            (x.value.name or "weight").removesuffix("_quantized"),
+            name,
             derived(compute, *(source.value for source in sources), dtype=dtype),
             Role.PARAMETER if is_weight else Role.CONSTANT,
         )
@@ -191,7 +192,7 @@ def conv_integer(
     op: Ops, x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **window: Any
 ) -> Expr:
     kernel = _centred_weight(w, None if w_zero is None else _spread(w_zero, w, 0, 0))
-    terms = fixed(product(w.shape[1:]))
+    terms = math.prod(w.fixed_size(axis) for axis in range(1, w.rank))
     return _exact_sums(lambda part: op.Conv(part, kernel, **window), _centred(x, x_zero), terms)
 
 

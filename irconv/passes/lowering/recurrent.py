@@ -41,7 +41,8 @@ class _Activation:
             return x * self.parameters["alpha"] + self.parameters["beta"]
         if self.name == "ScaledTanh":
             return x.op.Tanh(x * self.parameters["beta"]) * self.parameters["alpha"]
-        return x.op.emit(self.name, x, **self.parameters)[0]
+        function: Callable[..., Expr] = getattr(x.op, self.name)
+        return function(x, **self.parameters)
 
 
 def _activations(op: Ops, directions: int) -> list[_Activation]:

@@ -57,9 +57,8 @@ class _Bins:
 
     def corners(self, numbers: Expr) -> list[tuple[Expr, Expr]]:
         """The pixel before and after each of these samples, with weights: (region, sample)."""
-        op, per_bin = self.starts.op, numbers.dims[0] if numbers.rank else 1
+        op, per_bin = self.starts.op, numbers.fixed_size(0) if numbers.rank else 1
         position = self.starts + (numbers + 0.5) * self.length / op.Max(self.samples, 1)
-        assert isinstance(per_bin, int)
         position = position.reshape(-1, self.count * per_bin)
         is_near = ((position >= -1) & (position <= self.size)).cast(position.dtype)
         position = op.Clip(position, 0, self.size - 1)
@@ -118,8 +117,8 @@ def roi_align(
     sizes = [rois.shape[0], output_height, output_width, pixels.channels]
     empty = op.full(sizes, 0 if mode == "avg" else -np.inf, dtype)
     y = _over_samples([rows.samples, columns.samples], empty, step)
-    count = (op.Max(rows.samples, 0) * op.Max(columns.samples, 0)).unsqueeze(3)
-    y = y / op.Max(count, 1) if mode == "avg" else op.Where(count > 0, y, 0)
+    taken = (op.Max(rows.samples, 0) * op.Max(columns.samples, 0)).unsqueeze(3)
+    y = y / op.Max(taken, 1) if mode == "avg" else op.Where(taken > 0, y, 0)
     return y.move_axis(3, 1).cast(x.dtype)
 
 

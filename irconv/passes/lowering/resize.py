@@ -10,10 +10,17 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from irconv.graph.contents import contents
-from irconv.passes.lowering.expr import FLOAT, INT64, CannotLowerError, Expr, Ops, Size, total
+from irconv.passes.lowering.expr import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    CannotLowerError,
+    Expr,
+    Ops,
+    Size,
+    total,
+)
 from irconv.passes.lowering.rules import rule
 
 _TIE = 1e-6
@@ -133,8 +140,8 @@ def _coordinates(op: Ops, axis: _Axis, mode: str) -> Expr:
         case "pytorch_half_pixel":
             return ((pixel + 0.5) / scale - 0.5) * op.Min(new - 1, 1)
         case "half_pixel_symmetric":
-            offset = old / 2 * (1 - new / (scale * old))
-            return _symmetric(offset, pixel, scale)
+            offset = (old / 2 * (1 - new / (scale * old))).cast(DOUBLE)  # as onnxruntime does
+            return (offset + (pixel.cast(DOUBLE) + 0.5) / scale.cast(DOUBLE) - 0.5).cast(FLOAT)
         case "align_corners":
             return pixel * (old - 1) / op.Max(new - 1, 1)
         case "tf_crop_and_resize" if axis.roi is not None:
@@ -143,15 +150,6 @@ def _coordinates(op: Ops, axis: _Axis, mode: str) -> Expr:
             source = op.Where(new > 1, spread, (start + end) * 0.5 * (old - 1))
             return op.Where(op.Equal(scale, 1), pixel, source)
     raise CannotLowerError
-
-
-def _symmetric(offset: Expr, pixel: Expr, scale: Expr) -> Expr:
-    """This one transform onnxruntime computes in float64."""
-    if offset.known is None or pixel.known is None:
-        return offset + (pixel + 0.5) / scale - 0.5
-    return offset.op.const(
-        offset.known + (np.float64(0.5) + pixel.known) / scale.known - 0.5, FLOAT
-    )
 
 
 def _nearest(op: Ops, source: Expr, mode: str) -> Expr:

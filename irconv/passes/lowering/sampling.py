@@ -109,6 +109,9 @@ def affine_grid(op: Ops, theta: Expr, size: Expr, *, align_corners: int) -> Expr
     terms = [columns.take(rank, -1)]
     for index, count in enumerate(sizes):
         pixel, length = op.arange(count, wide.dtype), op.const(count, wide.dtype)
-        unit = pixel * 2 / op.Max(length - 1, 1) if align_corners else (pixel * 2 + 1) / length
-        terms.append(columns.take(rank - 1 - index, -1) * (unit - 1).along(index + 1, rank + 2))
+        if align_corners:  # counted from the end, where onnxruntime puts a lone pixel
+            unit = 1 - (length - 1 - pixel) * 2 / op.Max(length - 1, 1)
+        else:
+            unit = (pixel * 2 + 1) / length - 1
+        terms.append(columns.take(rank - 1 - index, -1) * unit.along(index + 1, rank + 2))
     return total(terms).cast(theta.dtype)

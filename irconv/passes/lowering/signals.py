@@ -65,8 +65,6 @@ def stft(
     starts = op.arange((samples - length) // step + 1) * step
     frames = signal.take(starts.unsqueeze(1) + op.arange(length), 1)
     frames = frames if window is None else frames * window.unsqueeze(1)
-    if onesided and signal.fixed_size(2) == 2:
-        return op.DFT(frames).slice(2, 0, length // 2 + 1)
     return op.DFT(frames, onesided=onesided)
 
 
