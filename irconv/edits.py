@@ -2,32 +2,126 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
+from irconv import events, passes
+from irconv.files.mean import read_statistic
 from irconv.graph.read import Array
-from irconv.options import Editing
+from irconv.options import Editing, PerChannel
+from irconv.passes.channels.pictures import COLOUR, Pictures, find_pictures
+from irconv.passes.channels.statistics import find_normalised, fitted
+from irconv.passes.set_opset import check_opset
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    """What the edits do to one input, in plain numpy: the passes are checked against this."""
+
+    swapped_axis: int | None
+    statistics: tuple[Array, Array] | None
+
+    def apply(self, x: Array) -> Array:
+        x = self._swapped(x)
+        if self.statistics:
+            mean, std = self.statistics
+            x = ((x - mean) / std).astype(x.dtype)
+        return x
+
+    def undo(self, x: Array) -> Array:
+        if self.statistics:
+            mean, std = self.statistics
+            x = (x * std + mean).astype(x.dtype)
+        return self._swapped(x)
+
+    def _swapped(self, x: Array) -> Array:
+        if self.swapped_axis is None:
+            return x
+        return x.take([2, 1, 0, *range(3, x.shape[self.swapped_axis])], self.swapped_axis)
 
 
 class Edits:
+    """`edited(x) == source((swap(x) - mean) / std)`"""
+
     def __init__(self, options: Editing, source: ir.Model) -> None:
-        self._options = options
+        """Refuses, before any work is done, options that do not fit the source."""
+        self.options = options
         self.files: list[Path] = []
-        self.remarks: list[str] = []
-        self.changes_ports = False
+        if options.opset is not None:
+            check_opset(options.opset)
+        self._mean = self._read(options.mean, "--mean", 0)
+        self._std = self._read(options.std, "--std", 1)
+        self._swapped: Pictures = {}
+        self._normalised: Pictures = {}
+        if options.swap_rb:
+            self._swapped = find_pictures(source, "--swap-rb", COLOUR)
+        if options.mean is not None or options.std is not None:
+            self._normalised = find_normalised(source, self._mean, self._std)
+        self._preparations = [self._preparation(port) for port in source.graph.inputs]
+        for flag, pictures in ("--swap-rb", self._swapped), ("--mean or --std", self._normalised):
+            if 0 < len(pictures) < len(source.graph.inputs):
+                events.warn(f"Of the inputs, {flag} changes only {', '.join(pictures)}.")
 
     def passes(self) -> Iterator[Callable[[ir.Model], object]]:
-        yield from ()
+        """The swap comes after the mean, and so reorders it with the weights."""
+        if self.options.decode_boxes:
+            yield self.decode_boxes
+        if self.options.fuse_bn:
+            yield passes.fuse_batch_norm
+        if self._normalised:
+            yield functools.partial(
+                passes.normalise_input, mean=self._mean, std=self._std, pictures=self._normalised
+            )
+        if self._swapped:
+            yield functools.partial(passes.swap_rb, pictures=self._swapped)
+
+    def decode_boxes(self, model: ir.Model) -> None:
+        """Its tensors are named in order, so that checks find them in the unedited graph too."""
+        thresholds = {
+            name: value
+            for name in ("score_threshold", "iou_threshold")
+            if (value := getattr(self.options, name)) is not None
+        }
+        old = set(model.graph)
+        passes.decode_boxes(model, **thresholds)
+        for index, node in enumerate(node for node in model.graph if node not in old):
+            for position, value in enumerate(node.outputs):
+                if not value.is_graph_output():
+                    value.name = f"decode_{node.op_type}_{index}_{position}"
+
+    @property
+    def changes_ports(self) -> bool:
+        return bool(self._swapped or self._normalised or self.options.decode_boxes)
 
     def comparable(self, source: ir.Model) -> ir.Model:
-        """The unedited graph, with plain nodes around it that give it the edited one's ports."""
+        """The unedited graph, with the outputs of the edited one."""
+        if self.options.decode_boxes:
+            self.decode_boxes(source := source.clone())
         return source
+
+    def source_inputs(self, inputs: Sequence[Array]) -> list[Array]:
+        """What the source must be fed to compute what the edited graph does for `inputs`."""
+        return [p.apply(x) for p, x in zip(self._preparations, inputs, strict=True)]
 
     def edited_inputs(self, inputs: Sequence[Array]) -> list[Array]:
         """What the edited graph must be fed to compute what the source does for `inputs`."""
-        return list(inputs)
+        return [p.undo(x) for p, x in zip(self._preparations, inputs, strict=True)]
 
-    def source_inputs(self, inputs: Sequence[Array]) -> list[Array]:
-        return list(inputs)
+    def _read(self, given: PerChannel, flag: str, default: float) -> Array:
+        if given is None:
+            return np.array(default, np.float64)
+        values, path = read_statistic(given, flag)
+        self.files += [path] if path else []
+        return values
+
+    def _preparation(self, port: ir.Value) -> _Preparation:
+        name, statistics = port.name or "", None
+        if (axis := self._normalised.get(name)) is not None:
+            mean = fitted(self._mean, "--mean", port, axis)
+            statistics = mean, fitted(self._std, "--std", port, axis)
+        return _Preparation(self._swapped.get(name), statistics)

@@ -11,19 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from irconv.errors import InputError
-from irconv.files.diagnose import unreadable
+from irconv.files.diagnose import head, unreadable
 
-NPY_MAGIC = b"\x93NUMPY"
-_ZIP_MAGIC = b"PK"
+
+def is_numpy_file(path: Path) -> bool:
+    return head(path, 6).startswith((b"\x93NUMPY", b"PK"))
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
     """The arrays by name. That of a .npy file is `arr_0`, as the first unnamed one of a .npz is."""
+    if not is_numpy_file(path):
+        raise InputError(f"{path} is no .npy or .npz file. Save it with numpy.savez.")
     try:
         with path.open("rb") as file:
-            if not file.read(len(NPY_MAGIC)).startswith((NPY_MAGIC, _ZIP_MAGIC)):
-                raise InputError(f"{path} is no .npy or .npz file. Save it with numpy.savez.")
-            file.seek(0)
             loaded = np.load(file, allow_pickle=False)
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:

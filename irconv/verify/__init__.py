@@ -16,6 +16,7 @@ import onnx_ir as ir
 
 from irconv import events
 from irconv.edits import Edits
+from irconv.errors import UnsupportedError
 from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.registry import Backend, Imported
@@ -53,6 +54,11 @@ def check_conversion(
     try:
         return _Checks(imported, final, options).run(edits, backend, path)
     except CannotRunError as error:
+        if opset := edits.options.opset:
+            raise UnsupportedError(
+                f"onnxruntime cannot run this model at opset {opset}: {error}\n"
+                "Choose another --opset, or write it unchecked with --no-verify."
+            ) from None
         raise RuntimeError(
             f"The source runs, but what irconv made of it does not: {error}"
         ) from error
@@ -101,7 +107,9 @@ class _Checks:
             samples = self._find_samples(unedited, given)
             earlier = self._earlier(unedited, samples)
         check = compare(self._rewritten, unedited, samples, earlier, self._tolerance)
-        checks.append(dataclasses.replace(check, detail="; ".join([check.detail, *edits.remarks])))
+        if edits.options.decode_boxes:
+            check = dataclasses.replace(check, detail=f"{check.detail}; both decode boxes alike")
+        checks.append(check)
         with artifact(backend, self._rewritten.model, path) as written:
             checks.append(compare(written, self._rewritten, samples, earlier, self._tolerance))
         return checks

@@ -45,7 +45,10 @@ def earlier_tensors(graph: Subject, samples: Sequence[Sample], among: Collection
             if value not in blind and is_float(value) and name in among:
                 while name not in seen:
                     seen = _trace(graph, samples, next(batches))
-                if is_telling(value, seen[name]):
+                # Once inner tensors are needed, more cost little: each sample should tell.
+                if is_telling(value, seen[name]) and all(
+                    is_telling(value, [a]) for a in seen[name]
+                ):
                     found.append(name)
                     for sample, array in zip(samples, seen[name], strict=True):
                         graph.remember(sample, {name: array})

@@ -33,7 +33,7 @@ def ranges_to_try(model: ir.Model, *, turn: int) -> Iterator[tuple[Range, ...]]:
     longest = max(map(len, choices), default=1)
     alike = [tuple(c[min(index, len(c) - 1)] for c in choices) for index in range(longest)]
     rng = np.random.default_rng(turn)
-    mixes = [tuple(c[rng.integers(len(c))] for c in choices) for _ in range(_MIXES)]
+    mixes = [tuple(c[int(rng.integers(len(c)))] for c in choices) for _ in range(_MIXES)]
     return iter(dict.fromkeys(itertools.chain(alike, mixes)))
 
 

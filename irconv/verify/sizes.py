@@ -28,7 +28,7 @@ _UNKNOWN_RANKS = (2, 4, 3, 1, 0)
 
 def shapes_to_try(model: ir.Model, *, turn: int) -> Iterator[Shapes]:
     """Shapes for all inputs. Axes of one name get one size. Each turn begins with other sizes."""
-    ports, seen = model.graph.inputs, set()
+    ports, seen = model.graph.inputs, set[Shapes]()
     for rank in _UNKNOWN_RANKS if any(port.shape is None for port in ports) else (0,):
         declared = [_axes(port, rank) for port in ports]
         for sizes in _assignments(model, declared, turn):

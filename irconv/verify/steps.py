@@ -82,7 +82,8 @@ def _picks_alike(x: Array, mine: Array, theirs: Array, axis: int) -> bool:
 def _rounds_alike(mine: Array, theirs: Array) -> bool:
     """Scaling is rounded too, so now and then an element lands on the next level."""
     gaps = np.abs(mine.astype(np.int64) - theirs)
-    return gaps.max(initial=0) <= 1 and np.count_nonzero(gaps) <= max(_RARELY * gaps.size, 1)
+    is_rare = np.count_nonzero(gaps) <= max(_RARELY * gaps.size, 1)
+    return bool(is_rare and gaps.max(initial=0) <= 1)
 
 
 def _is_fair_suppression(

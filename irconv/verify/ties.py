@@ -32,6 +32,7 @@ from irconv.verify.subject import Sample, Subject, Tensors, fits_numpy, is_float
 _STEEP = 50
 """A softmax or sigmoid of larger numbers than this is a step function in all but name."""
 _SHAKES = (1, 0.1, 0.01) * 10
+_MANY_OUTCOMES = 4
 
 
 def deciding_tensors(graph: Subject, shared: Collection[str]) -> list[str]:
@@ -120,19 +121,20 @@ def hang_on_ties(graph: Subject, sample: Sample, theirs: Tensors, tolerance: flo
 def _is_within_reach(
     theirs: Array, mine: Array, outcomes: Sequence[Array], tolerance: float, *, is_coarse: bool
 ) -> bool:
-    """Whether `theirs` differs only where the outcomes do, and by not much more."""
+    """Whether each element is one of its outcomes or, if it has many, about as far off as they."""
     if not isinstance(mine, np.ndarray) or mine.dtype.kind not in "biuf":
         return False
     if (theirs.shape, theirs.dtype) != (mine.shape, mine.dtype):
         return False
     slack = tolerance * magnitude(mine) if mine.dtype.kind == "f" else 0
-    base, reach = mine.astype(float), np.zeros(mine.shape)
-    for outcome in outcomes:
-        if outcome.shape == mine.shape:
-            reach = np.fmax(reach, np.abs(outcome - base))
-    allowed = np.where(is_coarse | (reach > slack), 2 * reach.max(initial=0), 0) + slack
-    is_same = (theirs == mine) | (np.isnan(theirs) & np.isnan(mine))
-    return bool((is_same | (np.abs(theirs - base) <= allowed)).all())
+    seen = np.array(
+        [mine, *(outcome for outcome in outcomes if outcome.shape == mine.shape)], float
+    )
+    is_seen = np.isclose(seen, theirs, rtol=0, atol=slack, equal_nan=True).any(0)
+    with np.errstate(invalid="ignore"):
+        has_many = (np.diff(np.sort(seen, 0), axis=0) > slack).sum(0) >= _MANY_OUTCOMES
+        is_near = np.abs(theirs - seen[0]) <= 2 * magnitude(seen - mine) * (seen != mine).any()
+    return bool((is_seen | (is_near & (has_many | is_coarse))).all())
 
 
 def _shaken(

@@ -1,0 +1,1 @@
+"""What the passes that fold something per channel into weights share."""

@@ -1,0 +1,1 @@
+"""What it takes to write a graph for an older opset."""

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import irconv
+from tests.edits.support import edited
+from tests.support.graphs import parse
+
+IMAGE = "(float[N,4,5,6] x) => (float[A,B,C,D] y)"
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+CASES = {
+    "softmax": ("y = Softmax<axis=1>(x)", {}),
+    "default axis": ("y = LogSoftmax(x)", {}),
+    "reductions": ("a = ReduceMean(x, i)  y = ReduceSum(a, j)", {"i": ints(-1), "j": ints(1)}),
+    "squeeze": (
+        "a = ReduceMax(x, i)  s = Squeeze(a, i)  y = Unsqueeze(s, j)",
+        {"i": ints(2), "j": ints(0)},
+    ),
+    "uneven split": ("a, y = Split<axis=2, num_outputs=2>(x)", {}),
+    "activations": (
+        'a = Gelu(x)  b = HardSwish(a)  c = Mish(b)  d = Celu<alpha=2.0>(c)'
+        '  y = Gelu<approximate="tanh">(d)',
+        {},
+    ),
+    "layer norm": ("y = LayerNormalization<axis=2>(x, g, b)", {"g": (5, 6), "b": (5, 6)}),
+    "group norm": ("y = GroupNormalization<num_groups=2>(x, g, b)", {"g": (4,), "b": (4,)}),
+    "pad": ("y = Pad(x, p, , i)", {"p": ints(1, 2), "i": ints(-2)}),
+    "resize": ('y = Resize<axes=[3,2], mode="linear">(x, , s)', {"s": np.float32([2, 3])}),
+    "resize to sizes": ("y = Resize<axes=[2,3]>(x, , , s)", {"s": ints(7, 9)}),
+    "triangle": ("a = Trilu<upper=0>(x, k)  y = Trilu(a)", {"k": np.array(2)}),
+    "comparison": ("c = GreaterOrEqual(x, k)  y = Where(c, x, k)", {"k": ()}),
+    "shape": ("s = Shape<end=1>(x)  t = Concat<axis=0>(s, r)  y = Expand(k, t)", {"r": ints(1, 2, 3), "k": ()}),
+    "reshape": ("y = Reshape<allowzero=1>(x, s)", {"s": ints(-1, 2, 10, 6)}),
+    "pool": ("y = AveragePool<kernel_shape=[2,2], dilations=[1,1], ceil_mode=1>(x)", {}),
+    "power": ("y = Pow(x, k)", {"k": np.array(2)}),
+    "dense": ("a = MatMul(x, w)  s = Add(a, b)  g = Sigmoid(s)  y = Mul(s, g)", {"w": (6, 2), "b": (2,)}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("version", [11, 13, 18, 23])
+@pytest.mark.parametrize("case", CASES)
+def test_the_model_computes_the_same(tmp_path, case, version):
+    body, stored = CASES[case]
+    result, _ = edited(parse(f"{IMAGE} {{ {body} }}", **stored), tmp_path, opset=version)
+    assert [(entry.domain, entry.version) for entry in result.opset_import] == [("", version)]
+    assert result.ir_version == {11: 6, 13: 7, 18: 8, 23: 11}[version]
+
+
+def test_all_that_cannot_be_written_is_listed(tmp_path):
+    model = parse(
+        """(float[1,1,4,4] x, int64[1] axes, float[1,2,2,2] grid) => (float[A,B,C,D] y) {
+        [wrapped] a = Pad<mode="wrap">(x, p)  [smooth] b = Resize<antialias=1, mode="linear">(a, , s)
+        [sampled] c = GridSample(b, grid)  [mean] y = ReduceMean(c, axes) }""",
+        p=ints(0, 0, 1, 1, 0, 0, 1, 1),
+        s=np.float32([1, 1, 0.5, 0.5]),
+    )
+    with pytest.raises(irconv.UnsupportedError) as caught:
+        irconv.convert(model, output=tmp_path / "out.onnx", opset=13)
+    assert str(caught.value).splitlines()[1:5] == [
+        "wrapped: Pad has no mode=wrap there",
+        "smooth: Resize has no antialias=1 there",
+        "sampled: GridSample needs opset 16",
+        "mean: ReduceMean takes no computed axes there",
+    ]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_type_that_the_older_operator_lacks(tmp_path):
+    model = parse("(int32[3] x) => (int32[3] y) { y = Relu(x) }")
+    with pytest.raises(irconv.UnsupportedError, match=r"takes no tensor\(int32\)"):
+        irconv.convert(model, output=tmp_path / "out.onnx", opset=13)
+
+
+@pytest.mark.parametrize("version", [0, 10, 99])
+def test_an_opset_out_of_range(tmp_path, version):
+    model = parse(IMAGE + "{ y = Relu(x) }")
+    with pytest.raises(irconv.InputError, match="--opset lies between 11 and"):
+        irconv.convert(model, output=tmp_path / "out.onnx", opset=version)
