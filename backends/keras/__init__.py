@@ -1,0 +1,55 @@
+"""A Keras 3 model: model.py to read and edit, and model.keras to load."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from irconv.registry import Backend, Written
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from irconv.graph.runtime import Runner
+    from irconv.registry import Pass
+
+
+class KerasBackend(Backend):
+    name = "keras"
+    description = "a folder with model.py and model.keras, for Keras 3"
+    is_folder = True
+    layout = "nhwc"
+    channels_last = frozenset(
+        {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
+        | {"BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN"}
+        | {"Resize", "DepthToSpace", "SpaceToDepth"}
+    )
+
+    def check_installed(self, *, verify: bool) -> None:
+        framework = os.environ.get("KERAS_BACKEND") or "tensorflow"
+        self.require("Writing Keras", "tensorflow", "keras", framework)
+
+    def passes(self) -> Sequence[Pass]:
+        from irconv.passes import recover_linear
+
+        return (recover_linear, lower_for_keras)
+
+    def write(self, model: ir.Model, path: Path) -> Written:
+        from .folder import write_folder
+
+        return write_folder(model, path)
+
+    def open(self, path: Path) -> Runner:
+        from .folder import open_folder
+
+        return open_folder(path)
+
+
+def lower_for_keras(model: ir.Model) -> None:
+    from irconv.passes.lowering import lower
+
+    from .subclass import SubclassWriter
+
+    lower(model, SubclassWriter(model).accepts)

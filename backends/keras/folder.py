@@ -1,0 +1,67 @@
+"""Write model.py, let Keras build and save what it describes, and load that again."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from irconv.codegen.loading import import_generated
+from irconv.files.mapped import release
+from irconv.graph.read import Array
+from irconv.graph.runtime import Runner
+from irconv.registry import Written
+
+from .functional import FunctionalWriter
+from .session import import_keras, isolated
+from .subclass import SubclassWriter
+from .writer import ARCHIVE, Program
+
+SOURCE = "model.py"
+
+
+def write_folder(model: ir.Model, path: Path) -> Written:
+    program = FunctionalWriter(model).write() or SubclassWriter(model).write()
+    path.mkdir()
+    (path / SOURCE).write_text(program.source, encoding="utf-8")
+    output_names = isolated(lambda: _save(program, path))
+    return Written(program.input_names, output_names, needs_source=program.is_subclass)
+
+
+def _save(program: Program, path: Path) -> Sequence[str]:
+    network = import_generated(path / SOURCE).build()
+    layers = {layer.name: layer for layer in network.layers}
+    for name, tensors in program.weights.items():
+        holder = getattr(network, name) if program.is_subclass else layers[name]
+        for variable, tensor in zip(getattr(holder, "weights", [holder]), tensors, strict=True):
+            variable.assign(elements := tensor.numpy())
+            release(elements)
+    network.save(path / ARCHIVE)
+    return program.output_names or network.output_names
+
+
+def open_folder(path: Path) -> Runner:
+    keras = import_keras()
+
+    def load() -> Any:
+        if _needs_source(path / ARCHIVE):
+            import_generated(path / SOURCE)
+        return keras.models.load_model(path / ARCHIVE, safe_mode=True)
+
+    network = isolated(load)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        tensors = [keras.ops.convert_to_tensor(array) for array in inputs]
+        results = network(tensors[0] if len(tensors) == 1 else tensors, training=False)
+        return [keras.ops.convert_to_numpy(result) for result in keras.tree.flatten(results)]
+
+    return lambda inputs: isolated(lambda: run(inputs))
+
+
+def _needs_source(archive: Path) -> bool:
+    with zipfile.ZipFile(archive) as members:
+        return bool(json.loads(members.read("config.json"))["class_name"] != "Functional")

@@ -1,0 +1,192 @@
+"""Write a model as `keras.Model(inputs, outputs)`, which loads without any code of ours."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Bracketed, Expr, Reference, literal, settled
+from irconv.codegen.module import Helper
+from irconv.codegen.names import Namespace, short_name
+from irconv.codegen.statements import Statement, Variable, render
+from irconv.codegen.tidy import tidy
+from irconv.graph.dims import dims
+from irconv.graph.metadata import Role, role
+from irconv.graph.read import is_stored, subgraphs
+from irconv.graph.tensors import derived
+
+from .vocabulary import (
+    KerasLayer,
+    NotFunctional,
+    cast,
+    helpers,
+    keras,
+    layer_dtype,
+    layers,
+    with_options,
+)
+from .weights import is_shared
+from .writer import LOAD, KerasWriter, Program, array_literal, is_literal
+
+MAX_DEPTH = 800
+"""Keras walks a Functional model recursively, and Python's stack ends at 1,000 calls."""
+
+_HELPER_DEPTH = 12
+_INFIX = {"add", "subtract", "multiply", "truedivide", "divide", "negative", "getitem"}
+
+
+class _Label(Reference):
+    """A layer's name, which may still have to give way to one that Keras makes up."""
+
+    def __init__(self, text: str, weights: Sequence[ir.TensorProtocol] = ()) -> None:
+        super().__init__()
+        self._weights = list(weights)
+        self._rename(text)
+
+    def _rename(self, text: str) -> None:
+        self._text, self._target = text, literal(text)
+
+
+class FunctionalWriter(KerasWriter):
+    is_functional = True
+
+    def __init__(self, model: ir.Model) -> None:
+        super().__init__(model)
+        self._names = Namespace()
+        self._unnamed = set(_INFIX)
+        self._loose: dict[ir.Value, Expr] = {}
+        self._named_outputs: set[ir.Value] = set()
+
+    def write(self) -> Program | None:
+        """None if the graph needs a subclass."""
+        graph = self.model.graph
+        if not graph.inputs or any(map(subgraphs, graph)):
+            return None
+        labels = [self._label(value.name or "input") for value in graph.inputs]
+        inputs, results = self.write_main()
+        self.statements[:0] = [
+            Statement([variable], _input(value, label))
+            for variable, value, label in zip(inputs, graph.inputs, labels, strict=True)
+        ]
+        outputs = [self._output(*pair) for pair in zip(graph.outputs, results, strict=True)]
+        model = keras.Model(_one_or_list(inputs), _one_or_list(outputs), name=self.model_name)
+        self.emit(Statement([], model, keyword="return ", starts_line=True))
+        if not _is_connected(self.statements, inputs):
+            return None
+        tidy(self.statements, inputs, self.variables, depth=1, nesting=1)
+
+        expressions = [expr for line in self.statements for expr in line.expressions()]
+        head = self.head(expressions)
+        used = [expr for expr in expressions if isinstance(expr, _Label)]
+        self._avoid_automatic_names(used, head + "".join(render(self.statements, 1)))
+        build = "\n".join(["def build() -> keras.Model:", *render(self.statements, 1)])
+        weights = {label._text: label._weights for label in used if label._weights}
+        return Program(f"{head}\n\n\n{build}\n\n\n{LOAD}", weights, [x._text for x in labels])
+
+    def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
+        weights = list(layer._weights.values())
+        if layer is self._last_layer and (output := node.outputs[0]).is_graph_output():
+            name = name or output.name or ""
+            self._named_outputs.add(output)
+        if not name:
+            self._unnamed.add(layer._kind.lower())
+            return constructor
+        label = self._label(name, [weight.tensor for weight in weights])
+        constructor = with_options(constructor, name=label)
+        if is_shared(*weights):
+            return self.assign(constructor, short_name(name, "layer"), is_pinned=True)
+        return constructor
+
+    def stored(self, value: ir.Value) -> Expr:
+        """A literal is no symbolic tensor, so it serves only beside one."""
+        readers = value.consumers()
+        is_beside = all(any(v and not is_stored(v) for v in node.inputs) for node in readers)
+        if is_literal(value) and is_beside and not value.is_graph_output():
+            return array_literal(value)
+        if value not in self._loose:
+            hint = short_name(value.name or "", "weight")
+            self._loose[value] = self.assign(self._embedded(value), hint)
+        return self._loose[value]
+
+    def _embedded(self, value: ir.Value) -> Expr:
+        tensor = value.const_value
+        assert tensor is not None
+        if not tensor.size or (dtype := _float_type(tensor)) is None:
+            return NotFunctional(Expr())
+        row = derived(lambda w: w.reshape(1, -1), value, shape=(1, tensor.size), dtype=dtype)
+        call = helpers.weight(
+            self.operand(self.model.graph.inputs[0]),
+            tensor.shape.numpy(),
+            trainable=None if role(value) == Role.PARAMETER else False,
+            dtype=layer_dtype(dtype),
+            name=self._label(value.name or "weight", [row]),
+        )
+        return cast(call, dtype, tensor.dtype)
+
+    def _output(self, value: ir.Value, result: Expr) -> Expr:
+        """Keras calls an output after the layer that it comes from."""
+        if value in self._named_outputs or len(self.model.graph.outputs) == 1:
+            return result
+        name = value.name or "output"
+        layer = layers.Identity(dtype=layer_dtype(value.dtype), name=self._label(name))
+        return self.assign(layer(result), short_name(name, "output"))
+
+    def _label(self, name: str, weights: Sequence[ir.TensorProtocol] = ()) -> _Label:
+        return _Label(self._names.claim(name), weights)
+
+    def _avoid_automatic_names(self, labels: Sequence[_Label], code: str) -> None:
+        """Keras calls each operation `add`, `add_1` and so on, and refuses a name used twice."""
+        taken = self._unnamed | {name.replace("_", "") for name in re.findall(r"ops\.(\w+)", code)}
+        for label in labels:
+            if re.sub(r"_\d+$|_", "", label._text) in taken and label._text.islower():
+                label._rename(self._names.claim(f"{label._text}_layer"))
+
+
+def _input(value: ir.Value, name: Expr) -> Expr:
+    sizes = tuple(size if isinstance(size, int) else None for size in dims(value) or ())
+    dtype = layer_dtype(value.dtype)
+    if not sizes:
+        return keras.Input(batch_shape=(), dtype=dtype, name=name)
+    return keras.Input(sizes[1:], batch_size=sizes[0], dtype=dtype, name=name)
+
+
+def _one_or_list(items: Sequence[Expr]) -> Expr:
+    return items[0] if len(items) == 1 else literal(list(items))
+
+
+def _float_type(tensor: ir.TensorProtocol) -> ir.DataType | None:
+    """A float type that holds the tensor exactly, since a layer's weights cannot be integers."""
+    if tensor.dtype.is_floating_point():
+        return tensor.dtype
+    elements = tensor.numpy()
+    return ir.DataType.FLOAT if max(int(elements.max()), -int(elements.min())) <= 2**24 else None
+
+
+def _is_connected(statements: Sequence[Statement], inputs: Sequence[Variable]) -> bool:
+    """Whether the model's outputs come from all of its inputs, by a short symbolic path."""
+    live = set(statements[-1].reads())
+    needed = [statements[-1]]
+    for statement in reversed(statements):
+        if live.intersection(statement.targets):
+            live.update(statement.reads())
+            needed.append(statement)
+    depths: dict[Variable, int] = {}
+    for statement in reversed(needed):
+        steps = 0
+        for expr in statement.expressions():
+            if isinstance(expr, NotFunctional):
+                return False
+            steps += _HELPER_DEPTH if isinstance(expr, Helper) else _is_operation(expr)
+        depth = max((depths[variable] for variable in statement.reads()), default=0) + steps
+        depths.update(dict.fromkeys(statement.targets, depth))
+    return live.issuperset(inputs) and max(depths.values()) <= MAX_DEPTH
+
+
+def _is_operation(expr: Expr) -> bool:
+    """Whether this is an infix operator, a subscript, or a call other than a layer's creation."""
+    if isinstance(expr, Bracketed):
+        head = expr._head and settled(expr._head)
+        return head is not None and (isinstance(head, Bracketed) or "layers." not in str(head))
+    return any(part in (" + ", " - ", " * ", " / ", "-") for part in expr._parts)

@@ -1,0 +1,75 @@
+"""Compositions of `keras.ops` that also take the symbolic tensors of a Functional model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from keras import KerasTensor, layers, ops
+
+
+def weight(inputs: KerasTensor, shape: Sequence[int], **options: Any) -> KerasTensor:
+    """A weight by itself. Only layers hold weights here, so it is a table's one row."""
+    table = layers.Embedding(1, math.prod(shape), **options)
+    return ops.reshape(table(ops.zeros_like(ops.size(inputs))), shape)
+
+
+def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
+    return ops.floor_divide(ops.subtract(a, ops.fmod(a, b)), b)
+
+
+def local_response_norm(
+    x: KerasTensor, size: int, alpha: float, beta: float, bias: float
+) -> KerasTensor:
+    """Normalise each channel by the energy of the `size` channels around it."""
+    margins = [(0, 0)] * (x.ndim - 1) + [((size - 1) // 2, size // 2)]
+    squares, channels = ops.pad(ops.square(x), margins), x.shape[-1]
+    energy = squares[..., :channels]
+    for start in range(1, size):
+        energy = energy + squares[..., start : start + channels]
+    return x * ops.power(energy * (alpha / size) + bias, -beta)
+
+
+def dilate(kernel: KerasTensor, rates: Sequence[int]) -> KerasTensor:
+    """Put zeros between the taps of a kernel."""
+    for axis, rate in enumerate(rates):
+        taps = kernel.shape[axis]
+        margins = [(0, int(other == axis)) for other in range(kernel.ndim)]
+        places = range((taps - 1) * rate + 1)
+        sources = [taps if place % rate else place // rate for place in places]
+        kernel = ops.take(ops.pad(kernel, margins), ops.array(sources), axis)
+    return kernel
+
+
+def gather_nd(x: KerasTensor, indices: KerasTensor, batch_dims: int = 0) -> KerasTensor:
+    """Pick the parts of `x` whose coordinates lie along the last axis of `indices`."""
+    sizes, depth = ops.shape(x), indices.shape[-1]
+    batch, rest = sizes[:batch_dims], sizes[batch_dims + depth :]
+    ones = [1] * (indices.ndim - 1 - batch_dims)
+    flat = ops.reshape(ops.arange(math.prod(batch)), [*batch, *ones])
+    for axis, size in enumerate(sizes[batch_dims : batch_dims + depth]):
+        index = ops.mod(ops.cast(indices[..., axis], "int32"), size)
+        flat = ops.add(ops.multiply(flat, size), index)
+    rows = ops.reshape(x, [math.prod(sizes[: batch_dims + depth]), *rest])
+    return ops.take(rows, flat, axis=0)
+
+
+def scatter_nd(
+    x: KerasTensor,
+    indices: KerasTensor,
+    updates: KerasTensor,
+    reduction: str | None = None,
+) -> KerasTensor:
+    """Update the parts of `x` whose coordinates lie along the last axis of `indices`."""
+    sizes, depth = ops.shape(x), indices.shape[-1]
+    rows = ops.reshape(ops.cast(indices, "int32"), (-1, depth))
+    rows = ops.mod(rows, ops.convert_to_tensor(sizes[:depth], "int32"))
+    updates = ops.reshape(updates, (-1, *sizes[depth:]))
+    return ops.scatter_update(x, rows, updates, reduction=reduction)
+
+
+def coordinates(indices: KerasTensor, axis: int) -> KerasTensor:
+    """Complete indices along one axis with each element's place along the others."""
+    ones = ops.ones_like(indices, "int32")
+    places = [ops.cumsum(ones, axis=other) - 1 for other in range(indices.ndim)]
+    places[axis] = ops.cast(indices, "int32")
+    return ops.stack(places, axis=-1)

@@ -1,0 +1,16 @@
+"""One file for each family of operators. Importing them fills the table."""
+
+from . import (  # noqa: F401
+    activations,
+    arithmetic,
+    control,
+    convolution,
+    indexing,
+    linear,
+    norms,
+    pooling,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+)

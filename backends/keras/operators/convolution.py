@@ -1,0 +1,171 @@
+"""Convolutions and transposed convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr
+from irconv.codegen.operands import Refusal, Tensor
+from irconv.graph.dims import Dim, is_static
+from irconv.graph.window import Window
+
+from ..vocabulary import (
+    KerasLayer,
+    compact,
+    helpers,
+    one_or_all,
+    op,
+    ops,
+    sliced,
+)
+from ..weights import (
+    can_hold,
+    is_shared,
+    split_bias,
+    transposed,
+)
+
+if TYPE_CHECKING:
+    from ..writer import KerasWriter
+
+
+def window_of(x: Tensor, kernel: Sequence[Dim], **attributes: Any) -> Window:
+    if not 3 <= x.rank <= 5:
+        raise Refusal("Keras has 1 to 3 spatial axes")
+    if not is_static(kernel):
+        raise Refusal("the size of the kernel is not fixed")
+    return Window.of(kernel, **attributes)
+
+
+def resolve_padding(window: Window, sizes: Sequence[Dim | None], auto_pad: str) -> Window | None:
+    """The window with explicit padding, or None where Keras's "same" gives that padding."""
+    if auto_pad == "SAME_LOWER":
+        if (lower := window.same(sizes, lower=True)) is None:
+            raise Refusal("SAME_LOWER needs a fixed size")
+        window = lower
+    is_same = any(window.pads) and window == window.same(sizes)
+    return None if is_same or auto_pad == "SAME_UPPER" else window
+
+
+def zero_padded(x: Expr, window: Window, writer: KerasWriter) -> Expr:
+    margins = list(zip(window.before, window.after, strict=True))
+    if not any(window.pads):
+        return x
+    if not writer.is_functional:
+        return ops.pad(x, [(0, 0), *margins, (0, 0)])
+    size = window.pads[0] if len(set(window.pads)) == 1 else one_or_all(margins)
+    return KerasLayer(f"ZeroPadding{len(margins)}D", size)(x)
+
+
+@op("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+    node: ir.Node,
+    writer: KerasWriter,
+) -> Expr:
+    window = window_of(x, w.dims[2:], strides=strides, dilations=dilations, pads=pads)
+    if max(window.strides) > 1 and max(window.dilations) > 1:
+        raise Refusal("Keras has no stride together with dilation")
+    count, filters, channels = x.rank - 2, w.fixed_size(0), x.fixed_size(1)
+    sizes = [None] * count if is_shared(w) else x.dims[2:]  # one layer must suit all its inputs
+    explicit = resolve_padding(window, sizes, auto_pad)
+    padded = x if explicit is None else zero_padded(x, explicit, writer)
+    options = {
+        "strides": compact(window.strides, 1),
+        "padding": None if explicit else "same",
+        "dilation_rate": compact(window.dilations, 1),
+    }
+    perm = (*range(2, x.rank), 1, 0)
+    is_depthwise = 1 < group == channels and count < 3 and len(set(window.strides)) == 1
+    depthwise_shape = (*window.kernel, channels, filters // channels)
+    held, added = split_bias(node, w, bias)
+    use_bias = None if held else False
+    if not can_hold(node, w):
+        kernel = ops.transpose(w, perm)
+        if is_depthwise:
+            y = ops.depthwise_conv(padded, ops.reshape(kernel, depthwise_shape), **options)
+        else:
+            y = ops.conv(padded, kernel, **options)
+    elif is_depthwise:
+        y = KerasLayer(
+            f"DepthwiseConv{count}D",
+            compact(window.kernel),
+            **options,
+            depth_multiplier=compact([filters // channels], 1),
+            use_bias=use_bias,
+            weights=[transposed(w, perm, depthwise_shape), held],
+        )(padded)
+    else:
+        y = KerasLayer(
+            f"Conv{count}D",
+            filters,
+            compact(window.kernel),
+            **options,
+            groups=compact([group], 1),
+            use_bias=use_bias,
+            weights=[transposed(w, perm), held],
+        )(padded)
+    return y if added is None else y + added
+
+
+@op("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    dilations: list[int] | None = None,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+    node: ir.Node,
+) -> Expr:
+    window = window_of(x, w.dims[2:], strides=strides, dilations=dilations, pads=pads)
+    count = x.rank - 2
+    extra = output_padding or [0] * count
+    if min(window.pads) < 0 or any(e >= s for e, s in zip(extra, window.strides, strict=True)):
+        raise Refusal("the output grows by more than a stride")
+    # Output padding first takes back what is cropped; Keras adds only the rest.
+    after = [max(pad - more, 0) for pad, more in zip(window.after, extra, strict=True)]
+    extra = [max(more - pad, 0) for pad, more in zip(window.after, extra, strict=True)]
+    overlaps = [extent - s for extent, s in zip(window.extents, window.strides, strict=True)]
+    crops = list(zip(window.before, after, strict=True))
+    is_same = any(overlaps) and not any(extra) and crops == [(n // 2, n - n // 2) for n in overlaps]
+    options = {
+        "strides": compact(window.strides, 1),
+        "padding": "same" if is_same else None,
+        "output_padding": None if extra == [max(-n, 0) for n in overlaps] else compact(extra),
+    }
+    perm = (*range(2, x.rank), 1, 0)
+    held, added = split_bias(node, w, bias)
+    if can_hold(node, w) and max(window.dilations) == 1:
+        y = KerasLayer(
+            f"Conv{count}DTranspose",
+            w.fixed_size(1),
+            compact(window.kernel),
+            **options,
+            use_bias=None if held else False,
+            weights=[transposed(w, perm), held],
+        )(x)
+    else:
+        kernel, added = ops.transpose(w, perm), held or added
+        if max(window.dilations) > 1:
+            kernel = helpers.dilate(kernel, window.dilations)
+        y = ops.conv_transpose(x, kernel, **options)
+    if not is_same:
+        kept = {axis: slice(a or None, -b or None) for axis, (a, b) in enumerate(crops, 1)}
+        y = sliced(y, x.rank, kept)
+    return y if added is None else y + added

@@ -1,0 +1,164 @@
+"""Operators that pick or replace elements."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr, Name, literal
+from irconv.codegen.operands import Integer, Tensor
+from irconv.codegen.statements import Variable, unpack
+from irconv.graph.dims import Dim, is_static
+
+from ..vocabulary import (
+    DataDependent,
+    KerasLayer,
+    NotFunctional,
+    helpers,
+    op,
+    ops,
+    run_time,
+    sliced,
+)
+from ..weights import (
+    can_learn,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+_INT32_MAX = 2**31 - 1
+
+
+@op("Slice")
+def slice_(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
+) -> Expr:
+    firsts, lasts = (list(map(_clamped, bounds.integers())) for bounds in (starts, ends))
+    chosen = axes.constant_ints() if axes else range(len(firsts))
+    strides = list(map(_clamped, steps.integers())) if steps else [1] * len(firsts)
+    y: Expr = x
+    where = {}
+    for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
+        axis, size = axis % x.rank, x.dims[axis]
+        if isinstance(step, int) and step > 0:
+            where[axis] = _forwards(size, start, end, step)
+        elif isinstance(step, int) and (first := _from_end(size, start)) is not None:
+            y = ops.flip(y, axis)
+            where[axis] = _forwards(size, first, -1 - end, -step)
+        else:
+            y = NotFunctional(run_time.take_slice(y, axis, start, end, step))
+    return sliced(y, x.rank, where)
+
+
+def _clamped(bound: Integer) -> Integer:
+    """The bounds that stand for "all" would overflow the int32 that Keras counts in."""
+    return max(-_INT32_MAX, min(bound, _INT32_MAX)) if isinstance(bound, int) else bound
+
+
+def _forwards(size: Dim, start: Integer, end: Integer, step: int) -> slice:
+    limit = size if isinstance(size, int) else _INT32_MAX - 1
+    is_first = isinstance(start, int) and (start == 0 or start <= -limit)
+    is_last = isinstance(end, int) and end >= limit
+    return slice(None if is_first else start, None if is_last else end, None if step == 1 else step)
+
+
+def _from_end(size: Dim, start: Integer) -> int | None:
+    """Where a backward slice starts in the flipped axis, if that is known by now."""
+    if not isinstance(start, int):
+        return None
+    if isinstance(size, int):
+        return -1 - max(start, -size)
+    return -1 - start if start >= -1 else None
+
+
+@op("Gather")
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0, node: ir.Node) -> Expr:
+    axis %= x.rank
+    if axis == 0 and x.rank == 2 and indices.role is None and can_learn(node, x):
+        return KerasLayer("Embedding", *x.dims, weights=[x])(indices)
+    if indices.role and indices.rank == 0:
+        return sliced(x, x.rank, {axis: indices.constant_ints()[0]})
+    return ops.take(x, indices, axis=axis)
+
+
+@op("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Expr:
+    others = [i for i in range(x.rank) if i != axis % x.rank and x.dims[i] != indices.dims[i]]
+    cropped = sliced(x, x.rank, {other: slice(indices.axis_size(other)) for other in others})
+    return ops.take_along_axis(cropped, indices, axis=axis % x.rank)
+
+
+@op("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Expr:
+    indices.fixed_size(-1)
+    return _reading_shape(helpers.gather_nd(x, indices, batch_dims=batch_dims or None), x)
+
+
+@op("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Expr:
+    indices.fixed_size(-1)
+    return _scatter(x, indices, updates, reduction)
+
+
+@op("ScatterElements")
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Expr:
+    return _scatter(x, helpers.coordinates(indices, axis % x.rank), updates, reduction)
+
+
+def _scatter(x: Tensor, coordinates: Expr, updates: Tensor, reduction: str) -> Expr:
+    how = None if reduction == "none" else reduction
+    return _reading_shape(helpers.scatter_nd(x, coordinates, updates, reduction=how), x)
+
+
+def _reading_shape(call: Expr, x: Tensor) -> Expr:
+    """A symbolic tensor tells only its fixed sizes."""
+    return call if is_static(x.dims) else NotFunctional(call)
+
+
+@op("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Expr:
+    diagonal = _clamped(k.integers()[0]) if k else 0
+    return (ops.triu if upper else ops.tril)(x, k=diagonal or None)
+
+
+@op("NonZero")
+def nonzero(x: Tensor) -> Expr:
+    places = ops.nonzero(x if x.rank else ops.reshape(x, (1,)))
+    return DataDependent(ops.cast(ops.stack(Name("list")(places)), "int64"))
+
+
+@op("Unique")
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Variable]:
+    along = literal(axis and axis % x.rank)
+    call = DataDependent(run_time.unique(x, axis=along, ascending=bool(sorted)))
+    return unpack(call, "items", "first", "inverse", "counts")
+
+
+@op("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Expr:
+    def number(x: Tensor | None, default: float) -> Any:
+        return default if x is None else x if x.number() is None else x.number()
+
+    call = run_time.non_max_suppression(
+        boxes,
+        scores,
+        limit=_clamped(limit.integers()[0]) if limit else 0,
+        iou_threshold=number(iou_threshold, 0.0),
+        score_threshold=number(score_threshold, -math.inf),
+        centred=bool(center_point_box) or None,
+    )
+    return DataDependent(call)

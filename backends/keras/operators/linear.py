@@ -1,0 +1,69 @@
+"""Products of matrices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr
+from irconv.codegen.operands import Tensor
+
+from ..vocabulary import (
+    KerasLayer,
+    cast,
+    op,
+    ops,
+)
+from ..weights import (
+    can_hold,
+    split_bias,
+    transposed,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+@op("Linear", "LinearWithBias")
+def linear(x: Tensor, w: Tensor, bias: Tensor | None = None, *, node: ir.Node) -> Expr:
+    held, added = split_bias(node, w, bias)
+    if held and held.dims != w.dims[:1]:
+        held, added = None, held
+    if x.is_float and x.rank > 1 and x.dims[-1] == w.dims[1] and can_hold(node, w):
+        weights = [transposed(w, (1, 0)), held]
+        y = KerasLayer("Dense", w.dims[0], use_bias=None if held else False, weights=weights)(x)
+    else:
+        y = _exactly(lambda a, b: ops.matmul(a, ops.transpose(b)), x, w)
+        added = held or added
+    return y if added is None else y + added
+
+
+@op("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Expr:
+    return _exactly(ops.matmul, a, b)
+
+
+@op("Einsum")
+def einsum(*inputs: Tensor, equation: str) -> Expr:
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        once = [letter for letter in terms if letter.isalpha() and terms.count(letter) == 1]
+        result = "..." * ("..." in terms) + "".join(sorted(once))
+    return _exactly(functools.partial(ops.einsum, f"{terms}->{result}"), *inputs)
+
+
+@op("Det")
+def det(x: Tensor) -> Expr:
+    wide = x.data_type if x.data_type.bitwidth >= 32 else ir.DataType.FLOAT
+    return cast(ops.det(cast(x, x.data_type, wide)), wide, x.data_type)
+
+
+def _exactly(product: Callable[..., Expr], *inputs: Tensor) -> Expr:
+    """Keras multiplies integer matrices as float32, which holds only 24 bits."""
+    if inputs[0].is_float:
+        return product(*inputs)
+    y = ops.cast(product(*(ops.cast(x, "float64") for x in inputs)), "int64")
+    return cast(y, ir.DataType.INT64, inputs[0].data_type)

@@ -1,0 +1,129 @@
+"""Normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr
+from irconv.codegen.operands import Refusal, Tensor
+from irconv.graph.metadata import Role
+
+from ..vocabulary import (
+    KerasLayer,
+    cast,
+    helpers,
+    op,
+    ops,
+)
+from ..weights import (
+    can_learn,
+    is_filled_with,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+@op("BatchNormalization")
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    node: ir.Node,
+) -> Expr:
+    if x.rank < 2 or not {mean.role, variance.role} <= {Role.BUFFER, Role.CONSTANT}:
+        raise Refusal("Keras needs stored statistics")
+    options = {"epsilon": epsilon, "momentum": momentum}
+    shape = [x.fixed_size(1)]
+    return _norm("BatchNormalization", options, node, x, shape, scale, bias, mean, variance)
+
+
+@op("GroupNormalization")
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5, num_groups: int, node: ir.Node
+) -> Expr:
+    options = {"groups": num_groups, "epsilon": epsilon}
+    return _norm("GroupNormalization", options, node, x, [x.fixed_size(1)], scale, bias)
+
+
+@op("InstanceNormalization")
+def instance_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5, node: ir.Node
+) -> Expr:
+    return group_norm(x, scale, bias, epsilon=epsilon, num_groups=x.fixed_size(1), node=node)
+
+
+@op("LayerNormalization")
+def layer_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    node: ir.Node,
+) -> list[Expr]:
+    axes = range(axis % x.rank, x.rank)
+    options = {"axis": None if len(axes) == 1 else list(axes), "epsilon": epsilon}
+    shape = [x.fixed_size(axis) for axis in axes]
+    return [_norm("LayerNormalization", options, node, x, shape, scale, bias)]
+
+
+@op("RMSNormalization")
+def rms_norm(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, node: ir.Node
+) -> Expr:
+    if axis % x.rank != x.rank - 1 or scale.data_type != x.data_type:
+        raise Refusal("Keras normalises the last axis, in one type")
+    if can_learn(node, scale) and scale.dims == x.dims[-1:]:
+        return KerasLayer("RMSNormalization", epsilon=epsilon, weights=[scale])(x)
+    return ops.rms_normalization(x, epsilon=epsilon) * scale
+
+
+@op("LRN")
+def lrn(
+    x: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int
+) -> Expr:
+    if x.data_type != ir.DataType.FLOAT or not isinstance(x.dims[1], int):
+        raise Refusal("it needs float32 and a fixed number of channels")
+    return helpers.local_response_norm(x, size, alpha=alpha, beta=beta, bias=bias)
+
+
+def _norm(
+    kind: str,
+    options: dict[str, Any],
+    node: ir.Node,
+    x: Tensor,
+    shape: Sequence[int],
+    scale: Tensor,
+    bias: Tensor | None,
+    *statistics: Tensor,
+) -> Expr:
+    """The layer holds the scale and the bias that it may train; others are applied after it."""
+
+    def fits(weight: Tensor | None) -> bool:
+        return weight is not None and can_learn(node, weight) and weight.dims == tuple(shape)
+
+    gamma = scale if fits(scale) else None
+    is_scaled = gamma is not None or is_filled_with(scale, 1)
+    beta = bias if is_scaled and fits(bias) else None
+    y = KerasLayer(
+        kind,
+        **options,
+        center=None if beta else False,
+        scale=None if gamma else False,
+        weights=[gamma, beta, *statistics],
+    )(x)
+    if not is_scaled:
+        y = y * cast(scale, scale.data_type, x.data_type)
+    if bias is None or beta is not None or is_filled_with(bias, 0):
+        return y
+    return y + cast(bias, bias.data_type, x.data_type)

@@ -1,0 +1,128 @@
+"""Pools."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr
+from irconv.codegen.operands import Refusal, Tensor
+from irconv.graph.read import producer
+from irconv.graph.window import Window
+
+from ..vocabulary import (
+    KerasLayer,
+    compact,
+    op,
+    ops,
+)
+
+if TYPE_CHECKING:
+    from ..writer import KerasWriter
+
+from .convolution import resolve_padding, window_of, zero_padded
+
+
+@op("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    storage_order: int = 0,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    node: ir.Node,
+    writer: KerasWriter,
+) -> Expr:
+    if len(node.outputs) > 1 or not x.is_float:
+        raise Refusal("Keras pools only floats, and gives no indices")
+    window = _window(x, kernel_shape, strides, dilations, pads)
+    reached = _reach(window, x) if ceil_mode and not auto_pad.startswith("SAME") else window
+    explicit = _padding(reached, x, auto_pad)
+    if explicit is None or not any(explicit.pads):
+        padded: Expr = x
+    elif producer(x.value, "Relu"):  # nothing is below zero, so zeros never win
+        padded = zero_padded(x, explicit, writer)
+    else:
+        margins = [(0, 0), *zip(explicit.before, explicit.after, strict=True), (0, 0)]
+        padded = ops.pad(x, margins, constant_values=-math.inf)
+    return _pool("Max", window, is_same=explicit is None)(padded)
+
+
+@op("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    writer: KerasWriter,
+) -> Expr:
+    """Keras's "same" never counts padding, and zeros added beforehand always count."""
+    window = _window(x, kernel_shape, strides, dilations, pads)
+    reached = _reach(window, x) if ceil_mode and not auto_pad.startswith("SAME") else window
+    if count_include_pad and (any(window.pads) or auto_pad.startswith("SAME")):
+        if reached != window or auto_pad.startswith("SAME"):
+            raise Refusal("Keras counts all of the padding or none")
+        return _pool("Average", window, is_same=False)(zero_padded(x, window, writer))
+    explicit = _padding(reached, x, auto_pad)
+    if explicit and any(explicit.pads):
+        raise Refusal('Keras leaves out padding only if it is "same"')
+    return _pool("Average", window, is_same=explicit is None)(x)
+
+
+@op("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(x: Tensor, *, node: ir.Node) -> Expr:
+    if not 3 <= x.rank <= 5:
+        raise Refusal("Keras has 1 to 3 spatial axes")
+    return KerasLayer(f"{node.op_type}ing{x.rank - 2}D", keepdims=True)(x)
+
+
+def _window(
+    x: Tensor,
+    kernel: list[int],
+    strides: list[int] | None,
+    dilations: list[int] | None,
+    pads: list[int] | None,
+) -> Window:
+    if max(dilations or [1]) > 1:
+        raise Refusal("Keras has no dilated pool")
+    return window_of(x, kernel, strides=strides, pads=pads)
+
+
+def _reach(window: Window, x: Tensor) -> Window:
+    """The padding with which rounding down gives the windows of `ceil_mode`."""
+    axes = zip(window.after, window.strides, window.kernel, strict=True)
+    after = [min(pad + stride - 1, kernel - 1) for pad, stride, kernel in axes]
+    for axis, size in enumerate(x.dims[2:]):
+        if isinstance(size, int):
+            span = size + window.before[axis] + after[axis] - window.kernel[axis]
+            after[axis] = max(after[axis] - span % window.strides[axis], 0)
+    return dataclasses.replace(window, after=tuple(after))
+
+
+def _padding(window: Window, x: Tensor, auto_pad: str) -> Window | None:
+    """As `resolve_padding`. A pair of pixels with one pixel of padding is "same" at any size."""
+    axes = zip(window.kernel, window.strides, window.before, window.after, strict=True)
+    if all(axis == (2, 2, 0, 1) for axis in axes):
+        return None
+    return resolve_padding(window, x.dims[2:], auto_pad)
+
+
+def _pool(kind: str, window: Window, *, is_same: bool) -> Expr:
+    return KerasLayer(
+        f"{kind}Pooling{len(window.kernel)}D",
+        compact(window.kernel),
+        strides=None if window.strides == window.kernel else compact(window.strides),
+        padding="same" if is_same else None,
+    )

@@ -1,0 +1,158 @@
+"""LSTM, GRU and the plain RNN, where Keras's layers mean the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr, literal
+from irconv.codegen.operands import Refusal, Tensor, Weight
+from irconv.codegen.statements import let, unpack
+from irconv.graph.metadata import Role, role
+from irconv.graph.read import array, attr, is_used, producer, required
+from irconv.graph.tensors import derived
+
+from ..vocabulary import (
+    KerasLayer,
+    layer_dtype,
+    layers,
+    op,
+    ops,
+    sliced,
+)
+from ..weights import (
+    can_hold,
+    is_filled_with,
+    is_shared,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+_LAYERS = {"LSTM": "LSTM", "GRU": "GRU", "RNN": "SimpleRNN"}
+_GATES = {"LSTM": (0, 2, 3, 1), "GRU": (0, 1, 2), "RNN": (0,)}
+"""Where ONNX has each of Keras's gates."""
+_DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+_ACTIVATIONS = ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")
+
+
+@op(*_LAYERS)
+def recurrent(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    *,
+    activations: list[str] | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+    node: ir.Node,
+) -> list[Expr | None]:
+    kind, count, units = node.op_type, w.fixed_size(0), r.fixed_size(2)
+    bias = None if is_filled_with(bias, 0) else bias
+    stored = [w, r, *([bias] if bias else [])]
+    if not all(can_hold(node, weight) and weight.role == w.role for weight in stored):
+        raise Refusal("Keras needs weights that belong to this layer alone")
+    if not isinstance(x.dims[2], int):
+        raise Refusal("the number of features is not fixed")
+    wants_state = any(map(is_used, node.outputs[1:])) or is_shared(w)
+    options = _activations(kind, activations, count) | {
+        "use_bias": None if bias else False,
+        "reset_after": False if kind == "GRU" and not linear_before_reset else None,
+        "return_sequences": True,
+        "return_state": wants_state or None,
+        "go_backwards": direction == "reverse" or None,
+        "zero_output_for_mask": lengths and True,
+    }
+    weights = [
+        weight
+        for index in range(count)
+        for weight in _weights(kind, index, w, r, bias, both_biases=bool(linear_before_reset))
+    ]
+    if count == 2:
+        inner = getattr(layers, _LAYERS[kind])(units, **options, dtype=layer_dtype(x.data_type))
+        layer = KerasLayer("Bidirectional", inner, merge_mode=literal(None), weights=weights)
+    else:
+        layer = KerasLayer(_LAYERS[kind], units, **options, weights=weights)
+
+    sequence = x if layout else let(ops.swapaxes(x, 0, 1), "sequence")
+    states = [initial_h, initial_c][: 1 + (kind == "LSTM")]
+    call = layer(
+        sequence,
+        initial_state=_initial_state(states, count, layout),
+        mask=lengths and _mask(sequence, lengths),
+    )
+    hints = ["forward", "backward"][:count] if count == 2 else ["hidden"]
+    hints += ["state", "cell"][: len(states)] * count * wants_state
+    results = unpack(call, *hints) if len(hints) > 1 else [call]
+    steps = [ops.flip(results[0], 1)] if direction == "reverse" else results[:count]
+    y = ops.stack(list(steps), axis=2)
+    finals = [list(results[count + index :: len(states)]) for index in range(len(states))]
+    return [
+        y if layout else ops.transpose(y, (1, 2, 0, 3)),
+        *(ops.stack(final, axis=layout) if wants_state else None for final in finals),
+    ]
+
+
+def _activations(kind: str, given: list[str] | None, count: int) -> dict[str, Any]:
+    default = _DEFAULTS[kind]
+    names = (given or default)[: len(default)]
+    is_uniform = not given or given[: len(default) * count] == names * count
+    if not is_uniform or len(set(names[1:])) > 1 or not set(names) <= set(_ACTIVATIONS):
+        raise Refusal("Keras's layer has no such activations")
+    return {
+        "activation": None if names[-1] == "Tanh" else names[-1].lower(),
+        "recurrent_activation": None
+        if kind == "RNN" or names[0] == "Sigmoid"
+        else names[0].lower(),
+    }
+
+
+def _weights(
+    kind: str, direction: int, w: Tensor, r: Tensor, bias: Tensor | None, *, both_biases: bool
+) -> list[Weight]:
+    """ONNX has a bias for the input and one for the state. Keras mostly has their sum."""
+    units = r.fixed_size(2)
+    order = np.concatenate([np.arange(units) + gate * units for gate in _GATES[kind]])
+
+    def arranged(weight: Tensor, compute: Callable[..., Any], *rows: int) -> Weight:
+        tensor = derived(lambda a: compute(a[direction]), weight.value, shape=(*rows, len(order)))
+        return Weight(weight.value, tensor)
+
+    kernels = [arranged(each, lambda a: a[order].T, each.fixed_size(2)) for each in (w, r)]
+    if bias is None:
+        return kernels
+    if both_biases:
+        return [*kernels, arranged(bias, lambda a: a.reshape(2, -1), 2)]
+    return [*kernels, arranged(bias, lambda a: a.reshape(2, -1).sum(0)[order])]
+
+
+def _initial_state(states: Sequence[Tensor | None], count: int, layout: int) -> list[Expr] | None:
+    given = [state for state in states if state is not None and not _is_zeros(state.value)]
+    if not given:
+        return None
+    whole = [state if state in given else ops.zeros_like(given[0]) for state in states]
+    return [sliced(literal(state), 3, {layout: i}) for i in range(count) for state in whole]
+
+
+def _is_zeros(value: ir.Value) -> bool:
+    """Exporters spell out the default state, as zeros that are expanded to the batch."""
+    while node := producer(value, "Expand", "Slice", "Transpose"):
+        value = required(node)
+    if node := producer(value, "ConstantOfShape"):
+        return "value" not in node.attributes or not attr(node, "value").numpy().any()
+    return role(value) == Role.CONSTANT and not np.any(array(value))
+
+
+def _mask(sequence: Expr, lengths: Tensor) -> Expr:
+    times = ops.cumsum(ops.ones_like(sequence[..., 0], "int32"), axis=1)
+    return ops.less_equal(times, ops.expand_dims(lengths, 1))

@@ -1,0 +1,94 @@
+"""Reductions, running sums and rankings."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Expr
+from irconv.codegen.operands import Tensor
+from irconv.codegen.statements import unpack
+from irconv.graph.dims import is_anonymous
+
+from ..vocabulary import (
+    helpers,
+    last_as_negative,
+    one_or_all,
+    op,
+    ops,
+    sliced,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+_REDUCTIONS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
+
+
+@op(*_REDUCTIONS)
+def reduce(
+    x: Tensor,
+    axes: Tensor | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    node: ir.Node,
+) -> Expr:
+    name, dtype = _REDUCTIONS[node.op_type], x.data_type
+    chosen = sorted({axis % x.rank for axis in axes.constant_ints()}) if axes else []
+    if not x.rank or (not chosen and noop_with_empty_axes):
+        return x
+    axis = one_or_all([last_as_negative(axis, x.rank) for axis in chosen]) if chosen else None
+    options = {"axis": axis, "keepdims": bool(keepdims) or None}
+    if dtype == ir.DataType.BOOL:
+        return (ops.any if name == "max" else ops.all)(x, **options)
+    if name in ("max", "min"):
+        may_be_empty = any(size == 0 or is_anonymous(size) for size in x.dims)
+        options["initial"] = _limit(dtype, is_lowest=name == "max") if may_be_empty else None
+    if name == "mean" and not x.is_float:
+        return helpers.divide_towards_zero(*(ops.sum(y, **options) for y in (x, ops.ones_like(x))))
+    y: Expr = getattr(ops, name)(x, **options)
+    return y
+
+
+def _limit(dtype: ir.DataType, *, is_lowest: bool) -> Any:
+    """What the maximum, or the minimum, of nothing is."""
+    if dtype.is_floating_point():
+        return -math.inf if is_lowest else math.inf
+    return dtype.min if is_lowest else dtype.max
+
+
+@op("ArgMax", "ArgMin")
+def arg_extreme(x: Tensor, *, axis: int = 0, keepdims: int = 1, node: ir.Node) -> Expr:
+    function = getattr(ops, node.op_type.lower())
+    axis = last_as_negative(axis, x.rank)
+    return ops.cast(function(x, axis=axis, keepdims=bool(keepdims) or None), "int64")
+
+
+@op("CumSum")
+def cumsum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Expr:
+    along = axis.constant_ints()[0] % x.rank
+    y = ops.flip(x, along) if reverse else x
+    if exclusive:
+        shifted = ops.pad(y, [(int(other == along), 0) for other in range(x.rank)])
+        y = sliced(shifted, x.rank, {along: slice(-1)})
+    y = ops.cumsum(y, axis=along)
+    return ops.flip(y, along) if reverse else y
+
+
+@op("TopK")
+def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Expr]:
+    """The results are always sorted, which is also one of the orders that `sorted=0` allows."""
+    axis = last_as_negative(axis, x.rank)
+
+    def swap(y: Expr) -> Expr:
+        return y if axis == -1 else ops.swapaxes(y, axis, -1)
+
+    def turn(y: Expr) -> Expr:
+        return y if largest else -y if x.is_float else ops.bitwise_not(y)
+
+    values, indices = unpack(ops.top_k(turn(swap(x)), k.integers()[0]), "values", "indices")
+    return [swap(turn(values)), ops.cast(swap(indices), "int64")]

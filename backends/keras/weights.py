@@ -1,0 +1,68 @@
+"""Which weights a built-in layer can hold, and their arrangement in it.
+
+A layer owns its variables. So it takes a learned weight only if every other reader is the same
+layer again. Otherwise the weight stays a variable by itself, and the operator uses `keras.ops`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.codegen.operands import Tensor, Weight
+from irconv.graph.dims import rank
+from irconv.graph.metadata import Role
+from irconv.graph.read import is_stored, required
+from irconv.graph.tensors import derived
+
+
+def can_hold(node: ir.Node, weight: Tensor) -> bool:
+    if weight.role != Role.PARAMETER:
+        return weight.role is not None
+    uses = weight.value.uses()
+    in_one_place = len({index for _, index in uses}) == 1 and not weight.value.is_graph_output()
+    return in_one_place and all(_is_same_layer(node, reader) for reader, _ in uses)
+
+
+def can_learn(node: ir.Node, weight: Tensor) -> bool:
+    return weight.role == Role.PARAMETER and can_hold(node, weight)
+
+
+def is_shared(*weights: Tensor | Weight) -> bool:
+    return any(len(weight.value.uses()) > 1 for weight in weights)
+
+
+def is_filled_with(tensor: Tensor | None, number: float) -> bool:
+    """Whether an optional input is left off, or is a constant that has the same effect."""
+    return tensor is None or (tensor.role == Role.CONSTANT and (tensor.constant() == number).all())
+
+
+def split_bias(
+    node: ir.Node, kernel: Tensor, bias: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The bias that the kernel's layer holds, and the one that is added after it."""
+    if bias is None or is_filled_with(bias, 0):
+        return None, None
+    fits = bias.role == kernel.role and can_hold(node, bias) and can_hold(node, kernel)
+    return (bias, None) if fits and bias.rank == 1 else (None, bias)
+
+
+def transposed(weight: Tensor, perm: Sequence[int], shape: Sequence[int] | None = None) -> Weight:
+    shape = [weight.fixed_size(axis) for axis in perm] if shape is None else shape
+    tensor = derived(lambda w: np.transpose(w, perm).reshape(shape), weight.value, shape=shape)
+    return Weight(weight.value, tensor)
+
+
+def reshaped(weight: Tensor, shape: Sequence[int]) -> Weight:
+    return transposed(weight, range(weight.rank), shape)
+
+
+def _is_same_layer(a: ir.Node, b: ir.Node) -> bool:
+    def form(node: ir.Node) -> object:
+        attributes = {name: str(given.value) for name, given in node.attributes.items()}
+        stored = [value if is_stored(value) else value is None for value in node.inputs]
+        return node.op_type, attributes, stored, rank(required(node))
+
+    return a is b or form(a) == form(b)

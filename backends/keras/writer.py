@@ -1,0 +1,200 @@
+"""What the Functional and the subclassed form of a model have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import onnx_ir as ir
+
+from irconv.codegen.expr import Bracketed, Expr
+from irconv.codegen.integers import Integers
+from irconv.codegen.module import preamble
+from irconv.codegen.names import BUILTINS, Namespace, identifier
+from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
+from irconv.codegen.statements import unpack
+from irconv.codegen.writer import Writer
+from irconv.errors import InputError
+from irconv.graph import functions
+from irconv.graph.dims import rank
+from irconv.graph.metadata import LAYER, Role, role
+from irconv.graph.read import required, sole_reader
+
+from . import KerasBackend
+from .operators.activations import activation_name
+from .vocabulary import (
+    DataDependent,
+    KerasLayer,
+    NotFunctional,
+    helpers,
+    layer_dtype,
+    op,
+    ops,
+    run_time,
+    type_name,
+    with_options,
+)
+from .weights import is_shared
+
+ARCHIVE = "model.keras"
+LOAD = f'''def load() -> keras.Model:
+    """The model with its trained weights."""
+    model = build()
+    model.load_weights(Path(__file__).with_name("{ARCHIVE}"))
+    return model
+'''
+MAX_LITERAL = 16
+"""A constant with more elements than this is stored with the weights."""
+
+_GLOBALS = ("keras", "layers", "ops", "Path", "build", "load", "self", "inputs", "training")
+_TAKE_ACTIVATION = ("Conv", "DepthwiseConv", "Dense")
+_ON_INTEGERS = {"Min": "smaller", "Max": "larger", "Where": "choose", "Div": "quotient"}
+
+
+@dataclass
+class Program:
+    source: str
+    weights: dict[str, list[ir.TensorProtocol]]
+    """By the name of the layer, or of the attribute, that holds them."""
+    input_names: Sequence[str]
+    output_names: Sequence[str] = ()
+    """Left empty where Keras names the outputs."""
+    is_subclass: bool = False
+
+
+class _Sizes(Integers):
+    def follow(self, node: ir.Node) -> bool:
+        """While TensorFlow traces, a size is a tensor, which `and`, `or` and `not` refuse."""
+        return node.op_type not in ("And", "Or", "Not") and super().follow(node)
+
+
+class KerasWriter(Writer):
+    operators = op
+    framework = "Keras"
+    data_types = frozenset(
+        ir.DataType[name]
+        for name in (
+            "FLOAT",
+            "FLOAT16",
+            "BFLOAT16",
+            "DOUBLE",
+            "BOOL",
+            *tuple(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+        )
+    )
+    is_functional: ClassVar[bool]
+
+    def __init__(self, model: ir.Model) -> None:
+        super().__init__(model)
+        self.integers = _Sizes(self)
+        self.variables = Namespace({*BUILTINS, *_GLOBALS, *helpers.names(), *run_time.names()})
+        self.model_name = identifier(model.graph.name or "", "model")
+        self._namesakes = _namesakes(model)
+        self._declared: dict[object, Expr] = {}
+        self._fused: set[ir.Node] = set()
+        self._last_layer: Expr | None = None
+        for value in model.graph.inputs:
+            if value.shape is None:
+                raise InputError(f"Keras needs the rank of {value.name}. Give --input-shape.")
+
+    @abstractmethod
+    def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
+        """Give the model a layer, under a form of `name`, which may be empty if it is stateless."""
+
+    def name_of(self, node: ir.Node) -> str:
+        """The source's name for a node, if it has one and no other node has a better claim."""
+        name = _given_name(node)
+        return name if self._namesakes.get(name) is node else ""
+
+    def declare(self, layer: Layer, node: ir.Node) -> Expr:
+        assert isinstance(layer, KerasLayer)
+        weights = list(layer._weights.values())
+        key = (str(layer._constructor), *(weight.value for weight in weights))
+        if weights and key in self._declared:
+            return self._declared[key]
+        roles = {role(weight.value) for weight in weights}
+        is_last = layer is self._last_layer
+        takes_activation = layer._kind.startswith(_TAKE_ACTIVATION) and not is_shared(*weights)
+        constructor = with_options(
+            layer._constructor,
+            activation=self._fuse(node) if is_last and takes_activation else None,
+            trainable=False if roles == {Role.CONSTANT} else None,
+            dtype=layer_dtype(node.outputs[0].dtype),
+        )
+        if weights:
+            name = _given_name(node) or layer._kind.lower()
+        else:
+            name = self.name_of(node) if is_last else ""
+        self._declared[key] = self.add_layer(layer, constructor, name, node)
+        return self._declared[key]
+
+    def size(self, x: Expr, axis: int) -> Expr:
+        return NotFunctional(ops.shape(x)[axis])
+
+    def to_tensor(self, elements: Sequence[Integer], like: ir.Value) -> Expr:
+        assert like.dtype is not None
+        given = list(elements) if rank(like) else elements[0]
+        return NotFunctional(ops.convert_to_tensor(given, type_name(like.dtype)))
+
+    def to_integers(self, x: Tensor, count: int) -> list[Integer]:
+        if not count:
+            return []
+        call = DataDependent(run_time.integers(x, count))
+        return [*unpack(call, *["size"] * count, is_tensor=False)]
+
+    def integer_call(self, op_type: str, *args: Integer) -> Expr:
+        call: Expr = getattr(run_time, _ON_INTEGERS[op_type])(*args)
+        return call
+
+    def head(self, expressions: Sequence[Expr]) -> str:
+        return preamble(self.model, expressions, ["import keras", "from pathlib import Path"])
+
+    def _fuse(self, node: ir.Node) -> str | None:
+        reader = sole_reader(node.outputs[0])
+        if reader is None or (name := activation_name(reader)) is None:
+            return None
+        self._fused.add(reader)
+        return name
+
+    def _translate(self, node: ir.Node) -> Expr | Sequence[Expr | None]:
+        if node in self._fused:
+            return self.operand(required(node))
+        result = super()._translate(node)
+        call = result if isinstance(result, Expr) else result[0]
+        self._last_layer = call._head if isinstance(call, Bracketed) else None
+        return result
+
+    def _write_node(self, node: ir.Node) -> None:
+        is_image = node.op_type in KerasBackend.channels_last and rank(required(node)) != 2
+        if is_image and not functions.channels_last_rank(node):
+            raise Refusal("this form cannot run channels-last")
+        super()._write_node(node)
+
+
+def is_literal(value: ir.Value) -> bool:
+    """Whether a stored tensor is small and fixed, and so can be written out in the code."""
+    assert value.const_value is not None
+    size = value.const_value.size
+    return not size or (size <= MAX_LITERAL and role(value) == Role.CONSTANT)
+
+
+def array_literal(value: ir.Value) -> Expr:
+    assert value.const_value is not None
+    elements, dtype = value.const_value.numpy(), type_name(value.const_value.dtype)
+    if not elements.size:
+        return ops.zeros(elements.shape, dtype)
+    return ops.array(elements.astype("float32") if dtype == "bfloat16" else elements, dtype)
+
+
+def _given_name(node: ir.Node) -> str:
+    name = node.metadata_props.get(LAYER, "")
+    return "" if name.startswith(("/", "node_", "val_")) or name == node.op_type else name
+
+
+def _namesakes(model: ir.Model) -> dict[str, ir.Node]:
+    """Of the nodes that make up a layer, the one with the weights, else the last."""
+    nodes = list(model.graph.all_nodes())
+    learned = [node for node in nodes if Role.PARAMETER in map(role, node.inputs)]
+    return {_given_name(node): node for node in nodes + learned}
