@@ -10,7 +10,8 @@ from keras import KerasTensor, layers, ops
 def weight(inputs: KerasTensor, shape: Sequence[int], **options: Any) -> KerasTensor:
     """A weight by itself. Only layers hold weights here, so it is a table's one row."""
     table = layers.Embedding(1, math.prod(shape), **options)
-    return ops.reshape(table(ops.zeros_like(ops.size(inputs))), shape)
+    zero = ops.count_nonzero(ops.ravel(inputs)[:0, ...])  # ties the layer to the graph
+    return ops.reshape(table(zero), shape)
 
 
 def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
