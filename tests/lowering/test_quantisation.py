@@ -47,6 +47,7 @@ def test_a_quantised_layer_has_float_parameters_and_no_integers():
     result = lowered(model, feeds(model))
     assert parameters(result) == {"weight": 9}
     assert "Cast" not in op_types(result)
+    assert "weight" in [tensor.name for tensor in model.graph.initializer]
 
 
 @pytest.mark.parametrize("channels", [2, 600])

@@ -117,15 +117,22 @@ def dequantise_weight(
     key = (*(source.value for source in sources), axis, block_size, dtype)
     if key not in results or not results[key].is_initializer():
         is_weight = x.rank > 0 and _feeds_layer(op.node.outputs[0])
-        name = (x.value.name or "weight").removesuffix("_quantized")
-        if x.value.name == name:
-            x.value.name = op.builder.free_name(f"{name}_quantized")
         results[key] = op.builder.stored(
-            name,
+            _give_up_name(x),
             derived(compute, *(source.value for source in sources), dtype=dtype),
             Role.PARAMETER if is_weight else Role.CONSTANT,
         )
     return Expr(op, results[key])
+
+
+def _give_up_name(levels: Expr) -> str:
+    """Free the name that a weight had before it was quantised, and return it."""
+    value = levels.value
+    name = (value.name or "weight").removesuffix("_quantized")
+    if value.name == name:
+        value.const_value = derived(np.asarray, value)  # else the source's tensor is renamed too
+        value.name = levels.op.builder.free_name(f"{name}_quantized")
+    return name
 
 
 def _feeds_layer(value: ir.Value) -> bool:
