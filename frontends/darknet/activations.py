@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from difflib import get_close_matches
 
 import onnx_ir as ir
 
@@ -47,12 +48,12 @@ def _available(layer: Layer) -> dict[str, _Activation]:
 
 
 def _why_not(layer: Layer, name: str) -> str:
-    if name in _ORIGINAL | _ADDED | _GATED | _CONVOLUTION_ONLY:
+    if name in _ALL:
         return f"the {layer.dialect} dialect does not compute activation={name} in [{layer.kind}]"
-    return (
-        f"activation={name} is none of Darknet's, which would use relu in its place "
-        "(if it was trained so, write activation=relu)"
+    meant = "".join(
+        f"{word} if that is meant, or " for word in get_close_matches(name.lower(), _ALL, 1)
     )
+    return f"Darknet has no activation={name}; write {meant}relu if Darknet trained it as it stands"
 
 
 def _plse(b: Builder, x: ir.Value) -> ir.Value:
@@ -108,3 +109,4 @@ _CONVOLUTION_ONLY: dict[str, _Activation] = {
         b, b.Exp(b.Sub(x, b.ReduceMax(x, [1])))
     ),
 }
+_ALL = _ORIGINAL | _ADDED | _GATED | _CONVOLUTION_ONLY

@@ -122,7 +122,9 @@ class Section:
 
     def warn_of_unknown_options(self) -> None:
         unknown = [k for k in self._options if k not in self._asked and not is_inert(self.kind, k)]
-        self.ignore(unknown, f"Darknet's [{self.kind}] has no such option.")
+        for key in unknown:
+            hint = "" if key == key.lower() else " Its options are in lower case."
+            self.ignore([key], f"Darknet's [{self.kind}] has no such option.{hint}")
 
     def warn(self, key: str, message: str) -> None:
         events.warn(f"{self._place(key)}: {message}")
@@ -160,6 +162,8 @@ def read_cfg(path: Path) -> tuple[Section, list[Section]]:
             events.warn(f"{place}: {written.strip()[:60]!r} is no option, and is ignored.")
         elif value:
             sections[-1].add(key, value, number)
+        elif key != "anchors":  # which singleshotpose's own cfgs leave empty
+            events.warn(f"{place}: {key} has no value, so Darknet's default is used.")
     if not sections or sections[0].kind != "net":
         raise InputError(f"{path} does not start with [net], as a Darknet cfg must.")
     if len(sections) == 1:

@@ -23,7 +23,7 @@ def looks_like_weights(path: Path) -> bool:
     if len(start) < 16:
         return False
     major, minor, revision = struct.unpack_from("<3I", start)
-    return major == 0 and minor < 10 and revision < 100
+    return bool(major == 0 and minor < 10 and revision < 100)
 
 
 def find_pair(source: Path, other: Path | None) -> tuple[Path, Path]:

@@ -79,6 +79,7 @@ def _declared(net: Section, *, is_needed: bool) -> list[int]:
         return [inputs]
     if is_needed and not all(shape):
         raise net.error(
-            f"It gives no {keys[shape.index(0)]}.\nAdd it, or give --input-shape {INPUT}=1,C,H,W."
+            f"It gives no {keys[shape.index(0)]}.\n"
+            f"Add that option, in lower case, or give --input-shape {INPUT}=1,C,H,W."
         )
     return shape

@@ -88,9 +88,9 @@ ALEXEYAB = {
         net channels=3 height=6 width=8
         conv filters=6 size=1 activation=linear
         conv filters=4 size=3 pad=1 activation=lhtan
-        shortcut from=0,1 weights_type=per_channel weights_normalization=softmax activation=mish
+        shortcut from=0,1 weights_type=per_channel weights_normalization=relu activation=mish
         route layers=0,-1 groups=2 group_id=1
-        shortcut from=1 weights_type=per_feature weights_normalization=relu activation=swish
+        shortcut from=1 weights_type=per_feature weights_normalization=softmax activation=swish
         avgpool
         conv filters=5 size=1
         scale_channels from=4 activation=plse
@@ -122,8 +122,10 @@ ALEXEYAB = {
         conv filters=22 size=4 stride=4 activation=linear
         Gaussian_yolo num=2 anchors=6,9,12,7 classes=2 scale_x_y=1.1
         route layers=0
+        conv filters=22 size=1 activation=linear
         Gaussian_yolo num=2 anchors=5,5,8,7 classes=2 yolo_point=left_top
         route layers=0
+        conv filters=22 size=1 activation=linear
         Gaussian_yolo num=2 anchors=7,3,4,9 classes=2 yolo_point=right_bottom
     """,
     "region": """

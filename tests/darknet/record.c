@@ -65,13 +65,9 @@ int main(int argc, char **argv) {
         if (l->type == BATCHNORM && !l->x) l->x = calloc(l->outputs, sizeof(float));
     }
     load_weights(net, "net.weights");
-#ifdef ALEXEYAB /* As `darknet detector test` does for xnor layers. */
-    for (int i = 0; i < net->n; ++i) {
-        if (!net->layers[i].xnor) continue;
-        fuse_conv_batchnorm(*net);
-        calculate_binary_weights(*net);
-        break;
-    }
+#ifdef ALEXEYAB /* As `darknet detector test` does. */
+    fuse_conv_batchnorm(*net);
+    calculate_binary_weights(*net);
 #endif
     float *input = calloc(net->inputs, sizeof(float));
     fread(input, sizeof(float), net->inputs, fopen("input", "rb"));

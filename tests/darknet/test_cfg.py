@@ -34,6 +34,8 @@ def result(model, x=X):
         (["activation activation=tanh activation=relu"], "first one counts", np.tanh(X)),
         (["empty", "route layers=-1,"], "stray comma", np.concatenate([X, X], 1)),
         (["upsample stride=1 scale=2,5"], "reads 2,5 in scale as 2", 2 * X),
+        (["activation activation="], "activation has no value", X),
+        (["activation Activation=relu"], "in lower case", X),
         (["empty colour=red"], "line 7, empty_0: colour is ignored", X),
         (["empty", "shortcut from=0 alpha=3"], "alpha is ignored: alexeyab", 2 * X),
     ],

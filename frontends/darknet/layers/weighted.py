@@ -152,6 +152,8 @@ def _require_sound_window(
     )
     if skips_unfolding and (padding or steps != [1, 1]):
         fault = "size=1 with this stride or padding"
+        if not padding and steps[1] > 1:
+            fault += " (--dialect alexeyab does not)"
     elif dilation > 1 and 2 * padding != size - 1:
         fault = "a dilated convolution, unless its size is odd and pad=1"
     elif layer.options.flag("xnor") and layer.dialect is Dialect.ALEXEYAB and dilation > 1:
@@ -197,7 +199,8 @@ def _binarised(filters: Array) -> ir.TensorProtocol:
 
     def compute() -> Array:
         magnitudes = np.abs(filters).mean((1, 2, 3), keepdims=True)
-        return np.where(filters > 0, magnitudes, -magnitudes)
+        binary: Array = np.where(filters > 0, magnitudes, -magnitudes)
+        return binary
 
     return lazy(compute, filters.shape, ir.DataType.FLOAT)
 

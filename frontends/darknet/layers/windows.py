@@ -27,12 +27,14 @@ def blur(layer: Layer, x: ir.Value, steps: list[int]) -> ir.Value:
     taps = np.array([1, 1] if layer.options.integer("antialiasing", 0) == 2 else [1, 2, 1])
     kernel = (np.outer(taps, taps) / taps.sum() ** 2).astype(np.float32)
     channels, size = sizes(x)[0], len(taps)
+    pad = (size - 1) // 2
+    require_fit(layer, x, size, 2 * pad)
     with layer.b.layer(f"{layer.name}_blur"):
         return layer.b.Conv(
             x,
             np.broadcast_to(kernel, (channels, 1, size, size)),
             kernel_shape=[size, size],
             strides=steps,
-            pads=[(size - 1) // 2] * 4,
+            pads=[pad] * 4,
             group=channels,
         )
