@@ -8,7 +8,7 @@ from irconv.errors import InputError
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
-from . import files
+from . import files, layers  # noqa: F401 (registers the built-in layers)
 from .builder import LayerBuilder
 from .registry import register_layer
 from .translate import translate
@@ -31,6 +31,7 @@ class CaffeFrontend(Frontend):
         net_path, weights_path = files.pair(options.source, options.weights)
         net = files.read_net(net_path)
         with files.naming(net_path):
-            layers = net.test_layers()
-        model = translate(net, layers, Weights(net, layers, weights_path), options)
-        return Imported(model, list(dict.fromkeys([net_path, weights_path or net_path])))
+            active = net.test_layers()
+        weights = Weights(net, active, weights_path)
+        model = translate(net, active, weights, options)
+        return Imported(model, list(dict.fromkeys([net_path, weights.path or net_path])))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +30,8 @@ class Blob:
     shape: tuple[int, ...]
     elements: Array | Callable[[], Array]
     """A view of the file where it holds them in one piece, else a way to read them."""
+    size: int
+    """How many elements there are, which in a damaged file is not what the shape says."""
 
     def tensor(self, shape: Sequence[int]) -> ir.TensorProtocol:
         elements = self.elements
@@ -70,9 +71,7 @@ def read_blob(entry: Entry) -> Blob:
     else:
         shape = tuple(header.shape.dim)
     count = sum(piece.size for piece in pieces)
-    if count != math.prod(shape) or not count:
-        raise InputError(f"a blob of the shape {list(shape)} holds {count:,} numbers.")
-    return Blob(shape, pieces[0] if len(pieces) == 1 else lambda: np.concatenate(pieces))
+    return Blob(shape, pieces[0] if len(pieces) == 1 else lambda: np.concatenate(pieces), count)
 
 
 def _scan(data: memoryview) -> tuple[list[protobuf.Field], dict[int, list[Array]]]:

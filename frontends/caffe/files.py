@@ -52,14 +52,21 @@ def pair(source: Path, other: Path | None) -> tuple[Path, Path | None]:
     if _is_text(source):
         if other and _is_text(other):
             raise InputError(f"{other} is text, not weights. Give the caffemodel as --weights.")
-        return source, other or file_beside(source, _may_be_weights, "Caffe weights")
+        return source, other
     if other is None and _is_hdf5(source):
-        other = file_beside(source, is_prototxt, "prototxt")
+        other = file_beside(source, is_prototxt, "prototxt", "Give the right one first.")
         if other is None:
             raise InputError(f"{source} holds weights and no layers. Give its prototxt too.")
     if other and not _is_text(other):
         raise InputError(f"Neither {source} nor {other} is a prototxt: both are binary.")
     return other or source, source
+
+
+def weights_beside(source: Path) -> Path:
+    found = file_beside(source, _may_be_weights, "Caffe weights")
+    if found is None:
+        raise InputError(f"No caffemodel lies beside {source}.\nGive --weights.")
+    return found
 
 
 def read_net(path: Path) -> Net:

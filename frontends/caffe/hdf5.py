@@ -72,8 +72,9 @@ def _blob(dataset: Any, mapped: memoryview, path: Path) -> Blob:
         raise InputError(f"{path}: {dataset.name} holds no floating-point numbers.")
     offset = dataset.id.get_offset()
     if offset is None:  # in chunks, perhaps compressed
-        return Blob(dataset.shape, functools.partial(_read, path, dataset.name))
-    return Blob(dataset.shape, np.frombuffer(mapped, dataset.dtype, dataset.size, offset))
+        return Blob(dataset.shape, functools.partial(_read, path, dataset.name), dataset.size)
+    elements = np.frombuffer(mapped, dataset.dtype, dataset.size, offset)
+    return Blob(dataset.shape, elements, dataset.size)
 
 
 def _read(path: Path, name: str) -> Array:

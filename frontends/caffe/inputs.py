@@ -16,6 +16,8 @@ from .registry import find_translator
 from .weights import Weights
 
 _READERS = ("data_param", "image_data_param", "window_data_param")
+_LISTS = {"roipooling": "regions", "batchreindex": "picks"}
+"""The layers whose second bottom has a length of its own, and that axis's name."""
 
 
 @dataclass(frozen=True)
@@ -60,16 +62,16 @@ def find_inputs(
 def free_batch(inputs: Sequence[Input], layers: Sequence[Layer]) -> list[Input]:
     """The inputs, with a dynamic batch axis on those that declare the same batch size."""
     shapes = {port.name: port.shape for port in inputs if port.shape and not port.is_given}
-    regions = {name for x in layers if x.kind == "roipooling" for name in x.bottoms[1:]}
+    lists = {name: _LISTS[x.kind] for x in layers if x.kind in _LISTS for name in x.bottoms[1:]}
     markers = [name for x in layers if x.kind in ("lstm", "rnn") for name in x.bottoms[1:2]]
     # Recurrent layers take [steps, batch, ...], and their state as [1, batch, ...].
     steps = next((shapes[name] for name in markers if len(shapes.get(name, ())) == 2), None)
-    firsts = (shape[0] for name, shape in shapes.items() if name not in regions)
+    firsts = (shape[0] for name, shape in shapes.items() if name not in lists)
     size = steps[1] if steps else next(firsts, None)
 
     def freed(name: str, shape: Dims) -> Dims:
-        if name in regions:
-            return ("regions", *shape[1:])
+        if name in lists:
+            return (lists[name], *shape[1:])
         if steps and shape[:2] in (steps, (1, size)) and (len(shape) > 2 or shape == steps):
             return (shape[0], BATCH, *shape[2:])
         return (BATCH, *shape[1:]) if shape[0] == size else shape

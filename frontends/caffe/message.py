@@ -25,6 +25,7 @@ Entries = Mapping[str | int, Sequence[Entry]]
 FLOAT_MAX = 3.4028234663852886e38
 _INTEGER = re.compile(r"(-?)(?:0[xX]([0-9a-fA-F]{1,16})|0([0-7]{1,22})|([0-9]{1,20})(?:\.0*)?)")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_LAYER_LISTS = ("layer", "layers")
 _WANTED = {
     "bool": "true or false",
     "float": "a number",
@@ -76,11 +77,16 @@ class Message:
         return values[-1]
 
     def unknown(self) -> Iterator[str]:
-        """The fields that the schema lacks."""
+        """The fields that the schema lacks, and those in its blocks of text, layers aside."""
         numbers = {field.number for field in self.schema.values()}
         for key in self.entries:
             if key not in self.schema and key not in numbers:
                 yield key if isinstance(key, str) else f"number {key}"
+        for name, field in self.schema.items():
+            if schema.is_message(field.type) and name not in _LAYER_LISTS:
+                for entry in self.raw(name):
+                    if isinstance(entry, Block) and (inner := schema.message(field.type or "")):
+                        yield from (f"{name}.{key}" for key in Message.of(inner, entry).unknown())
 
     def refused(self) -> Iterator[str]:
         """The fields that are switched on and that irconv knows it does not follow."""

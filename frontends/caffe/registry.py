@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -20,7 +20,6 @@ from .net import Layer, kind_of
 
 Function = TypeVar("Function", bound=Callable[..., ir.Value | Sequence[ir.Value]])
 
-_FIRST_PARAM_NUMBER = 102
 _GIVE_PROTOTXT = "Forks of Caffe number their fields differently, so give the prototxt"
 
 
@@ -55,12 +54,10 @@ class Translator:
             raise UnsupportedError(f"the field {unknown[0]} is unknown. {_GIVE_PROTOTXT}")
         for name in param.refused():
             raise UnsupportedError(f"`{name}`, a fork's field of {layer.type}, changes the result")
-        for name, field in self.fields.items():
-            if schema.is_message(field.type) and not field.is_repeated:
-                unknown += [f"{name}.{inner}" for inner in getattr(param, name).unknown()]
         used = (self.param_name, f"number {number}")
-        for name in [*(name for name in layer.unknown_fields if name not in used), *unknown]:
-            events.warn(f"The field {name} is unknown, and is ignored.")
+        others = [name for name in layer.unknown_fields if name.partition(".")[0] not in used]
+        for name in [*others, *unknown]:
+            events.warn(ignored(name))
         return param
 
     def _entries(self, layer: Layer) -> tuple[Sequence[Entry], int | None]:
@@ -71,18 +68,24 @@ class Translator:
         if not layer.is_from_snapshot or not self.param_name:
             return message.entries.get(self.param_name, ()), None
         # A fork's layer keeps its message from fork to fork, but not the message's number.
-        strangers = [
-            entry
-            for entries in message.entries.values()
-            for entry in entries
-            if isinstance(entry, protobuf.Field) and entry.wire_type == protobuf.LENGTH
-            if entry.number >= _FIRST_PARAM_NUMBER
-            or f"number {entry.number}" in layer.unknown_fields
-            if entry.number != message.schema["param"].number
-        ]
+        strangers = list(_numbered_params(message))
         if len(strangers) > 1 or (strangers and field and field.number):
             raise UnsupportedError(f"field {strangers[0].number} is unknown. {_GIVE_PROTOTXT}")
         return strangers, strangers[0].number if strangers else None
+
+
+def ignored(field: str) -> str:
+    return f"The field {field} is unknown, and is ignored."
+
+
+def _numbered_params(layer: Message) -> Iterator[protobuf.Field]:
+    """The fields of a binary layer that may be some type's own message."""
+    common = {f.number for f in layer.schema.values() if f.name not in schema.PARAMS}
+    common |= {layer.schema[name].number for name in ("transform_param", "loss_param")}
+    for number, entries in layer.entries.items():
+        for entry in entries if number not in common else ():
+            if isinstance(entry, protobuf.Field) and entry.wire_type == protobuf.LENGTH:
+                yield entry
 
 
 _translators: dict[str, Translator] = {}

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from irconv import events
 from irconv.errors import Error, InputError, UnsupportedError
+from irconv.graph import refusals
 from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import Dims, dims, set_dims
 from irconv.graph.edit import remove_unused
@@ -20,7 +21,7 @@ from .inputs import Input, find_inputs, free_batch, unapplied_transform
 from .layers.sizes import require, require_blob
 from .net import Layer, Net
 from .outputs import for_inference
-from .registry import find_translator
+from .registry import find_translator, ignored
 from .scope import Scope
 from .weights import Weights
 
@@ -32,9 +33,10 @@ def translate(net: Net, layers: Sequence[Layer], weights: Weights, options: Read
     with naming(net.path):
         inputs, layers = find_inputs(net, layers, weights, options.input_shapes)
         attempt = _Translation(net, weights, options, free_batch(inputs, layers), layers)
-        if attempt.failures:
+        if any(node.domain == refusals.DOMAIN for node in attempt.model.graph):
             fixed = _Translation(net, weights, options, inputs, layers)
-            if fixed.translated > attempt.translated:
+            # Only a cut can save a graph with refusals; else the declared sizes tell the fault.
+            if fixed.translated > attempt.translated or not (options.inputs or options.outputs):
                 attempt = fixed
     for warning, names in attempt.warnings.items():
         listed = ", ".join([*names][:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
@@ -54,14 +56,17 @@ class _Translation:
         self._net, self._weights, self._options = net, weights, options
         self.model = new_model(net.message.name or net.path.stem, f"{net.path.name} (Caffe)")
         self.warnings: dict[str, dict[str, None]] = {}
-        self.failures = self.translated = 0
+        self.translated = 0
         self._b, self._scope = Builder(self.model), Scope()
 
         inference = for_inference(layers, weights)
         if not inference.outputs:
             raise InputError("no layer computes anything in the TEST phase.")
         for name in net.message.unknown():
-            self._warn(net.path.name, f"The field {name} is unknown, and is ignored.")
+            self._warn(net.path.name, ignored(name))
+        for layer in net.layers:
+            for name in layer.unknown_fields if layer.kind == "input" else ():
+                self._warn(layer.name, ignored(name))
         for layer in inference.dropped:
             self._warn(layer.name, "Left out, as a part of training.")
         self._starts = self._find_starts(inputs, inference.layers)
@@ -119,7 +124,6 @@ class _Translation:
             with events.on_warning(lambda warning: self._warn(layer.name, warning)):
                 tops = self._translate(layer, bottoms)
         except Error as error:
-            self.failures += 1
             is_listed = isinstance(error, UnsupportedError)
             failure = error if is_listed else InputError(f"{self._net.locate(layer)}: {error}")
         self.translated += tops is not None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from irconv.errors import InputError
 
 from .blobs import Blob, Blobs
-from .files import own_weights, read_weights
+from .files import own_weights, read_weights, weights_beside
 from .net import Layer, Net
 
 _OTHER_NETWORK = "Are these the weights of another network?"
@@ -17,10 +17,15 @@ _OTHER_NETWORK = "Are these the weights of another network?"
 
 class Weights:
     def __init__(self, net: Net, layers: Sequence[Layer], path: Path | None) -> None:
-        self._net, self._path = net, path
-        self._stored: Mapping[str, Blobs] = own_weights(net)
-        if path and path != net.path:
-            self._stored = {**self._stored, **read_weights(path)}
+        """With no `path`, the weights are looked for beside the prototxt."""
+        self._net, self.path, self._absence = net, path, ""
+        try:
+            self.path = path or weights_beside(net.path)
+        except InputError as error:  # which matters only to a layer that has weights
+            self._absence = str(error)
+        self._stored = own_weights(net)
+        if self.path and self.path != net.path:
+            self._stored |= read_weights(self.path)
         self._users: dict[str, Layer] = {}
         # Caffe loads every sharer into the same memory, so the last in the file wins.
         order = {name: position for position, name in enumerate(self._stored)}
@@ -48,8 +53,13 @@ class Weights:
         holder, blob = shared or (layer.name, self._own(layer).get(index))
         if blob is None:
             raise InputError(self._lacks(layer, index))
+        if blob.size != math.prod(blob.shape) or not blob.size:
+            raise InputError(
+                f"its blob {index} has the shape {list(blob.shape)} and {blob.size:,} numbers.\n"
+                f"{self._name} is damaged, or comes from a fork that stores them in another way."
+            )
         # Sharers may see one blob in different shapes.
-        is_view = holder != layer.name and math.prod(blob.shape) == math.prod(shape)
+        is_view = holder != layer.name and blob.size == math.prod(shape)
         if not is_view and not blob.fits(shape):
             raise InputError(
                 f"its blob {index} should have the shape {list(shape)}, and {self._name} "
@@ -66,7 +76,7 @@ class Weights:
 
     @property
     def _name(self) -> str:
-        return (self._path or self._net.path).name
+        return (self.path or self._net.path).name
 
     def _own(self, layer: Layer) -> Blobs:
         if self._net.is_snapshot:
@@ -78,8 +88,8 @@ class Weights:
     def _lacks(self, layer: Layer, index: int) -> str:
         if self.holds(layer):
             return f"it needs blob {index}, which {self._name} lacks.\n{_OTHER_NETWORK}"
-        if self._path is None:
-            return "it needs weights, and no caffemodel lies beside the prototxt.\nGive --weights."
+        if self.path is None:
+            return f"it needs weights. {self._absence}"
         names = {other.name for other in self._net.layers}
         spare = [name for name in self._stored if name not in names]
         listed = ", ".join(spare[:5]) + ", ..." * (len(spare) > 5)

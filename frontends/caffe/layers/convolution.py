@@ -37,6 +37,7 @@ def depthwise(b: LayerBuilder, x: ir.Value) -> list[ir.Value]:
 def im2col(b: LayerBuilder, x: ir.Value) -> ir.Value:
     """A depthwise convolution in which each filter picks one element of the window."""
     window, channels = _window(b, x), _channels(b, x)
+    require(window.kernel, "it needs an axis after `axis`.")
     count = math.prod(window.kernel)
     shape = [channels * count, 1, *window.kernel]
     require_blob(shape)
@@ -90,9 +91,8 @@ def _reaching(window: Window, x: ir.Value) -> Window:
     """Caffe rounds towards zero, so it keeps one window that overhangs by less than a stride."""
     after = []
     sizes = shape_of(x)[2:]
-    for size, extent, stride, pad in zip(
-        sizes, window.extents, window.strides, window.after, strict=True
-    ):
+    axes = zip(sizes, window.extents, window.strides, window.after, strict=True)
+    for size, extent, stride, pad in axes:
         overhang = max(extent - size - 2 * pad, 0) if isinstance(size, int) else 0
         require(overhang < stride, f"its kernel is larger than what it reads, {shown(sizes)}.")
         after.append(pad + overhang)

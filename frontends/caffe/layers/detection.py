@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -23,7 +23,7 @@ def prior_box(b: LayerBuilder, features: ir.Value, image: ir.Value | None = None
     """A constant of the shape [1, 2, 4 * boxes]: each box's corners, then their variances."""
     param = b.param
     rows, columns = fixed(shape_of(features, 4)[2:])
-    extent = _width_and_height(param, "img", "img_size")
+    extent: Sequence[float] = _width_and_height(param, "img", "img_size")
     require(extent or image, "it needs a second bottom, the image.")
     extent = extent or fixed(shape_of(image or features, 4)[2:])[::-1]
     steps = _width_and_height(param, "step", "step") or [extent[0] / columns, extent[1] / rows]
@@ -34,7 +34,7 @@ def prior_box(b: LayerBuilder, features: ir.Value, image: ir.Value | None = None
 
     cells = np.stack(np.meshgrid(range(columns), range(rows)), axis=-1)[:, :, None]
     centres = (cells + param.offset) * steps
-    corners = np.concatenate([centres - halves, centres + halves], axis=-1) / (extent * 2)
+    corners = np.concatenate([centres - halves, centres + halves], axis=-1) / np.tile(extent, 2)
     if param.clip:
         corners = corners.clip(0, 1)
     priors = np.stack([corners, np.broadcast_to(variances, corners.shape)])

@@ -38,9 +38,8 @@ def embed(b: LayerBuilder, x: ir.Value) -> ir.Value:
 @register_layer("Scale", "scale_param")
 def scale(b: LayerBuilder, x: ir.Value, factor: ir.Value | None = None) -> ir.Value:
     start, stop = _span(b, x, factor)
-    y = b.Mul(
-        x, _aligned(b, x, factor, stop) if factor else _weight(b, 0, "weight", x, start, stop)
-    )
+    gain = _aligned(b, x, factor, stop) if factor else _weight(b, 0, "weight", x, start, stop)
+    y = b.Mul(x, gain)
     if not b.param.bias_term:
         return y
     return b.Add(y, _weight(b, 0 if factor else 1, "bias", x, start, stop))
@@ -89,9 +88,7 @@ def _span(b: LayerBuilder, x: ir.Value, operand: ir.Value | None) -> tuple[int, 
     stop = len(shape) if count == -1 else start + count
     if operand:
         require_same(shape[start:stop], shape_of(operand))
-    require(
-        start < stop <= len(shape), f"`num_axes` is {count}, from axis {start} of {len(shape)}."
-    )
+    require(start < stop <= len(shape), f"it has no {count} axes from axis {start} on.")
     return start, stop
 
 

@@ -107,9 +107,8 @@ def _plan(x: ir.Value, window: Window, rounds_up: bool) -> tuple[dict[str, Any],
     kernel, ceil_mode = [], False
     gaps: list[int | None] = []
     keeps_empty = rounds_up and not any(window.pads)
-    for size, k, stride, pad in zip(
-        sizes, window.kernel, window.strides, window.after, strict=True
-    ):
+    axes = zip(sizes, window.kernel, window.strides, window.after, strict=True)
+    for size, k, stride, pad in axes:
         require(pad < k, "its padding is as large as its kernel.")
         if isinstance(size, str):
             if keeps_empty and stride > k:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..builder import LayerBuilder
 from ..registry import register_layer
 from .activations import affine
-from .sizes import axis_of, merged, require, reshape, shape_of, shape_value
+from .sizes import axis_of, is_batch, merged, not_fixed, require, reshape, shape_of, shape_value
 
 _REDUCTIONS = {
     "SUM": "ReduceSum",
@@ -53,7 +53,7 @@ def _positions(b: LayerBuilder, x: ir.Value, axis: int, count: int) -> ir.Value:
 
 def _top(b: LayerBuilder, x: ir.Value, axis: int, count: int) -> list[ir.Value]:
     size = shape_of(x)[axis]
-    require(
-        0 < count <= (size if isinstance(size, int) else count), f"`top_k` is {count} of {size}."
-    )
+    if is_batch(size):
+        raise not_fixed([size])
+    require(count and (isinstance(size, str) or count <= size), f"`top_k` is {count} of {size}.")
     return list(b.node("TopK", x, [count], outputs=2, axis=axis).outputs)

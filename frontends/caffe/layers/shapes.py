@@ -107,9 +107,7 @@ def crop(b: LayerBuilder, x: ir.Value, like: ir.Value) -> ir.Value:
     for axis, start in starts.items():
         if is_static(pair := [shape[axis], wanted[axis]]) or any(map(is_batch, pair)):
             have, want = fixed(pair)
-            require(
-                start + want <= have, f"{shown(wanted)} at {offsets} is outside {shown(shape)}."
-            )
+            require(start + want <= have, f"{shown(wanted)} at {offsets} leaves {shown(shape)}.")
     if not starts:
         return x
     sizes, begins = [wanted[axis] for axis in starts], np.array([*starts.values()])
@@ -148,7 +146,7 @@ def batch_reindex(b: LayerBuilder, x: ir.Value, indices: ir.Value) -> ir.Value:
 
 @register_layer("Filter")
 def filter_layer(b: LayerBuilder, x: ir.Value, y: ir.Value, *more: ir.Value) -> list[ir.Value]:
-    *bottoms, selector = x, y, *more
+    *bottoms, selector = [x, y, *more]
     items, *rest = shape_of(selector, at_least=1)
     require(merged(rest) == 1, "its last bottom must hold one number for each item.")
     for value in bottoms:

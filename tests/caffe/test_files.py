@@ -1,0 +1,238 @@
+"""Files as people have them, and files that are not what they should be."""
+
+import codecs
+import mmap
+import struct
+
+import h5py
+import numpy as np
+import pytest
+
+import irconv
+from tests.caffe import wire
+from tests.caffe.nets import (
+    BIAS,
+    CONV,
+    CONVOLVED,
+    INPUT,
+    NET,
+    WEIGHT,
+    WEIGHTS,
+    layer,
+    load,
+    refusal,
+    run,
+    write,
+)
+from tests.caffe.record import FOLDER
+from tests.support.graphs import assert_close
+
+SPELLINGS = {
+    "crlf": NET.replace("\n", "\r\n").encode(),
+    "bom": codecs.BOM_UTF8 + NET.encode(),
+    "utf-16": NET.encode("utf-16"),
+    "windows comment": ("# café {\n" + NET.replace("  ", "\t")).encode("cp1252"),
+    "every syntax": INPUT
+    + r"""layer: [{name:'c' "\157\x6e\u0076"; type: "Convolution", bottom: ["data"] top: "conv"
+          convolution_param < num_output: 0x2 kernel_size: 01 bias_term: t axis: - 3 pad: [] >}]""",
+    "inline blobs": NET.replace('name: "conv"', 'name: "own"').replace(
+        "convolution_param",
+        f"""blobs {{ shape {{ dim: [2, 3, 1, 1] }} data: {WEIGHT.ravel().tolist()} }}
+        blobs {{ shape {{ dim: 2 }} data: {BIAS.tolist()} }} convolution_param""",
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_prototxt_spellings(spelling, tmp_path):
+    assert_close(run(write(tmp_path, SPELLINGS[spelling])), [CONVOLVED])
+
+
+def with_shape(array, numbers):
+    return wire.field(7, wire.shape(array.shape)) + numbers
+
+
+def packed(number, array, dtype="<f4"):
+    return wire.field(number, array.astype(dtype).tobytes())
+
+
+BLOB_FORMS = {
+    "legacy dims": lambda a: wire.legacy_dims(a) + packed(5, a),
+    "doubles": lambda a: with_shape(a, packed(8, a, "<f8")),
+    "with diff": lambda a: with_shape(a, packed(5, a) + packed(6, -a)),
+    "in pieces": lambda a: with_shape(a, packed(5, a.ravel()[:1]) + packed(5, a.ravel()[1:])),
+    "unpacked": lambda a: (
+        b"".join(b"\x2d" + struct.pack("<f", x) for x in a.flat) + wire.legacy_dims(a)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", BLOB_FORMS)
+def test_blob_forms(form, tmp_path):
+    weights = wire.layer("conv", *map(BLOB_FORMS[form], [WEIGHT, BIAS]))
+    assert_close(run(write(tmp_path, NET, weights)), [CONVOLVED])
+
+
+def old_caffemodel(version):
+    blobs = [BLOB_FORMS["legacy dims"](array) for array in (WEIGHT, BIAS)]
+    ends = wire.field(2, "data") + wire.field(3, "conv")
+    if version == 1:
+        param = wire.field(10, wire.field(1, 2), wire.field(4, 1))
+        stored = (wire.field(6, blob) for blob in blobs)
+        return wire.field(2, ends, wire.field(4, "conv"), wire.field(5, 4), *stored, param)
+    head = wire.field(1, "conv") + wire.field(2, "conv") + wire.field(3, 2) + wire.field(8, 1)
+    return wire.field(2, wire.field(1, head, *(wire.field(50, blob) for blob in blobs)), ends)
+
+
+@pytest.mark.parametrize("version", [0, 1])
+def test_old_caffemodels_with_and_without_a_prototxt(version, tmp_path):
+    assert_close(run(write(tmp_path, NET, old_caffemodel(version))), [CONVOLVED])
+    assert_close(run(tmp_path / "net.caffemodel", input_shape="data=2,3,4,4"), [CONVOLVED])
+    assert "--input-shape data=" in refusal(tmp_path / "net.caffemodel")
+
+
+def test_weights_are_views_of_the_mapped_file(tmp_path):
+    data = load(write(tmp_path))[0].graph.initializers["conv.weight"].const_value.numpy()
+    while isinstance(data, np.ndarray | memoryview):
+        data = data.base if isinstance(data, np.ndarray) else data.obj
+    assert isinstance(data, mmap.mmap)
+
+
+def test_files_are_told_by_content_in_either_order(tmp_path):
+    text, weights = tmp_path / "mon réseau.TXT", tmp_path / "poids (1).BIN"
+    text.write_text(NET)
+    weights.write_bytes(WEIGHTS)
+    for source, other in (text, weights), (weights, text), (text, None):
+        assert_close(run(source, weights=other), [CONVOLVED])
+
+
+def test_several_weight_files_matter_only_to_a_net_with_weights(tmp_path):
+    for name in "a", "b":
+        (tmp_path / f"{name}.caffemodel").write_bytes(WEIGHTS)
+    assert "a.caffemodel, b.caffemodel" in refusal(write(tmp_path, NET, None))
+    assert run(write(tmp_path, INPUT + layer("relu", "ReLU", "data"), None))[0].min() == 0
+
+
+def hdf5(folder, name="conv", **options):
+    with h5py.File(folder / "net.caffemodel.h5", "w") as file:
+        for index, array in enumerate([WEIGHT, BIAS]):
+            file.create_dataset(f"data/{name}/{index}", data=array, **options)
+    return folder / "net.caffemodel.h5"
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip"}, {"dtype": ">f8"}])
+def test_hdf5_weights(options, tmp_path):
+    source = write(tmp_path, NET.replace('name: "conv"', 'name: "a/b"'), None)
+    weights = hdf5(tmp_path, "a/b", **options)
+    assert_close(run(source), [CONVOLVED])
+    assert_close(run(weights), [CONVOLVED])
+
+
+@pytest.mark.parametrize("way", ["link", "storage"])
+def test_hdf5_reaches_no_other_file(way, tmp_path):
+    weights = hdf5(tmp_path)
+    with h5py.File(weights, "a") as file:
+        del file["data/conv/1"]
+        if way == "link":
+            file["data/conv/1"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "/x")
+        else:
+            file.create_dataset("data/conv/1", (2,), "f4", external=[(tmp_path / "raw", 0, 8)])
+    message = refusal(write(tmp_path, NET, None), weights=weights)
+    assert "out of the file" in message or "another file" in message
+
+
+def test_a_cut_off_hdf5_file(tmp_path):
+    weights = hdf5(tmp_path)
+    weights.write_bytes(weights.read_bytes()[:1500])
+    assert "cut-off" in refusal(write(tmp_path, NET, None))
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"),
+    [
+        (None, "No caffemodel lies beside"),
+        (b"", "is empty"),
+        (WEIGHTS[:-5], "cut off inside conv"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"<!DOCTYPE html><html>", "web page"),
+        (b"PK\x03\x04" + bytes(40), "no caffemodel"),
+        (wire.field(1, 5000) + wire.field(2, "snapshot"), "net.caffemodel"),
+        (wire.layer("stem", WEIGHT, BIAS), "another network"),
+        (wire.layer("conv", WEIGHT.reshape(3, 2, 1, 1), BIAS), "[2, 3, 1, 1]"),
+        (wire.layer("conv", WEIGHT), "needs blob 1"),
+        (wire.layer("conv", WEIGHT, BIAS, BIAS), "holds 3"),
+        (wire.layer("conv", with_shape(WEIGHT, packed(5, BIAS)), BIAS), "damaged"),
+    ],
+)
+def test_bad_weights_name_the_cause(weights, words, tmp_path):
+    assert words in refusal(write(tmp_path, NET, weights))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (NET[:-3], "line 2: the text ends before this `layer` is closed"),
+        (NET.replace('"Convolution"', "\u201cConvolution\u201d"), "line 3"),
+        (NET.replace('"conv"\n', '"conv\n'), "does not close"),
+        (NET.replace("num_output: 2", "num_output: two"), "line 4 gives `num_output` as 'two'"),
+        (NET.replace("num_output: 2", "num_output: 2 num_output: 3"), "a second time"),
+        (NET.replace("num_output: 2", "num_output: 2 group: 2"), "2 groups"),
+        (NET.replace("kernel_size: 1", "kernel_size: 1 pad: 99999999"), "more than a blob"),
+        (NET.replace('bottom: "data"', 'bottom: "date"'), "reads date"),
+        (NET + CONV.replace('top: "conv"', 'top: "again"'), "same name"),
+        (NET + "layers { }", "mixes"),
+        ("layer {" + "a {" * 5000, "nested"),
+        ('net: "train_val.prototxt"\nbase_lr: 0.01', "solver"),
+    ],
+)
+def test_bad_prototxts_name_the_cause(text, words, tmp_path):
+    assert words in refusal(write(tmp_path, text))
+
+
+def test_unknown_fields_are_named_once(tmp_path):
+    extras = "[vendor.note]: 1 param { frozen: true } relu_param { engine: MKL fused { a: 1 } }"
+    relus = "".join(layer(name, "ReLU", "conv", extras) for name in "ab")
+    _, warnings = load(write(tmp_path, "precision: HALF\n" + NET + relus))
+    for name in "precision", "vendor.note", "param.frozen", "relu_param.fused":
+        assert warnings.count(f"field {name} is unknown") == 1
+    assert "engine" not in warnings
+
+
+def test_a_forks_field_that_changes_the_result_is_refused(tmp_path):
+    source = write(tmp_path, NET.replace("kernel_size: 1", "kernel_size: 1 hole: 2"))
+    assert "`hole`" in refusal(source, irconv.UnsupportedError)
+
+
+def bare(folder, kind, more):
+    path = folder / "net.caffemodel"
+    path.write_bytes(wire.layer("only", kind=kind, bottoms=["data"], tops=["out"], more=more))
+    return path
+
+
+@pytest.mark.parametrize("number", [143, 164, 8266711])
+def test_a_forks_message_is_found_under_any_number(number, tmp_path):
+    source = bare(tmp_path, "ShuffleChannel", wire.field(number, wire.field(1, 2)))
+    [shuffled] = run(source, np.arange(4, dtype="f")[None], input_shape="data=1,4")
+    assert shuffled.tolist() == [[0, 2, 1, 3]]
+
+
+def test_a_number_that_forks_disagree_about_is_not_guessed(tmp_path):
+    # In one fork, field 13 set to 1 rounds down; in another, up.
+    source = bare(tmp_path, "Pooling", wire.field(121, wire.field(2, 2), wire.field(13, 1)))
+    assert "number 13" in refusal(source, irconv.UnsupportedError, input_shape="data=1,1,5,5")
+
+
+@pytest.mark.parametrize("name", ["pooling.prototxt", "v0_syntax.prototxt", "linear.caffemodel"])
+def test_damage_never_ends_in_a_traceback(name, tmp_path):
+    original, rng = (FOLDER / name).read_bytes(), np.random.default_rng(0)
+    weights = FOLDER / "v0_syntax.caffemodel" if name.startswith("v0") else None
+    refused = 0
+    for _ in range(40):
+        data = bytearray(original)
+        data[rng.integers(len(data))] = rng.choice(list(b'\x00\x05\xff09-{}":'))
+        (tmp_path / name).write_bytes(data[: rng.integers(1, 3 * len(data))])
+        try:
+            load(tmp_path / name, weights=weights, from_="caffe")
+        except irconv.Error:
+            refused += 1
+    assert refused
