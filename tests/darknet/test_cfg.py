@@ -86,6 +86,7 @@ def test_all_unsupported_layers_come_in_one_list(tmp_path):
     assert names == ["activation_0", "lstm_1", "maxpool_2", "l2norm_3", "warp_4", "convolutional_5"]
 
 
+@pytest.mark.filterwarnings("ignore:route_2")
 def test_an_unknown_section_at_a_dead_end_is_not_dropped(tmp_path):
     with pytest.raises(irconv.UnsupportedError, match="new_head_1"):
         load(tmp_path, "empty", "new_head", "route layers=0")
@@ -155,3 +156,8 @@ def test_num_keypoints_tells_singleshotpose(tmp_path):
     model = load(tmp_path, *sections, net=f"{NET} num_keypoints=3")
     want = np.concatenate([X[:, :, i::2, j::2] for i in (0, 1) for j in (0, 1)], 1)
     assert_close(result(model), [want])
+
+
+def test_a_pool_keeps_only_the_padding_that_it_reads(tmp_path):
+    model = load(tmp_path, "max size=2 stride=2", input_shape="input=1,2,4,7")
+    assert attr(model.graph[0], "pads") == [0, 0, 0, 1]

@@ -144,9 +144,9 @@ def _region_obstacle(layer: Layer, coords: int) -> str:
 def _require_channels(layer: Layer, x: ir.Value, anchors: int, others: int, classes: int) -> None:
     if (needed := anchors * (others + classes)) != sizes(x)[0]:
         raise layer.options.error(
-            f"It needs {anchors} anchors x ({others} + {classes} classes) = {needed} channels, "
+            f"It needs {anchors} x ({others} + {classes} classes) = {needed} channels, "
             f"and gets {sizes(x)[0]}.\n"
-            "Give classes= here, and filters= in the layer before, the values of training."
+            "Set classes= here and filters= in the layer before as they were in training."
         )
 
 

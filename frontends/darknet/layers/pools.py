@@ -49,7 +49,12 @@ def _pool(layer: Layer, op_type: str, x: ir.Value, steps: list[int]) -> ir.Value
     if after >= size:
         raise UnsupportedError(f"padding={padding} holds a whole window of size={size}")
     require_fit(layer, x, size, padding)
-    pads = [before, before, after, after]
+    # The odd row or column of padding is left off where no window reaches it.
+    is_reached = [
+        layer.network.has_free_size or (length + padding - size) % step == 0
+        for length, step in zip(sizes(x)[1:], steps, strict=True)
+    ]
+    pads = [before, before, *(after if reached else before for reached in is_reached)]
     return layer.b.node(op_type, x, kernel_shape=[size, size], strides=steps, pads=pads).outputs[0]
 
 
