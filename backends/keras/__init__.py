@@ -48,8 +48,10 @@ class KerasBackend(Backend):
 
 
 def lower_for_keras(model: ir.Model) -> None:
+    from irconv.passes import recover_linear
     from irconv.passes.lowering import lower
 
     from .subclass import SubclassWriter
 
     lower(model, SubclassWriter(model).accepts)
+    recover_linear(model)  # lowering leaves products with weights, too

@@ -17,7 +17,8 @@ from irconv.graph.metadata import Role, role
 from irconv.graph.read import is_stored, subgraphs
 from irconv.graph.tensors import derived
 
-from .vocabulary import (
+from .weights import is_shared
+from .words import (
     KerasLayer,
     NotFunctional,
     cast,
@@ -27,13 +28,13 @@ from .vocabulary import (
     layers,
     with_options,
 )
-from .weights import is_shared
 from .writer import LOAD, KerasWriter, Program, array_literal, is_literal
 
 MAX_DEPTH = 800
 """Keras walks a Functional model recursively, and Python's stack ends at 1,000 calls."""
 
 _HELPER_DEPTH = 12
+_NESTING = 3
 _INFIX = {"add", "subtract", "multiply", "truedivide", "divide", "negative", "getitem"}
 
 
@@ -72,10 +73,10 @@ class FunctionalWriter(KerasWriter):
         ]
         outputs = [self._output(*pair) for pair in zip(graph.outputs, results, strict=True)]
         model = keras.Model(_one_or_list(inputs), _one_or_list(outputs), name=self.model_name)
-        self.emit(Statement([], model, keyword="return ", starts_line=True))
+        self.emit(Statement([], model, keyword="return ", operators=_NESTING))
         if not _is_connected(self.statements, inputs):
             return None
-        tidy(self.statements, inputs, self.variables, depth=1, nesting=1)
+        tidy(self.statements, inputs, self.variables, depth=1, nesting=_NESTING)
 
         expressions = [expr for line in self.statements for expr in line.expressions()]
         head = self.head(expressions)
@@ -84,6 +85,12 @@ class FunctionalWriter(KerasWriter):
         build = "\n".join(["def build() -> keras.Model:", *render(self.statements, 1)])
         weights = {label._text: label._weights for label in used if label._weights}
         return Program(f"{head}\n\n\n{build}\n\n\n{LOAD}", weights, [x._text for x in labels])
+
+    def emit(self, statement: Statement, node: ir.Node | None = None) -> None:
+        """Operations may share a line, but a layer has its own."""
+        super().emit(statement, node)
+        if any(isinstance(expr, KerasLayer) for expr in statement.expressions()):
+            statement.operators = _NESTING
 
     def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
         weights = list(layer._weights.values())
@@ -107,7 +114,7 @@ class FunctionalWriter(KerasWriter):
             return array_literal(value)
         if value not in self._loose:
             hint = short_name(value.name or "", "weight")
-            self._loose[value] = self.assign(self._embedded(value), hint)
+            self._loose[value] = self.assign(self._embedded(value), hint, is_tensor=False)
         return self._loose[value]
 
     def _embedded(self, value: ir.Value) -> Expr:

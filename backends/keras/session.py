@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import random
+import sys
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -19,10 +23,23 @@ _SETTINGS = {"floatx": "float32", "image_data_format": "channels_last", "x64_mod
 
 def import_keras() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    import keras
+    is_quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0" and "keras" not in sys.modules
+    with _without_stderr() if is_quiet else nullcontext():
+        return importlib.import_module("keras")
 
-    module: ModuleType = keras
-    return module
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """TensorFlow's libraries print a banner as they load, before they read their log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def isolated(work: Callable[[], Result]) -> Result:
@@ -44,6 +61,7 @@ def isolated(work: Callable[[], Result]) -> Result:
         registered = keras.saving.get_custom_objects()
         undo.callback(_restore, registered, dict(registered))
         undo.callback(random.setstate, random.getstate())  # initializers draw their seeds from it
+        undo.enter_context(warnings.catch_warnings(action="ignore"))
         logger = logging.getLogger("tensorflow")
         undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.ERROR)

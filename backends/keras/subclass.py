@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from irconv.codegen.expr import Expr, Name, literal, template
+from irconv.codegen.expr import Expr, Name, literal, walk
 from irconv.codegen.lines import INDENT, wrap
 from irconv.codegen.names import Namespace
 from irconv.codegen.statements import Statement, Variable, render
@@ -18,12 +18,11 @@ from irconv.graph.metadata import Role, role
 from irconv.graph.read import required
 
 from .session import import_keras, isolated
-from .vocabulary import (
+from .words import (
     DataDependent,
     KerasLayer,
     layer_dtype,
     ops,
-    run_time,
     type_name,
     with_options,
 )
@@ -43,9 +42,10 @@ _SHAPED_BY_INPUT = ("LayerNormalization", "RMSNormalization", "PReLU")
 class _Attribute(Name):
     """`self.name`, with what `__init__` assigns to it."""
 
-    def __init__(self, name: str, value: Expr, weights: Sequence[ir.TensorProtocol] = ()) -> None:
+    def __init__(self, name: str, value: Expr, weights: Sequence[ir.TensorProtocol]) -> None:
         super().__init__(f"self.{name}")
         self._name, self._value, self._weights = name, value, list(weights)
+        self._build: Expr | None = None
 
 
 class SubclassWriter(KerasWriter):
@@ -53,7 +53,8 @@ class SubclassWriter(KerasWriter):
 
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model)
-        self._loose: dict[ir.Value, Expr] = {}
+        self._loose: dict[ir.Value, _Attribute] = {}
+        self._attributes: list[_Attribute] = []
 
     @functools.cached_property
     def _names(self) -> Namespace:
@@ -69,10 +70,10 @@ class SubclassWriter(KerasWriter):
         tidy(self.statements, inputs, self.variables, depth=2, nesting=3)
 
         expressions = [expr for line in self.statements for expr in line.expressions()]
-        attributes = list(dict.fromkeys(e for e in expressions if isinstance(e, _Attribute)))
-        setup = [Statement([], attribute._value) for attribute in attributes]
+        used = set(expressions)
+        attributes = [attribute for attribute in self._attributes if attribute in used]
         body = [*self._init(attributes, expressions), "", *self._call(inputs)]
-        head = self.head([*expressions, *(e for line in setup for e in line.expressions())])
+        head = self.head([*expressions, *(e for each in attributes for e in walk(each._value))])
         return Program(
             "\n\n\n".join([head, _class(body), _build(self.model_name), LOAD]),
             {each._name: each._weights for each in attributes if each._weights},
@@ -83,10 +84,12 @@ class SubclassWriter(KerasWriter):
 
     def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
         name = self._names.claim(name or layer._kind.lower())
-        constructor = with_options(constructor, name=name)
-        if weights := [weight.tensor for weight in layer._weights.values()]:
-            constructor = run_time.built(constructor, _input_shape(layer, node))
-        return _Attribute(name, constructor, weights)
+        weights = [weight.tensor for weight in layer._weights.values()]
+        attribute = _Attribute(name, with_options(constructor, name=name), weights)
+        if weights:
+            attribute._build = attribute.build(_input_shape(layer, node))
+        self._attributes.append(attribute)
+        return attribute
 
     def stored(self, value: ir.Value) -> Expr:
         tensor = value.const_value
@@ -103,6 +106,7 @@ class SubclassWriter(KerasWriter):
                 name=name,
             )
             self._loose[value] = _Attribute(name, variable, [tensor])
+            self._attributes.append(self._loose[value])
         return self._loose[value]
 
     def _init(self, attributes: Sequence[_Attribute], code: Sequence[Expr]) -> list[str]:
@@ -111,20 +115,24 @@ class SubclassWriter(KerasWriter):
         settings = {"autocast": False} if keeps_types else {}
         if any(isinstance(expr, DataDependent) for expr in code):
             settings["supports_jit"] = False
-        assigned = {str(each): each._value for each in attributes}
-        assigned |= {f"self.{name}": literal(value) for name, value in settings.items()}
-        return [
-            f"{INDENT}def __init__(self, **kwargs):",
-            f"{INDENT * 2}super().__init__(**kwargs)",
-            *(line for name, value in assigned.items() for line in wrap(f"{name} = ", value, 2)),
-            f"{INDENT * 2}self.built = True",
-        ]
+        lines = [f"{INDENT * 2}super().__init__(**kwargs)"]
+        for name, setting in settings.items():
+            lines += wrap(f"self.{name} = ", literal(setting), 2)
+        for attribute in attributes:
+            lines += wrap(f"{attribute} = ", attribute._value, 2)
+        if builds := [attribute._build for attribute in attributes if attribute._build]:
+            lines += [
+                "",
+                f"{INDENT * 2}# With the weights in place, loading need not trace `call`.",
+            ]
+            lines += [line for build in builds for line in wrap("", build, 2)]
+        return [f"{INDENT}def __init__(self, **kwargs):", *lines, f"{INDENT * 2}self.built = True"]
 
     def _call(self, inputs: Sequence[Variable]) -> list[str]:
         parameter = inputs[0] if len(inputs) == 1 else Name("inputs")
         unpacking = [Statement(inputs, parameter)] * (len(inputs) > 1)
-        head = template("def call(self, {}, training=None):", parameter)
-        return render([Statement([], head, [*unpacking, *self.statements])], 1)
+        head = f"{INDENT}def call(self, {parameter}, training=None):"
+        return [head, *render([*unpacking, *self.statements], 2)]
 
 
 def _restore_types(values: Sequence[ir.Value], inputs: Sequence[Variable]) -> list[Statement]:

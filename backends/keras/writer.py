@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import onnx_ir as ir
 
-from irconv.codegen.expr import Bracketed, Expr
+from irconv.codegen.expr import Bracketed, Expr, Name, walk
 from irconv.codegen.integers import Integers
-from irconv.codegen.module import preamble
+from irconv.codegen.lines import wrap
+from irconv.codegen.module import Helper, preamble
 from irconv.codegen.names import BUILTINS, Namespace, identifier
 from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
 from irconv.codegen.statements import unpack
@@ -20,23 +22,24 @@ from irconv.errors import InputError
 from irconv.graph import functions
 from irconv.graph.dims import rank
 from irconv.graph.metadata import LAYER, Role, role
-from irconv.graph.read import required, sole_reader
+from irconv.graph.read import attr, required, sole_reader
 
 from . import KerasBackend
 from .operators.activations import activation_name
-from .vocabulary import (
+from .weights import is_shared
+from .words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
     helpers,
     layer_dtype,
+    layers,
     op,
     ops,
     run_time,
     type_name,
     with_options,
 )
-from .weights import is_shared
 
 ARCHIVE = "model.keras"
 LOAD = f'''def load() -> keras.Model:
@@ -45,11 +48,27 @@ LOAD = f'''def load() -> keras.Model:
     model.load_weights(Path(__file__).with_name("{ARCHIVE}"))
     return model
 '''
-MAX_LITERAL = 16
-"""A constant with more elements than this is stored with the weights."""
 
-_GLOBALS = ("keras", "layers", "ops", "Path", "build", "load", "self", "inputs", "training")
+_MAX_LITERAL = 64  # characters; a longer constant is stored with the weights
+_TYPE_NAMES = """
+    FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64
+"""
+_GLOBALS = (
+    "keras",
+    "layers",
+    "ops",
+    "Path",
+    "partial",
+    "build",
+    "load",
+    "self",
+    "inputs",
+    "training",
+)
 _TAKE_ACTIVATION = ("Conv", "DepthwiseConv", "Dense")
+_FACTORIES = {
+    f"{kind}Normalization": f"{kind.lower()}_norm" for kind in ("Batch", "Group", "Layer")
+}
 _ON_INTEGERS = {"Min": "smaller", "Max": "larger", "Where": "choose", "Div": "quotient"}
 
 
@@ -64,7 +83,10 @@ class Program:
     is_subclass: bool = False
 
 
-class _Sizes(Integers):
+class Sizes(Integers):
+    def is_natural(self, number: Integer) -> bool:
+        return number >= 0 if isinstance(number, int) else number in self._natural
+
     def follow(self, node: ir.Node) -> bool:
         """While TensorFlow traces, a size is a tensor, which `and`, `or` and `not` refuse."""
         return node.op_type not in ("And", "Or", "Not") and super().follow(node)
@@ -73,26 +95,20 @@ class _Sizes(Integers):
 class KerasWriter(Writer):
     operators = op
     framework = "Keras"
-    data_types = frozenset(
-        ir.DataType[name]
-        for name in (
-            "FLOAT",
-            "FLOAT16",
-            "BFLOAT16",
-            "DOUBLE",
-            "BOOL",
-            *tuple(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
-        )
-    )
+    data_types = frozenset(ir.DataType[name] for name in _TYPE_NAMES.split())
     is_functional: ClassVar[bool]
 
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model)
-        self.integers = _Sizes(self)
+        self.integers: Sizes = Sizes(self)
+        self.batch_major: dict[ir.Value, Expr] = {}
+        """The recurrent layers' results, for the values that hold them with time first."""
         self.variables = Namespace({*BUILTINS, *_GLOBALS, *helpers.names(), *run_time.names()})
         self.model_name = identifier(model.graph.name or "", "model")
         self._namesakes = _namesakes(model)
         self._declared: dict[object, Expr] = {}
+        self._settings = Counter(map(_settings, model.graph.all_nodes()))
+        self._factories: dict[str, tuple[str, Expr]] = {}
         self._fused: set[ir.Node] = set()
         self._last_layer: Expr | None = None
         for value in model.graph.inputs:
@@ -123,6 +139,8 @@ class KerasWriter(Writer):
             trainable=False if roles == {Role.CONSTANT} else None,
             dtype=layer_dtype(node.outputs[0].dtype),
         )
+        if layer._kind in _FACTORIES and self._settings[_settings(node)] > 2:
+            constructor = self._factory(layer._kind, constructor)()
         if weights:
             name = _given_name(node) or layer._kind.lower()
         else:
@@ -149,7 +167,21 @@ class KerasWriter(Writer):
         return call
 
     def head(self, expressions: Sequence[Expr]) -> str:
-        return preamble(self.model, expressions, ["import keras", "from pathlib import Path"])
+        """What stands before the model: imports, helpers and the layers' common settings."""
+        factories = dict(self._factories.values())
+        code = [*expressions, *(expr for call in factories.values() for expr in walk(call))]
+        text = preamble(self.model, code, ["import keras", "from pathlib import Path"])
+        lines = [line for name, call in factories.items() for line in wrap(f"{name} = ", call, 0)]
+        gap = "\n" * (2 + any(isinstance(expr, Helper) for expr in code))
+        return gap.join([text, "\n".join(lines)]) if lines else text
+
+    def _factory(self, kind: str, constructor: Expr) -> Expr:
+        """Say once the settings that many layers have in common."""
+        assert isinstance(constructor, Bracketed)
+        if str(constructor) not in self._factories:
+            partial = Bracketed(Name("partial"), "()", [getattr(layers, kind), *constructor._items])
+            self._factories[str(constructor)] = self.variables.claim(_FACTORIES[kind]), partial
+        return Name(self._factories[str(constructor)][0], "from functools import partial")
 
     def _fuse(self, node: ir.Node) -> str | None:
         reader = sole_reader(node.outputs[0])
@@ -177,7 +209,8 @@ def is_literal(value: ir.Value) -> bool:
     """Whether a stored tensor is small and fixed, and so can be written out in the code."""
     assert value.const_value is not None
     size = value.const_value.size
-    return not size or (size <= MAX_LITERAL and role(value) == Role.CONSTANT)
+    is_small = size <= _MAX_LITERAL and role(value) == Role.CONSTANT
+    return not size or (is_small and len(str(array_literal(value))) <= _MAX_LITERAL)
 
 
 def array_literal(value: ir.Value) -> Expr:
@@ -191,6 +224,10 @@ def array_literal(value: ir.Value) -> Expr:
 def _given_name(node: ir.Node) -> str:
     name = node.metadata_props.get(LAYER, "")
     return "" if name.startswith(("/", "node_", "val_")) or name == node.op_type else name
+
+
+def _settings(node: ir.Node) -> object:
+    return node.op_type, attr(node, "epsilon"), attr(node, "momentum"), attr(node, "num_groups")
 
 
 def _namesakes(model: ir.Model) -> dict[str, ir.Node]:

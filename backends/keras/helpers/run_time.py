@@ -6,13 +6,7 @@ A size is a Python integer, or a scalar tensor while TensorFlow traces the model
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from keras import KerasTensor, layers, ops
-
-
-def built(layer: layers.Layer, input_shape: Sequence[int | None]) -> layers.Layer:
-    """Create a layer's weights now, so that loading need not trace the model."""
-    layer.build(input_shape)
-    return layer
+from keras import KerasTensor, ops
 
 
 def is_known(x: Any) -> bool:
@@ -51,7 +45,7 @@ def quotient(a: Any, b: Any) -> Any:
     return abs(a) // abs(b) * choose((a < 0) ^ (b < 0), -1, 1)
 
 
-def take_slice(x: KerasTensor, axis: int, start: Any, end: Any, step: Any) -> KerasTensor:
+def take_slice(x: Any, axis: int, start: Any, end: Any, step: Any) -> KerasTensor:
     """Slice with a step of either sign, which the torch backend's `x[::step]` lacks."""
     size = ops.shape(x)[axis]
     last = choose(step < 0, size - 1, size)
@@ -82,7 +76,8 @@ def unique(x: KerasTensor, axis: int | None, ascending: bool) -> list[KerasTenso
     inverse = ops.reshape(inverse, (-1,))
     if not ascending:
         order = ops.argsort(first)
-        items, inverse = ops.take(items, order, axis), ops.take(ops.argsort(order), inverse)
+        items = ops.take(items, order, axis)
+        inverse = ops.take(ops.argsort(order), inverse)
         first, counts = ops.take(first, order), ops.take(counts, order)
     return [items, *(ops.cast(y, "int64") for y in (first, inverse, counts))]
 
@@ -130,7 +125,11 @@ def non_max_suppression(
     return ops.cast(ops.stack([image, label, ops.take(order, places)], 1), "int64")
 
 
-def branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def branch(
+    condition: Any,
+    if_true: Callable[[], Any],
+    if_false: Callable[[], Any],
+) -> Any:
     if is_known(condition):
         return if_true() if condition else if_false()
     return ops.cond(ops.reshape(condition, ()), if_true, if_false)
@@ -147,7 +146,8 @@ def loop(
 
     `empty` holds what the stacks are if no step is taken.
     """
-    index, more, current, rows = 0, going, state, []
+    index, more, current = 0, going, state
+    rows: list[Sequence[Any]] = []
     while is_known(more := more if limit is None else more & (index < limit)):
         if not more:
             stacks = [ops.stack(list(column)) for column in zip(*rows, strict=True)]

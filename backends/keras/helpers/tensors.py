@@ -30,6 +30,12 @@ def local_response_norm(
     return x * ops.power(energy * (alpha / size) + bias, -beta)
 
 
+def pixel_shuffle(x: KerasTensor, size: int) -> KerasTensor:
+    """As `ops.depth_to_space`, but adjacent channels become adjacent pixels."""
+    order = ops.transpose(ops.reshape(ops.arange(x.shape[-1]), (-1, size * size)))
+    return ops.depth_to_space(ops.take(x, ops.ravel(order), axis=-1), size)
+
+
 def dilate(kernel: KerasTensor, rates: Sequence[int]) -> KerasTensor:
     """Put zeros between the taps of a kernel."""
     for axis, rate in enumerate(rates):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,16 +13,16 @@ from irconv.graph.dims import is_static
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import attr, operand, scalar
 
-from ..vocabulary import (
-    KerasLayer,
-    last_as_negative,
-    op,
-    ops,
-)
 from ..weights import (
     can_learn,
     is_filled_with,
     reshaped,
+)
+from ..words import (
+    KerasLayer,
+    last_as_negative,
+    op,
+    ops,
 )
 from .arithmetic import as_number
 
@@ -75,7 +75,7 @@ def clip(
 ) -> Expr:
     if x.is_float and _is_relu6(node):
         return KerasLayer("ReLU", 6.0)(x) if writer.is_functional else ops.relu6(x)
-    bounds = [bound and as_number(bound, x) for bound in (low, high)]
+    bounds: list[Any] = [bound and as_number(bound, x) for bound in (low, high)]
     if all(isinstance(bound, np.number) for bound in bounds) and bounds[0] <= bounds[1]:
         return ops.clip(x, *bounds)
     y = x if low is None else ops.maximum(x, bounds[0])

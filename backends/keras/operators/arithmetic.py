@@ -6,13 +6,15 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, binary, literal
-from irconv.codegen.operands import Tensor
+from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.statements import let
 from irconv.graph.metadata import Role
 
-from ..vocabulary import (
+from ..words import (
     KerasLayer,
     cast,
     helpers,
@@ -140,7 +142,22 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Expr:
 
 @op("BitShift")
 def bit_shift(x: Tensor, bits: Tensor, *, direction: str) -> Expr:
-    return (ops.left_shift if direction == "LEFT" else ops.right_shift)(x, bits)
+    """A shift by the whole width or more, or by less than nothing, moves every bit out."""
+    shift, width = ops.left_shift if direction == "LEFT" else ops.right_shift, x.data_type.bitwidth
+    if bits.role and np.isin(bits.constant(), range(width)).all():
+        return shift(x, bits)
+    counted = ops.cast(bits, "int64")
+    is_within = ops.logical_and(ops.greater_equal(counted, 0), ops.less(counted, width))
+    keeps_sign = direction == "RIGHT" and x.data_type.is_signed()
+    emptied = shift(x, ops.full_like(bits, width - 1)) if keeps_sign else ops.zeros_like(x)
+    return ops.where(let(is_within, "is_within"), shift(x, bits), emptied)
+
+
+@op("BitCast")
+def bit_cast(x: Tensor, *, to: int, out: Tensor) -> Expr:
+    if not x.rank or ir.DataType.BOOL in (x.data_type, out.data_type):
+        raise Refusal("Keras reinterprets neither scalars nor bools")
+    return ops.view(x, type_name(out.data_type))
 
 
 @op("IsInf")

@@ -14,7 +14,7 @@ from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import Statement, Variable, unpack
 from irconv.graph.dims import dims
 
-from ..vocabulary import (
+from ..words import (
     DataDependent,
     op,
     ops,

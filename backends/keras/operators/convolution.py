@@ -9,10 +9,17 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.statements import let
 from irconv.graph.dims import Dim, is_static
 from irconv.graph.window import Window
 
-from ..vocabulary import (
+from ..weights import (
+    can_hold,
+    is_shared,
+    split_bias,
+    transposed,
+)
+from ..words import (
     KerasLayer,
     compact,
     helpers,
@@ -20,12 +27,6 @@ from ..vocabulary import (
     op,
     ops,
     sliced,
-)
-from ..weights import (
-    can_hold,
-    is_shared,
-    split_bias,
-    transposed,
 )
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def zero_padded(x: Expr, window: Window, writer: KerasWriter) -> Expr:
     if not writer.is_functional:
         return ops.pad(x, [(0, 0), *margins, (0, 0)])
     size = window.pads[0] if len(set(window.pads)) == 1 else one_or_all(margins)
-    return KerasLayer(f"ZeroPadding{len(margins)}D", size)(x)
+    return let(KerasLayer(f"ZeroPadding{len(margins)}D", size)(x), "padded")
 
 
 @op("Conv")

@@ -12,7 +12,10 @@ from irconv.codegen.operands import Integer, Tensor
 from irconv.codegen.statements import Variable, unpack
 from irconv.graph.dims import Dim, is_static
 
-from ..vocabulary import (
+from ..weights import (
+    can_learn,
+)
+from ..words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
@@ -21,9 +24,6 @@ from ..vocabulary import (
     ops,
     run_time,
     sliced,
-)
-from ..weights import (
-    can_learn,
 )
 
 if TYPE_CHECKING:

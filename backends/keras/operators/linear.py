@@ -10,31 +10,39 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Tensor
+from irconv.graph.read import attr, producer, required
 
-from ..vocabulary import (
-    KerasLayer,
-    cast,
-    op,
-    ops,
-)
 from ..weights import (
     can_hold,
     split_bias,
     transposed,
 )
+from ..words import (
+    KerasLayer,
+    cast,
+    op,
+    ops,
+)
 
 if TYPE_CHECKING:
     pass
 
+if TYPE_CHECKING:
+    from ..writer import KerasWriter
+
 
 @op("Linear", "LinearWithBias")
-def linear(x: Tensor, w: Tensor, bias: Tensor | None = None, *, node: ir.Node) -> Expr:
+def linear(
+    x: Tensor, w: Tensor, bias: Tensor | None = None, *, node: ir.Node, writer: KerasWriter
+) -> Expr:
     held, added = split_bias(node, w, bias)
     if held and held.dims != w.dims[:1]:
         held, added = None, held
     if x.is_float and x.rank > 1 and x.dims[-1] == w.dims[1] and can_hold(node, w):
         weights = [transposed(w, (1, 0)), held]
         y = KerasLayer("Dense", w.dims[0], use_bias=None if held else False, weights=weights)(x)
+    elif (turn := producer(w.value, "Transpose")) and attr(turn, "perm", [1, 0]) == [1, 0]:
+        y = _exactly(ops.matmul, x, writer.operand(required(turn)))
     else:
         y = _exactly(lambda a, b: ops.matmul(a, ops.transpose(b)), x, w)
         added = held or added

@@ -11,16 +11,16 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph.metadata import Role
 
-from ..vocabulary import (
+from ..weights import (
+    can_learn,
+    is_filled_with,
+)
+from ..words import (
     KerasLayer,
     cast,
     helpers,
     op,
     ops,
-)
-from ..weights import (
-    can_learn,
-    is_filled_with,
 )
 
 if TYPE_CHECKING:

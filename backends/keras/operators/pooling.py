@@ -10,10 +10,11 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.statements import let
 from irconv.graph.read import producer
 from irconv.graph.window import Window
 
-from ..vocabulary import (
+from ..words import (
     KerasLayer,
     compact,
     op,
@@ -51,7 +52,7 @@ def max_pool(
         padded = zero_padded(x, explicit, writer)
     else:
         margins = [(0, 0), *zip(explicit.before, explicit.after, strict=True), (0, 0)]
-        padded = ops.pad(x, margins, constant_values=-math.inf)
+        padded = let(ops.pad(x, margins, constant_values=-math.inf), "padded")
     return _pool("Max", window, is_same=explicit is None)(padded)
 
 

@@ -13,9 +13,15 @@ from irconv.codegen.operands import Refusal, Tensor, Weight
 from irconv.codegen.statements import let, unpack
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import array, attr, is_used, producer, required
+from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
 
-from ..vocabulary import (
+from ..weights import (
+    can_hold,
+    is_filled_with,
+    is_shared,
+)
+from ..words import (
     KerasLayer,
     layer_dtype,
     layers,
@@ -23,15 +29,13 @@ from ..vocabulary import (
     ops,
     sliced,
 )
-from ..weights import (
-    can_hold,
-    is_filled_with,
-    is_shared,
-)
 
 if TYPE_CHECKING:
     pass
 
+
+if TYPE_CHECKING:
+    from ..writer import KerasWriter
 
 _LAYERS = {"LSTM": "LSTM", "GRU": "GRU", "RNN": "SimpleRNN"}
 _GATES = {"LSTM": (0, 2, 3, 1), "GRU": (0, 1, 2), "RNN": (0,)}
@@ -56,6 +60,7 @@ def recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
     node: ir.Node,
+    writer: KerasWriter,
 ) -> list[Expr | None]:
     kind, count, units = node.op_type, w.fixed_size(0), r.fixed_size(2)
     bias = None if is_filled_with(bias, 0) else bias
@@ -80,27 +85,44 @@ def recurrent(
     ]
     if count == 2:
         inner = getattr(layers, _LAYERS[kind])(units, **options, dtype=layer_dtype(x.data_type))
-        layer = KerasLayer("Bidirectional", inner, merge_mode=literal(None), weights=weights)
+        layer = KerasLayer("Bidirectional", inner, weights=weights)
     else:
         layer = KerasLayer(_LAYERS[kind], units, **options, weights=weights)
 
-    sequence = x if layout else let(ops.swapaxes(x, 0, 1), "sequence")
+    sequence = x if layout else _batch_major(x, writer)
     states = [initial_h, initial_c][: 1 + (kind == "LSTM")]
     call = layer(
         sequence,
         initial_state=_initial_state(states, count, layout),
         mask=lengths and _mask(sequence, lengths),
     )
-    hints = ["forward", "backward"][:count] if count == 2 else ["hidden"]
-    hints += ["state", "cell"][: len(states)] * count * wants_state
-    results = unpack(call, *hints) if len(hints) > 1 else [call]
-    steps = [ops.flip(results[0], 1)] if direction == "reverse" else results[:count]
-    y = ops.stack(list(steps), axis=2)
-    finals = [list(results[count + index :: len(states)]) for index in range(len(states))]
+    hints = ["state", "cell"][: len(states)] * count * wants_state
+    y, *finals = unpack(call, "sequence", *hints) if hints else [let(call, "sequence")]
+    if direction == "reverse":
+        y = let(ops.flip(y, 1), "sequence")
     return [
-        y if layout else ops.transpose(y, (1, 2, 0, 3)),
-        *(ops.stack(final, axis=layout) if wants_state else None for final in finals),
+        _by_direction(y, count) if layout else _time_major(y, count, node, writer),
+        *(ops.stack(finals[i :: len(states)], axis=layout) for i in range(len(finals) // count)),
     ]
+
+
+def _batch_major(x: Tensor, writer: KerasWriter) -> Expr:
+    if (turn := producer(x.value, "Transpose")) and attr(turn, "perm") == [1, 0, 2]:
+        return writer.operand(required(turn))
+    return writer.batch_major.get(x.value) or let(ops.swapaxes(x, 0, 1), "sequence")
+
+
+def _time_major(y: Expr, count: int, node: ir.Node, writer: KerasWriter) -> Expr:
+    """ONNX's output. Most readers undo its arrangement at once, and are given Keras's."""
+    swapped = let(ops.swapaxes(y, 0, 1), "sequence")
+    if joined := joined_directions(node):
+        writer.provide(joined, swapped)
+        writer.batch_major[joined] = y
+    return _by_direction(swapped, count, axis=1)
+
+
+def _by_direction(y: Expr, count: int, axis: int = 2) -> Expr:
+    return ops.stack(ops.split(y, 2, -1), axis) if count == 2 else ops.expand_dims(y, axis)
 
 
 def _activations(kind: str, given: list[str] | None, count: int) -> dict[str, Any]:
@@ -155,4 +177,4 @@ def _is_zeros(value: ir.Value) -> bool:
 
 def _mask(sequence: Expr, lengths: Tensor) -> Expr:
     times = ops.cumsum(ops.ones_like(sequence[..., 0], "int32"), axis=1)
-    return ops.less_equal(times, ops.expand_dims(lengths, 1))
+    return let(ops.less_equal(let(times, "times"), ops.expand_dims(lengths, 1)), "mask")

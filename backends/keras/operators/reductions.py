@@ -12,7 +12,7 @@ from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import unpack
 from irconv.graph.dims import is_anonymous
 
-from ..vocabulary import (
+from ..words import (
     helpers,
     last_as_negative,
     one_or_all,

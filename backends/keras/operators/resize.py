@@ -10,9 +10,10 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph.dims import quotient
 
-from ..vocabulary import (
+from ..words import (
     KerasLayer,
     compact,
+    helpers,
     op,
     ops,
 )
@@ -88,12 +89,10 @@ def _repeats(places: str, rounding: str, factor: int) -> bool:
 
 @op("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Expr:
-    channels, area = x.fixed_size(1), blocksize**2
     if blocksize == 1:
         return x
-    if mode == "CRD" and channels > area:
-        order = ops.transpose(ops.reshape(ops.arange(channels), (-1, area)))
-        return ops.depth_to_space(ops.take(x, ops.ravel(order), axis=-1), blocksize)
+    if mode == "CRD" and x.fixed_size(1) > blocksize**2:
+        return helpers.pixel_shuffle(x, blocksize)
     return ops.depth_to_space(x, blocksize)
 
 

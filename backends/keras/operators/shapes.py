@@ -15,7 +15,10 @@ from irconv.codegen.operands import Integer, Refusal, Tensor
 from irconv.graph.dims import Dim, dims, is_anonymous, is_static
 from irconv.graph.metadata import Role
 
-from ..vocabulary import (
+from ..weights import (
+    is_filled_with,
+)
+from ..words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
@@ -26,9 +29,6 @@ from ..vocabulary import (
     run_time,
     sliced,
     type_name,
-)
-from ..weights import (
-    is_filled_with,
 )
 
 if TYPE_CHECKING:
@@ -59,13 +59,17 @@ def constant_of_shape(sizes: Tensor, *, value: Any = None, out: Tensor) -> Expr:
 
 
 @op("Range")
-def arange(start: Tensor, limit: Tensor, delta: Tensor, *, out: Tensor) -> Expr:
+def arange(
+    start: Tensor, limit: Tensor, delta: Tensor, *, out: Tensor, writer: KerasWriter
+) -> Expr:
     first, last, step = start.number(), limit.number(), delta.number()
     if start.is_float or first is None or last is None or not isinstance(step, np.number | int):
         return DataDependent(run_time.steps(start, limit, delta))
     dtype = type_name(out.data_type)
+    if (first, step) == (0, 1) and writer.integers.is_natural(limit.integers()[0]):
+        return NotFunctional(ops.arange(last, dtype=dtype))
     last = (run_time.larger if step > 0 else run_time.smaller)(last, first)
-    return NotFunctional(ops.arange(first, last, None if step == 1 else step, dtype))
+    return NotFunctional(ops.arange(first, last, step, dtype))
 
 
 @op("Reshape")
@@ -115,7 +119,9 @@ def _known_reshape(x: Tensor, out: Tensor, writer: KerasWriter) -> Expr | None:
 
 
 @op("Transpose")
-def transpose(x: Tensor, *, perm: list[int] | None = None) -> Expr:
+def transpose(x: Tensor, *, perm: list[int] | None = None, writer: KerasWriter) -> Expr:
+    if perm == [1, 0, 2] and x.value in writer.batch_major:
+        return writer.batch_major[x.value]
     return ops.transpose(x) if perm is None else ops.transpose(x, tuple(perm))
 
 
