@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from os import PathLike
 from pathlib import Path
 
 import onnx_ir as ir
@@ -20,6 +19,8 @@ from irconv.options import (
     Writing,
     parse_names,
     parse_shapes,
+    parse_source,
+    parse_types,
 )
 from irconv.report import Report
 
@@ -35,6 +36,7 @@ def convert(
     input_shape: ShapeSpecs = None,
     inputs: Names = None,
     outputs: Names = None,
+    trust: bool = False,
     swap_rb: bool = False,
     mean: PerChannel = None,
     std: PerChannel = None,
@@ -56,7 +58,7 @@ def convert(
     Raises `InputError`, `UnsupportedError` or `MismatchError`; `output` is then as it was before.
     """
     return pipeline.convert(
-        _reading(source, weights, from_, dialect, input_shape, inputs, outputs),
+        _reading(source, weights, from_, dialect, input_shape, inputs, outputs, sample, trust),
         Editing(
             swap_rb=swap_rb,
             mean=mean,
@@ -82,9 +84,11 @@ def load(
     input_shape: ShapeSpecs = None,
     inputs: Names = None,
     outputs: Names = None,
+    sample: FilePath | None = None,
+    trust: bool = False,
 ) -> ir.Model:
     """Read a model as IR, with constants folded and layers recovered. Weights stay on disk."""
-    options = _reading(source, weights, from_, dialect, input_shape, inputs, outputs)
+    options = _reading(source, weights, from_, dialect, input_shape, inputs, outputs, sample, trust)
     model = pipeline.read(options).model
     for apply in pipeline.tidying():
         apply(model)
@@ -99,15 +103,20 @@ def _reading(
     input_shape: ShapeSpecs,
     inputs: Names,
     outputs: Names,
+    sample: FilePath | None,
+    trust: bool,
 ) -> Reading:
     return Reading(
-        source=Path(source) if isinstance(source, str | PathLike) else source,
+        source=parse_source(source),
         weights=_path(weights),
         format=from_,
         dialect=dialect,
         input_shapes=parse_shapes(input_shape),
         inputs=parse_names(inputs),
         outputs=parse_names(outputs),
+        input_types=parse_types(input_shape),
+        sample=_path(sample),
+        trust=trust,
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -17,17 +19,36 @@ Names = str | Iterable[str] | None
 ShapeSpecs = Mapping[str, Sequence[int | str]] | Names
 PerChannel = FilePath | float | Sequence[float] | None
 
+_CODE = re.compile(r"(.+?\.py|[\w.]+):([^\W\d][\w.]*)(\(.*\))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Code:
+    """Code that the user names, and so allows to run: `net.py:Net(10)`, `package.module:build`."""
+
+    module: Path | str
+    name: str
+    arguments: str = ""
+    """As they were written, with their brackets."""
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.name}{self.arguments}"
+
 
 @dataclass(frozen=True)
 class Reading:
     source: object
-    """A `Path`, or a live model."""
+    """A `Path`, `Code`, or a live model."""
     weights: Path | None = None
     format: str | None = None
     dialect: str | None = None
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    input_types: Mapping[str, str] = field(default_factory=dict)
+    sample: Path | None = None
+    """Tells the inputs of a source that does not record them."""
+    trust: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +101,17 @@ class Writing:
             raise InputError(f"--report writes a .json file, and {self.report} is none.")
 
 
+def parse_source(source: object) -> object:
+    """A path as a `Path`, or as `Code` if it reads like that and no file has such a name."""
+    if not isinstance(source, str | PathLike):
+        return source
+    text = os.fspath(source)
+    if os.path.lexists(text) or not (found := _CODE.fullmatch(text)):
+        return Path(text)
+    module, name, arguments = found.groups("")
+    return Code(Path(module) if module.endswith(".py") else module, name, arguments)
+
+
 def parse_names(names: Names) -> tuple[str, ...]:
     """Names given as a list, or as one string with commas."""
     if isinstance(names, str):
@@ -89,16 +121,31 @@ def parse_names(names: Names) -> tuple[str, ...]:
 
 def parse_shapes(specs: ShapeSpecs) -> dict[str, Shape]:
     """Shapes given as a mapping, or as `NAME=1,3,H,W` strings. A word is a dynamic axis."""
+    return {name: shape for name, (shape, _) in _parse_inputs(specs).items()}
+
+
+def parse_types(specs: ShapeSpecs) -> dict[str, str]:
+    """The types that follow the shapes, as in `ids=1,128:int64`."""
+    return {name: dtype for name, (_, dtype) in _parse_inputs(specs).items() if dtype}
+
+
+def _parse_inputs(specs: ShapeSpecs) -> dict[str, tuple[Shape, str]]:
+    def parse(name: str, given: Sequence[int | str]) -> tuple[Shape, str]:
+        if not isinstance(given, str):
+            return _parse_shape(name, given), ""
+        axes, _, dtype = given.partition(":")
+        return _parse_shape(name, axes.split(",") if axes else ()), dtype.strip()
+
     if isinstance(specs, Mapping):
-        return {name: _parse_shape(name, axes) for name, axes in specs.items()}
-    shapes: dict[str, Shape] = {}
+        return {name: parse(name, given) for name, given in specs.items()}
+    shapes: dict[str, tuple[Shape, str]] = {}
     for spec in [specs] if isinstance(specs, str) else specs or ():
         name, _, axes = spec.rpartition("=")
         if not name:
             raise InputError(f"--input-shape {spec} names no input. Write NAME=1,3,224,224.")
         if name in shapes:
             raise InputError(f"--input-shape is given twice for {name}.")
-        shapes[name] = _parse_shape(name, axes.split(",") if axes else ())
+        shapes[name] = parse(name, axes)
     return shapes
 
 

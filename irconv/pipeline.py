@@ -39,6 +39,10 @@ def read(options: Reading) -> Imported:
         )
     if options.inputs or options.outputs:
         passes.cut(model, options.inputs, options.outputs, options.input_shapes)
+    for port in model.graph.inputs:
+        asked = options.input_types.get(port.name or "")
+        if asked and port.dtype and asked != (actual := port.dtype.numpy().name):
+            raise InputError(f"--input-shape makes {port.name} {asked}, and it is {actual}.")
     refusals.raise_remaining(model)
     return imported
 

@@ -15,17 +15,21 @@ def _flag(text: str, metavar: str | None = None, *names: str) -> Any:
 
 
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="The model's file.")],
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="The model's file, or code: 'net.py:Net(10)'.")
+    ],
     output: Annotated[Path, _flag("The file or folder to write.", "OUT", "-o", "--output")],
     to: Annotated[str | None, _flag("The target, unless OUT's suffix tells it.", "TARGET")] = None,
     weights: Annotated[Path | None, _flag("The weights, unless beside SOURCE.", "FILE")] = None,
     from_: Annotated[str | None, _flag("The source's format.", "FORMAT", "--from")] = None,
     dialect: Annotated[str | None, _flag("The fork that wrote the source.", "NAME")] = None,
     input_shape: Annotated[
-        list[str] | None, _flag("An input's shape; a word is a dynamic axis.", "NAME=1,3,H,W")
+        list[str] | None,
+        _flag("An input's shape; a word is a dynamic axis.", "NAME=1,3,H,W[:TYPE]"),
     ] = None,
     inputs: Annotated[str | None, _flag("Start at these tensors or layers.", "A,B")] = None,
     outputs: Annotated[str | None, _flag("End at these tensors or layers.", "C,D")] = None,
+    trust: Annotated[bool, _flag("Let the source's files run code.", None, "--trust")] = False,
     swap_rb: Annotated[bool, _flag("Take RGB for BGR, or BGR for RGB.", None, "--swap-rb")] = False,
     mean: Annotated[
         str | None, _flag("Subtract this from the image: numbers, .npy or .binaryproto.", "MEAN")
@@ -64,6 +68,7 @@ def convert(
             input_shape=input_shape,
             inputs=inputs,
             outputs=outputs,
+            trust=trust,
             swap_rb=swap_rb,
             mean=mean,
             std=std,
