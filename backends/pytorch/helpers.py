@@ -29,6 +29,14 @@ def pad_with(x: torch.Tensor, pad: Sequence[int], value: torch.Tensor) -> torch.
     return torch.where(is_inside, F.pad(x, pad), value.reshape(()))
 
 
+def interpolate(x: torch.Tensor, size: tuple[int, ...], mode: str) -> torch.Tensor:
+    """An axis that shrinks to one pixel keeps its first, not its middle one."""
+    for axis, length in enumerate(size, 2):
+        if length == 1:
+            x = x.narrow(axis, 0, 1)
+    return F.interpolate(x, size=size, mode=mode)
+
+
 def shift_in(x: torch.Tensor, dim: int, value: float) -> torch.Tensor:
     """Move the elements one place along an axis, with `value` entering first."""
     first = torch.full_like(x.narrow(dim, 0, 1), value)
@@ -45,7 +53,8 @@ def top_k(
 
 def unique(x: torch.Tensor, dim: int, ordered: bool) -> tuple[torch.Tensor, ...]:
     """The distinct slices, their first places, each slice's kind, and the counts."""
-    _, inverse, counts = x.unique(return_inverse=True, return_counts=True, dim=dim)
+    found = torch.unique(x, dim=dim, return_inverse=True, return_counts=True)
+    _, inverse, counts = found
     places = torch.arange(len(inverse), device=x.device)
     first = torch.full_like(counts, len(inverse))
     first = first.scatter_reduce(0, inverse, places, "amin")
@@ -72,7 +81,11 @@ def scatter_nd(
     return flat.reshape(x.shape)
 
 
-def choose(condition: torch.Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def choose(
+    condition: torch.Tensor,
+    if_true: Callable[[], Any],
+    if_false: Callable[[], Any],
+) -> Any:
     """An `if` that `torch.export` can follow."""
     if torch.compiler.is_exporting():
         return torch.cond(condition.reshape(()), if_true, if_false)

@@ -10,13 +10,15 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr, Name, Reference, conditional, literal
 from irconv.codegen.lines import wrap
 from irconv.codegen.module import preamble
-from irconv.codegen.names import Namespace
+from irconv.codegen.names import BUILTINS, Namespace
 from irconv.codegen.operands import Integer, Layer, Tensor
 from irconv.codegen.statements import Statement, render, unpack
 from irconv.codegen.tidy import tidy
 from irconv.codegen.writer import Writer
 from irconv.graph.dims import rank, static_dims
 from irconv.graph.metadata import Role, layer_name, role
+from irconv.graph.moves import MOVES
+from irconv.graph.read import producer
 
 from . import operators  # noqa: F401  (it fills the table)
 from .words import DATA_TYPES, Device, FloatType, fixed_dtype, helpers, nn, op, torch
@@ -32,7 +34,6 @@ _MODULE_MEMBERS = """
     register_load_state_dict_pre_hook register_state_dict_post_hook register_state_dict_pre_hook
 """
 _GLOBALS = {"self", "torch", "nn", "F", "itertools", "Model", "Path", "load", "load_model"}
-_GLOBALS |= {"bool", "float", "int", "max", "min", "range"}
 _CONVERSIONS = {
     ir.DataType.FLOAT16: "half",
     ir.DataType.BFLOAT16: "bfloat16",
@@ -78,10 +79,14 @@ class TorchWriter(Writer):
     def source(self) -> tuple[str, list[str]]:
         """The text of model.py, and the names of `forward`'s parameters."""
         parameters, results = self.write_main()
+        results = [
+            result.clone() if _may_view_weight(value) else result
+            for result, value in zip(results, self.model.graph.outputs, strict=True)
+        ]
         result = results[0] if len(results) == 1 else literal(tuple(results))
         self.emit(Statement([], result, keyword="return ", operators=0))
         self._settle_ambient(parameters)
-        names = Namespace(_GLOBALS | helpers.names())
+        names = Namespace(_GLOBALS | BUILTINS | helpers.names())
         tidy(self.statements, parameters, names, depth=2, nesting=3)
 
         hints = [Expr(f"{parameter}: torch.Tensor") for parameter in parameters]
@@ -184,3 +189,10 @@ class TorchWriter(Writer):
         floats = (x.dtype for dtype, x in anchors if dtype == ir.DataType.FLOAT)
         self._float_type._target = next(floats, torch.float32)
         self._device._target = anchors[0][1].device if anchors else literal("cpu")
+
+
+def _may_view_weight(value: ir.Value | None) -> bool:
+    """Whether a caller who changed this result in place might change the model."""
+    while node := producer(value, *MOVES, "Expand", "Gather", "Dropout"):
+        value = node.inputs[0]
+    return role(value) is not None

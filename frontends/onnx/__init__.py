@@ -13,7 +13,7 @@ from irconv.graph.metadata import SOURCE
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
-from .file import looks_like_onnx, read_model
+from .file import borrow, looks_like_onnx, read_model
 from .normalise import normalise, set_input_shapes
 from .reference import open_original
 
@@ -36,7 +36,7 @@ class OnnxFrontend(Frontend):
         if isinstance(source, Path):
             original, files = read_model(source)
         elif isinstance(source, onnx.ModelProto | ir.Model):
-            original = source.clone() if isinstance(source, ir.Model) else ir.from_proto(source)
+            original = borrow(source)
         else:
             raise InputError(f"A {type(source).__name__} is no ONNX model.")
         model = original.clone()

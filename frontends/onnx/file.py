@@ -63,6 +63,25 @@ def read_model(path: Path) -> tuple[ir.Model, list[Path]]:
     return model, [path, *companions.files]
 
 
+def borrow(live: onnx.ModelProto | ir.Model) -> ir.Model:
+    """A copy of the caller's model that shares its weights, and can rename them."""
+
+    def wrapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype == ir.DataType.STRING:
+            return ir.StringTensor(tensor.numpy())
+        return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()))
+
+    model = live.clone() if isinstance(live, ir.Model) else ir.from_proto(live)
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            value.const_value = value.const_value and wrapped(value.const_value)
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR:
+                    node.attributes[name] = ir.AttrTensor(name, wrapped(attribute.value))
+    return model
+
+
 def _parse(data: memoryview) -> tuple[onnx.ModelProto, dict[str, memoryview]]:
     """The model without the bytes of its large initializers, and those bytes by name."""
     model = onnx.ModelProto()

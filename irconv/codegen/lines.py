@@ -11,7 +11,9 @@ INDENT = "    "
 def wrap(prefix: str, expr: Expr, depth: int, suffix: str = "") -> list[str]:
     """The lines of `prefix + expr + suffix`, indented `depth` levels."""
     margin, expr = INDENT * depth, settled(expr)
-    line = f"{margin}{prefix}{expr}{suffix}"
+    is_tuple = isinstance(expr, Bracketed) and not expr._head and expr._brackets == "()"
+    is_bare = is_tuple and prefix.endswith(" ") and not suffix and len(expr._parts) > 4
+    line = f"{margin}{prefix}{str(expr)[1:-1] if is_bare else expr}{suffix}"
     if len(line) <= WIDTH or (not prefix and expr._binding == Binding.LAMBDA):
         return [line]
     if isinstance(expr, Bracketed) and expr._items:

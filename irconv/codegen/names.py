@@ -9,7 +9,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-BUILTINS = frozenset(dir(builtins))
+BUILTINS = frozenset(dir(builtins)) - {"input"}
+"""What a variable should not shadow. `input` is the frameworks' own word for a parameter."""
 _MAX_LENGTH = 100
 
 

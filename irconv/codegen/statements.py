@@ -19,7 +19,11 @@ class Variable(Reference):
         self._pending: Statement | None = None
 
     def __str__(self) -> str:
-        return str(self._target) if self._target else self._hint[:6]  # a guess at the width
+        if self._target:
+            return str(self._target)
+        return (
+            self._hint if self._is_pinned or not self._is_tensor else self._hint[:4]
+        )  # for widths
 
 
 @dataclass(eq=False)
@@ -56,11 +60,13 @@ class Statement:
         head = wrap(f"{', '.join(names)} = " if names else self.keyword, self.value, depth)
         if self.body is None:
             return head
-        return head + (render(self.body, depth + 1) or [f"{INDENT * (depth + 1)}pass"])
+        block = head + (render(self.body, depth + 1) or [f"{INDENT * (depth + 1)}pass"])
+        return ["", *block, ""] if head[0].lstrip().startswith("def ") else block
 
 
 def render(statements: Sequence[Statement], depth: int) -> list[str]:
-    return [line for statement in statements for line in statement.lines(depth)]
+    lines = [line for statement in statements for line in statement.lines(depth)]
+    return [line for line, last in zip(lines, ["", *lines], strict=False) if line or last]
 
 
 def let(value: Expr, hint: str, *, is_tensor: bool = True) -> Variable:

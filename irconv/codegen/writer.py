@@ -38,6 +38,8 @@ class Writer(ABC):
         self.statements: list[Statement] = []
         self.integers = Integers(self)
         self._expressions: dict[ir.Value, Expr] = {}
+        self._provided: set[ir.Value] = set()
+        self._hints: dict[ir.Value, str] = {}
         self._refused: list[tuple[str, str]] = []
 
     @abstractmethod
@@ -90,7 +92,7 @@ class Writer(ABC):
                 self.integers.measure(value)
         for node in graph:
             try:
-                if not self.integers.follow(node):
+                if node.outputs[0] not in self._provided and not self.integers.follow(node):
                     self._write_node(node)
             except Refusal as refusal:
                 self._refused.append((layer_name(node), f"{node.op_type}: {refusal}"))
@@ -99,6 +101,11 @@ class Writer(ABC):
 
     def operand(self, value: ir.Value, axes: Sequence[int] | None = None) -> Tensor:
         return Tensor(value, self, axes)
+
+    def provide(self, value: ir.Value, expr: Expr) -> None:
+        """Say that a later value is at hand already, so that its node is not written."""
+        self._provided.add(value)
+        self._expressions[value] = expr
 
     def emit(self, statement: Statement, node: ir.Node | None = None) -> None:
         """Add a statement, after those that it waits for; settle the references in it."""
@@ -167,7 +174,8 @@ class Writer(ABC):
         result = self._translate(node)
         computed = [v for v in node.inputs if v and not is_stored(v) and not self.integers.of(v)]
         starts_line = node.op_type in _STARTS_LINE or len(set(computed)) > 1
-        is_move = node.op_type in (*MOVES, "Pad") and not starts_line
+        is_move = node.op_type in (*MOVES, "Pad", "Gather") and len(computed) == 1
+        is_move &= not is_stored(node.inputs[0] if node.inputs else None)
         pairs = (
             [(list(node.outputs), result)]
             if isinstance(result, Expr)
@@ -178,14 +186,17 @@ class Writer(ABC):
                 self.emit(Statement([Variable("unused")], expr, starts_line=starts_line), node)
                 self._expressions[values[0]] = expr
                 continue
-            targets = [Variable(_hint(node, value)) for value in values]
+            targets = [Variable(self._hint(node, value, computed)) for value in values]
             self.emit(Statement(targets, expr, starts_line=starts_line, is_move=is_move), node)
             self._expressions.update(zip(values, targets, strict=True))
 
-
-def _hint(node: ir.Node, value: ir.Value) -> str:
-    fallback = node.op_type.lower()
-    if value.is_graph_output() and value.name:
-        return short_name(value.name, fallback)
-    name = node.metadata_props.get(LAYER, "")
-    return short_name(name, fallback) if name and not name.startswith(("/", "node_")) else fallback
+    def _hint(self, node: ir.Node, value: ir.Value, computed: Sequence[ir.Value]) -> str:
+        """A result is called after its layer; if that has no name, after what it was made from."""
+        hint = node.op_type.lower()
+        name = value.name if value.is_graph_output() else node.metadata_props.get(LAYER)
+        if name and not name.startswith(("/", "node_")):
+            hint = short_name(name, hint)
+        elif len(computed) == 1 and node.op_type not in _STARTS_LINE:
+            hint = self._hints.get(computed[0], hint)
+        self._hints[value] = hint
+        return hint

@@ -132,6 +132,12 @@ class Builder:
         infer(node, self.model)
         return node
 
+    def like(self, node: ir.Node, *operands: Operand) -> ir.Node:
+        """A node with the operator and attributes of another, on other operands."""
+        attributes: dict[str, Any] = dict(node.attributes)
+        count = len(node.outputs)
+        return self.node(node.op_type, *operands, outputs=count, domain=node.domain, **attributes)
+
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
         """A standard operator with one output."""
         if not op_type[0].isupper():

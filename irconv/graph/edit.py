@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
+from irconv.graph.metadata import perm, set_perm
 from irconv.graph.read import is_used, subgraphs
 
 Replacement = ir.Value | Sequence[ir.Value | None] | None
@@ -55,6 +56,7 @@ def replace_value(b: Builder, old: ir.Value, new: ir.Value) -> None:
     if is_fresh and old.name:
         new.name = old.name
         new.metadata_props.update(old.metadata_props)
+        set_perm(new, perm(old))
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 

@@ -55,5 +55,8 @@ def _neighbours(value: ir.Value, order: Order) -> Iterator[tuple[ir.Value, Order
                 yield node.outputs[0], tuple(perm.index(axis) for axis in order)
         elif is_op(node, *ELEMENTWISE, "Concat") or node.op_type == "SiLU":
             yield from ((other, order) for other in (*node.inputs, *node.outputs) if other)
-        elif is_op(node, *ALONG_AXES, *NORMS) and value in (node.inputs[0], *node.outputs):
+        elif is_op(node, *ALONG_AXES, *NORMS, "Gather") and value in (
+            node.inputs[0],
+            *node.outputs,
+        ):
             yield from ((other, order) for other in (required(node), *node.outputs))

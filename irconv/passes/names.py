@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import onnx_ir as ir
 
+from irconv.graph.build import Builder
+from irconv.graph.dims import rank
 from irconv.graph.metadata import LAYER, Role, role, set_layer_name
 from irconv.graph.moves import MOVES
 
@@ -15,6 +17,7 @@ _WEIGHT_SUFFIX = re.compile(
     r"[._/](weight|kernel|depthwise_kernel|gamma|scale|slope|alpha|embeddings|w|W|bias|beta|b|B)"
     r"(_[ih]h_l\d+)?(_0)?(:0|/read:0|/ReadVariableOp.*)?$"
 )
+_NAMELESS = re.compile(r"onnx::|val_\d")
 _GENERATED = re.compile(r"(onnx::|node_|val_|const_fold|_v_).*|[A-Z][A-Za-z]*_*\d*|n?\d*")
 
 
@@ -27,6 +30,14 @@ def name_layers(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         if LAYER not in node.metadata_props and (name := _best_name(node)):
             set_layer_name(node, name)
+            _name_weights(Builder(model), node, name)
+
+
+def _name_weights(b: Builder, node: ir.Node, layer: str) -> None:
+    for value in node.inputs:
+        if value and role(value) == Role.PARAMETER and _NAMELESS.match(value.name or ""):
+            is_bias = node.op_type == "Add" or rank(value) == 1
+            value.name = b.free_name(f"{layer}.{'bias' if is_bias else 'weight'}")
 
 
 def _best_name(node: ir.Node) -> str | None:

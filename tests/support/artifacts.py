@@ -36,7 +36,7 @@ def assert_converts(model, target, folder, inputs=None, tolerance=1e-4, **option
 def generated(folder):
     """The model.py in a folder, as a module."""
     spec = importlib.util.spec_from_file_location("model", folder / "model.py")
-    module = importlib.util.module_from_spec(spec)
+    module = sys.modules["model"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import onnx_ir as ir
@@ -106,7 +107,7 @@ def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Expr:
 
 @op("Sum", "Mean")
 def total(*terms: Tensor, node: ir.Node) -> Expr:
-    result = functools.reduce(Expr.__add__, terms[1:], terms[0])
+    result: Expr = functools.reduce(operator.add, terms)
     return result / len(terms) if node.op_type == "Mean" else result
 
 

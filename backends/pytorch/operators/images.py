@@ -9,7 +9,7 @@ from irconv.codegen.operands import Layer, Refusal, Tensor
 from irconv.graph.dims import Dim, is_static, quotient
 from irconv.graph.window import Window
 
-from ..words import F, are_learned, for_images, nn, one_or_each, op, unless, without_filler
+from ..words import F, are_learned, for_images, helpers, nn, one_or_each, op, unless, without_filler
 
 Ints = Sequence[int] | None
 
@@ -212,14 +212,16 @@ def resize(
             raise Refusal("PyTorch may pick other pixels")
         return F.interpolate(x, scale_factor=one_or_each(factors))
 
-    options = _interpolation(x, out, factors, mode, coordinate_transformation_mode, cubic_coeff_a)
-    if factors:
+    options = _interpolation(x, mode, coordinate_transformation_mode, cubic_coeff_a)
+    stays_wide = (factors and min(factors) >= 1) or _covers(out.dims[2:], [2] * (x.rank - 2))
+    has_exception = coordinate_transformation_mode == "pytorch_half_pixel" and not stays_wide
+    if factors and not has_exception:
         return F.interpolate(x, scale_factor=one_or_each(factors), **options)
     if sizes is None:
         raise Refusal("PyTorch rounds these scales otherwise")
     wanted = dict(zip(named, sizes.integers(), strict=True))
     size = [wanted[axis] if axis in wanted else x.axis_size(axis) for axis in range(2, x.rank)]
-    return F.interpolate(x, size=tuple(size), **options)
+    return (helpers if has_exception else F).interpolate(x, size=tuple(size), **options)
 
 
 def _factors(x: Tensor, out: Tensor, scales: Tensor | None, axes: list[int]) -> list[float] | None:
@@ -233,14 +235,8 @@ def _factors(x: Tensor, out: Tensor, scales: Tensor | None, axes: list[int]) -> 
     return [int(factor) if factor >= 1 else factor for factor in factors] if is_exact else None
 
 
-def _interpolation(
-    x: Tensor, out: Tensor, factors: list[float] | None, mode: str, coordinates: str, cubic: float
-) -> dict[str, object]:
-    grows = factors and min(factors) >= 1
-    stays_wide = is_static(sizes := out.dims[2:]) and min(sizes) > 1
-    is_centred = coordinates == "half_pixel" or (
-        coordinates == "pytorch_half_pixel" and (grows or stays_wide)
-    )
+def _interpolation(x: Tensor, mode: str, coordinates: str, cubic: float) -> dict[str, object]:
+    is_centred = coordinates in ("half_pixel", "pytorch_half_pixel")
     if not is_centred and coordinates != "align_corners":
         raise Refusal(f"PyTorch has no {coordinates} coordinates")
     if mode == "cubic" and (x.rank != 4 or cubic != -0.75):

@@ -9,7 +9,9 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
 from irconv.codegen.statements import unpack
+from irconv.codegen.writer import Writer
 from irconv.graph.read import Array, sole_reader
+from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
 
 from ..words import nn, op, torch, without_filler
@@ -29,6 +31,7 @@ def recurrent(
     cell: Tensor | None = None,
     *,
     node: ir.Node,
+    writer: Writer,
     hidden_size: int = 0,
     direction: str = "forward",
     activations: Sequence[str] = (),
@@ -62,7 +65,11 @@ def recurrent(
         bias=None if bias else False,
         bidirectional=directions == 2 or None,
     )
-    y, state = unpack(Layer(constructor, **slots)(x, *_initial(kind, hidden, cell)), "y", "state")
+    y, state = unpack(
+        Layer(constructor, **slots)(x, *_initial(kind, hidden, cell)), "sequence", "state"
+    )
+    if joined := joined_directions(node):
+        writer.provide(joined, y)
     sequence = y.unflatten(2, (2, units)).transpose(1, 2) if directions == 2 else y.unsqueeze(1)
     return [sequence, state[0], state[1]] if kind == "LSTM" else [sequence, state]
 

@@ -26,7 +26,7 @@ def reshape(x: Tensor, shape: Tensor, *, writer: Writer, out: Tensor, allowzero:
     sizes = shape.integers()
     if not allowzero:
         sizes = [x.axis_size(axis) if size == 0 else size for axis, size in enumerate(sizes)]
-    return x.reshape(*sizes or [()])
+    return x.reshape(*sizes) if sizes else x.reshape(())
 
 
 @op("Flatten")
@@ -103,7 +103,7 @@ def expand(x: Tensor, shape: Tensor) -> Expr:
 
 @op("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Expr:
-    return x.repeat(*repeats.integers() or [()])
+    return x.repeat(*repeats.integers()) if x.rank else x
 
 
 @op("Pad")
@@ -117,6 +117,8 @@ def pad(
 ) -> Expr:
     named = [axis % x.rank for axis in axes.constant_ints()] if axes else range(x.rank)
     amounts = pads.integers()
+    if any(isinstance(amount, int) and amount < 0 for amount in amounts):
+        raise Refusal("PyTorch crops before it pads")
     ends = {axis: (amounts[i], amounts[i + len(named)]) for i, axis in enumerate(named)}
     first = min((axis for axis, pair in ends.items() if pair != (0, 0)), default=x.rank - 1)
     if mode != "constant":

@@ -85,4 +85,6 @@ def _deliver(views: Views, graph: ir.Graph, perms: list[Perm | None]) -> None:
         name = old.name or ""
         if not old.is_graph_input():
             old.name = f"{name}_permuted"
-        set_perm(b.output(b.Identity(new) if new in outputs else new, name), perm)
+        set_perm(
+            b.output(b.Identity(new) if new in outputs else new, name), views.total_perm(old, perm)
+        )

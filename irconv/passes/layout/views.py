@@ -11,7 +11,7 @@ from irconv.graph import functions, metadata
 from irconv.graph.build import Builder
 from irconv.graph.dims import Dims, dims, rank, set_dims
 from irconv.graph.images import image_orders, is_spatial
-from irconv.graph.read import attr, is_stored, required
+from irconv.graph.read import all_values, attr, is_stored, required
 from irconv.graph.reshape import constant_shape
 from irconv.options import Layout
 
@@ -46,6 +46,7 @@ class Views:
         self.spatial = {node for node in model.graph.all_nodes() if is_spatial(node)}
         self._is_channels_last = is_channels_last
         self._images = image_orders(model)
+        self._earlier = {value: metadata.perm(value) for value in all_values(model.graph)}
         self._views: dict[ir.Value, View] = {}
 
     def of(self, value: ir.Value) -> View:
@@ -70,11 +71,16 @@ class Views:
             return None
         return permute(order, functions.to_last(len(order))) if layout == "nhwc" else order
 
+    def total_perm(self, value: ir.Value, perm: Perm | None) -> Perm | None:
+        """`perm` on top of what an earlier sweep did to the value."""
+        earlier = self._earlier.get(value)
+        return permute(earlier, perm) if earlier and perm else earlier or perm
+
     def hold(self, value: ir.Value, perm: Perm) -> None:
         """Record that a value's producer now gives it in this order."""
         if perm != identity(len(perm)):
             set_dims(value, permute(dims(value) or (), perm))
-            metadata.set_perm(value, permute(metadata.perm(value) or identity(len(perm)), perm))
+            metadata.set_perm(value, self.total_perm(value, perm))
             self._views[value] = View(value, perm)
 
     def absorb(self, transpose: ir.Node) -> bool:

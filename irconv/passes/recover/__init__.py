@@ -7,7 +7,7 @@ import onnx_ir as ir
 from irconv.graph.edit import rewrite
 from irconv.passes.fold import fold_constants
 
-from . import activations, dense, norms
+from . import activations, dense, norms, recurrent
 
 
 def recover_layers(model: ir.Model) -> None:
@@ -25,6 +25,7 @@ def recover_layers(model: ir.Model) -> None:
         norms.group_norm,
         norms.scale_and_shift,
         dense.convolution_bias,
+        recurrent.zero_state,
     )
     changed = [rewrite(model, rule) for rule in rules]
     if any(changed):

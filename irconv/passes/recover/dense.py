@@ -24,10 +24,9 @@ def convolution_bias(b: Builder, node: ir.Node) -> ir.Value | None:
     ):
         return None
     layer = found.node("layer")
-    attributes = {attribute.name: attribute for attribute in layer.attributes.values()}
     with b.layer(layer_name(layer)):
         bias = b.Reshape(found["bias"], [-1])
-        return b.node(layer.op_type, *layer.inputs, bias, **attributes).outputs[0]
+        return b.like(layer, *layer.inputs, bias).outputs[0]
 
 
 def linear(b: Builder, node: ir.Node) -> ir.Value | None:

@@ -84,9 +84,7 @@ def scale_and_shift(b: Builder, node: ir.Node) -> ir.Value | None:
     inputs = [*norm.inputs, None]
     inputs[slot] = b.Reshape(weight, list(static_dims(required(norm, 1))))
     with b.layer(layer_name(norm if _is_named_norm(norm, slot) else node)):
-        return b.node(
-            norm.op_type, *inputs, **{a.name: a for a in norm.attributes.values()}
-        ).outputs[0]
+        return b.like(norm, *inputs).outputs[0]
 
 
 def _is_named_norm(norm: ir.Node, slot: int) -> bool:
