@@ -1,0 +1,34 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DIGITS := models/digits
+
+.PHONY: demo test test-slow lint docs
+
+demo: $(INSTALLED)
+	@for target in onnx torch keras; do \
+		out=build/demo/digits-$$target; [ $$target != onnx ] || out=build/demo/digits.onnx; \
+		$(BIN)/irconv convert $(DIGITS)/deploy.prototxt --to $$target -o $$out --force \
+			--sample $(DIGITS)/samples.npz --expect $(DIGITS)/expected.npz || exit; \
+	done
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q -m slow
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict irconv frontends backends
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/operators.py
+
+# tf-keras asks for the GPU build of TensorFlow, and runs as well on the one that is installed.
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps tf-keras
+	touch $@
