@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from irconv import pipeline
+from irconv.files.pictures import Pixels
 from irconv.options import (
     Checking,
     Editing,
@@ -14,6 +15,7 @@ from irconv.options import (
     Layout,
     Names,
     PerChannel,
+    Precision,
     Reading,
     ShapeSpecs,
     Writing,
@@ -46,6 +48,10 @@ def convert(
     score_threshold: float | None = None,
     iou_threshold: float | None = None,
     opset: int | None = None,
+    precision: Precision | None = None,
+    calibrate: FilePath | None = None,
+    pixels: str | None = None,
+    engine: str | None = None,
     verify: bool = True,
     sample: FilePath | None = None,
     expect: FilePath | None = None,
@@ -69,9 +75,11 @@ def convert(
             score_threshold=score_threshold,
             iou_threshold=iou_threshold,
             opset=opset,
+            precision=precision,
+            calibrate=_path(calibrate),
         ),
-        Checking(verify, _path(sample), _path(expect), tolerance),
-        Writing(Path(output), to, force, _path(report)),
+        Checking(verify, _path(sample), _path(expect), tolerance, _pixels(pixels)),
+        Writing(Path(output), to, force, _path(report), engine),
     )
 
 
@@ -118,6 +126,10 @@ def _reading(
         sample=_path(sample),
         trust=trust,
     )
+
+
+def _pixels(text: str | None) -> Pixels | None:
+    return None if text is None else Pixels.parse(text)
 
 
 def _path(path: FilePath | None) -> Path | None:

@@ -71,7 +71,7 @@ class Edits:
         """The swap comes after the mean, and so reorders it with the weights."""
         if self.options.decode_boxes:
             yield self.decode_boxes
-        if self.options.fuse_bn:
+        if self.options.fuse_bn or self.options.precision == "int8":
             yield passes.fuse_batch_norm
         if self._normalised:
             yield functools.partial(
@@ -93,6 +93,13 @@ class Edits:
             for position, value in enumerate(node.outputs):
                 if not value.is_graph_output():
                     value.name = f"decode_{node.op_type}_{index}_{position}"
+
+    @property
+    def largest_statistic(self) -> float | None:
+        """Of those that `--mean` and `--std` give. It tells in which range pixels are expected."""
+        pairs = (self.options.mean, self._mean), (self.options.std, self._std)
+        sizes = [float(np.abs(values).max()) for given, values in pairs if given is not None]
+        return max(sizes, default=None)
 
     @property
     def changes_ports(self) -> bool:

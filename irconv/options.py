@@ -8,12 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from irconv.errors import InputError
 
+if TYPE_CHECKING:
+    from irconv.files.pictures import Pixels
+
 FilePath = str | PathLike[str]
 Layout = Literal["nchw", "nhwc"]
+Precision = Literal["fp16", "int8"]
 Shape = tuple[int | str, ...]
 Names = str | Iterable[str] | None
 ShapeSpecs = Mapping[str, Sequence[int | str]] | Names
@@ -62,8 +66,19 @@ class Editing:
     score_threshold: float | None = None
     iou_threshold: float | None = None
     opset: int | None = None
+    precision: Precision | None = None
+    calibrate: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.precision not in (None, "fp16", "int8"):
+            raise InputError(f"--precision is fp16 or int8, not {self.precision!r}.")
+        if self.precision == "int8" and not self.calibrate:
+            raise InputError(
+                "--precision int8 needs typical inputs, to learn how large each tensor gets.\n"
+                "Give 100 or so with --calibrate: a .npz file, or a folder of pictures."
+            )
+        if self.calibrate and not self.precision:
+            raise InputError("--calibrate has no effect without --precision.")
         if self.layout not in (None, "nchw", "nhwc"):
             raise InputError(f"--layout is nchw or nhwc, not {self.layout!r}.")
         for flag, threshold in ("score", self.score_threshold), ("iou", self.iou_threshold):
@@ -79,6 +94,7 @@ class Checking:
     sample: Path | None = None
     expect: Path | None = None
     tolerance: float | None = None
+    pixels: Pixels | None = None
 
     def __post_init__(self) -> None:
         if self.expect and not self.sample:
@@ -95,6 +111,7 @@ class Writing:
     target: str | None = None
     force: bool = False
     report: Path | None = None
+    engine: str | None = None
 
     def __post_init__(self) -> None:
         if self.report and self.report.suffix.lower() != ".json":

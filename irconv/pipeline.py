@@ -13,10 +13,11 @@ import irconv
 from irconv import events, passes, registry, verify
 from irconv.edits import Edits
 from irconv.errors import InputError
-from irconv.files.staging import check_destination, staged
+from irconv.files.staging import check_destination, folder_size, staged
 from irconv.graph import metadata, refusals
 from irconv.graph.dims import dims, is_anonymous
 from irconv.options import Checking, Editing, Reading, Writing
+from irconv.precision import Reduced
 from irconv.registry import Backend, Imported
 from irconv.report import FILE_NAME, Port, Report
 
@@ -54,10 +55,16 @@ def tidying() -> Sequence[Pass]:
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
     backend = registry.find_backend(writing.target, writing.output)
+    if writing.engine and writing.engine not in backend.engines:
+        known = ", ".join(backend.engines) or "none to choose"
+        raise InputError(f"--engine {writing.engine} is unknown; {backend.name} has {known}.")
+    if editing.precision and editing.precision not in backend.precisions:
+        raise InputError(f"--precision is for onnx and tflite, and not for {backend.name}.")
+    backend = backend.with_engine(writing.engine)
     backend.check_installed(verify=checking.verify)
     if editing.opset and not backend.takes_opset:
         raise InputError(f"--opset has no meaning for {backend.name}.")
-    given = [reading.source, reading.weights, checking.sample, checking.expect]
+    given = [reading.source, reading.weights, checking.sample, checking.expect, editing.calibrate]
     sources = [path for path in given if isinstance(path, Path)]
     check_destination(writing.output, sources, force=writing.force)
 
@@ -70,6 +77,8 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
         check_destination(writing.output, sources, force=writing.force)
         report_copy = _stage_report(outputs, writing, sources)
 
+        reduced = Reduced(backend, imported, edits, checking) if editing.precision else None
+
         events.step("Rewriting the graph")
         model = imported.model.clone()
         applied = list(_passes(edits, editing, backend))
@@ -78,8 +87,11 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
 
         events.step(f"Writing {backend.name}")
         path = outputs.enter_context(staged(writing.output, sources, force=writing.force))
-        written = backend.write(model, path)
-        checks = verify.check_conversion(imported, edits, model, backend, path, checking)
+        written = (reduced or backend).write(model, path)
+        if reduced:
+            checks = reduced.check(model, path)
+        else:
+            checks = verify.check_conversion(imported, edits, model, backend, path, checking)
 
         files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
         report = Report(
@@ -93,6 +105,10 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
             passes=[getattr(apply, "func", apply).__name__ for apply in applied],
             warnings=list(warnings),
             checks=checks,
+            engine=writing.engine or next(iter(backend.engines), None),
+            precision=editing.precision,
+            size=folder_size(path.parent),
+            float_size=reduced.float_size if reduced else None,
         )
         for place in path / FILE_NAME if backend.is_folder else None, report_copy:
             if place:

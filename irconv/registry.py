@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from irconv import events
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
-from irconv.options import Layout, Reading
+from irconv.options import Layout, Precision, Reading
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from irconv.graph.read import Array
     from irconv.graph.runtime import Runner
 
     Pass = Callable[[ir.Model], object]
@@ -44,6 +45,15 @@ class Written:
     output_names: Sequence[str]
     needs_source: bool = False
     """Whether the artifact loads only after its model.py has been imported."""
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What `--precision` asks of a back end."""
+
+    precision: Precision
+    feeds: Callable[[], Sequence[Sequence[Array]]]
+    """Gives typical inputs, in the order and layout of the model's ports."""
 
 
 class Format(ABC):
@@ -83,6 +93,14 @@ class Backend(Format):
     channels_last: ClassVar[frozenset[str]] = frozenset()
     """The operators that the target runs channels-last."""
     takes_opset: ClassVar[bool] = False
+    precisions: ClassVar[tuple[Precision, ...]] = ()
+    """Those that `write_reduced` takes."""
+    engines: ClassVar[tuple[str, ...]] = ()
+    """The words after `--engine`, the default first."""
+
+    def with_engine(self, engine: str | None) -> Backend:
+        """The back end that writes this target by one of `engines`."""
+        return self
 
     def check_installed(self, *, verify: bool) -> None:
         """Refuse, before any work is done, if writing or running the artifact needs an extra."""
@@ -94,6 +112,10 @@ class Backend(Format):
     @abstractmethod
     def write(self, model: ir.Model, path: Path) -> Written:
         """Create `path`, and any companion beside it. Leaves `model` as it is."""
+
+    def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
+        """As `write`, in one of `precisions`. The ports keep their types."""
+        raise NotImplementedError
 
     @abstractmethod
     def open(self, path: Path) -> Runner:

@@ -47,6 +47,12 @@ class Report:
     passes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    engine: str | None = None
+    precision: str | None = None
+    size: int | None = None
+    """In bytes, without this report."""
+    float_size: int | None = None
+    """With `precision`: the size of the float32 artifact, if one was written to be checked."""
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"

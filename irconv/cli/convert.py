@@ -7,7 +7,7 @@ import typer
 
 import irconv
 from irconv.cli.terminal import print_summary, progress
-from irconv.options import Layout
+from irconv.options import Layout, Precision
 
 
 def _flag(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -47,6 +47,18 @@ def convert(
     score_threshold: Annotated[float | None, _flag("Keep boxes above this score.", "X")] = None,
     iou_threshold: Annotated[float | None, _flag("Suppress overlaps above this.", "X")] = None,
     opset: Annotated[int | None, _flag("The opset of an ONNX output.", "N")] = None,
+    precision: Annotated[
+        str | None, _flag("Fewer bits, for onnx and tflite.", "fp16|int8")
+    ] = None,
+    calibrate: Annotated[
+        Path | None, _flag("Typical inputs: a .npz file, or a folder of pictures.", "PATH")
+    ] = None,
+    pixels: Annotated[
+        str | None, _flag("The colour order and value range to read pictures in.", "rgb,0..1")
+    ] = None,
+    engine: Annotated[
+        str | None, _flag("What writes savedmodel and tflite.", "keras|onnx2tf")
+    ] = None,
     no_verify: Annotated[bool, _flag("Make no checks.", None, "--no-verify")] = False,
     sample: Annotated[Path | None, _flag("Check with these inputs.", "FILE")] = None,
     expect: Annotated[
@@ -78,6 +90,10 @@ def convert(
             score_threshold=score_threshold,
             iou_threshold=iou_threshold,
             opset=opset,
+            precision=cast(Precision | None, precision),
+            calibrate=calibrate,
+            pixels=pixels,
+            engine=engine,
             verify=not no_verify,
             sample=sample,
             expect=expect,

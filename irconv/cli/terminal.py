@@ -49,6 +49,10 @@ def print_summary(report: Report, output: Path) -> None:
     dialect = f", {report.source['dialect']} dialect" if "dialect" in report.source else ""
     lines = [("input", _describe(port)) for port in report.inputs]
     lines += [("output", _describe(port)) for port in report.outputs]
+    if report.size is not None:
+        reduced = f" in {report.precision}" if report.precision else ""
+        before = f", from {_bytes(report.float_size)}" if report.float_size else ""
+        lines.append(("size", f"{_bytes(report.size)}{reduced}{before}"))
     for check in report.checks:
         if check.made:
             lines.append(("checked", f"{check.name}: error {check.error:.1e} ({check.detail})"))
@@ -59,6 +63,10 @@ def print_summary(report: Report, output: Path) -> None:
     print(f"Wrote {output} ({report.source['format']}{dialect} to {report.target})")
     for label, text in lines:
         print(f"  {label:<13}{text}")
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def _describe(port: Port) -> str:

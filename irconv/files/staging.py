@@ -31,6 +31,10 @@ def check_destination(path: Path, sources: Iterable[Path], *, force: bool) -> No
         raise InputError(f"{path} is a device or a pipe. Choose a file or a folder.")
 
 
+def folder_size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 def _same_file(first: Path, second: Path) -> bool:
     return first.exists() and second.exists() and first.samefile(second)
 

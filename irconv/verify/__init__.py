@@ -52,8 +52,10 @@ def check_conversion(
         if isinstance(port.type, ir.TensorType) and not fits_numpy(port):
             return _not_made(f"onnxruntime cannot exchange {port.name}, of the type {port.dtype}")
     try:
-        return _Checks(imported, final, options).run(edits, backend, path)
+        return _Checks(imported, edits, final, options).run(edits, backend, path)
     except CannotRunError as error:
+        if isinstance(error.__cause__, UnsupportedError):  # the target's runtime has its limits
+            raise error.__cause__ from None
         if opset := edits.options.opset:
             raise UnsupportedError(
                 f"onnxruntime cannot run this model at opset {opset}: {error}\n"
@@ -69,12 +71,15 @@ def _not_made(reason: str) -> list[Check]:
 
 
 class _Checks:
-    def __init__(self, imported: Imported, final: ir.Model, options: Checking) -> None:
+    def __init__(
+        self, imported: Imported, edits: Edits, final: ir.Model, options: Checking
+    ) -> None:
         model = imported.model
         self._imported = Subject("IR", model)
         self._rewritten = Subject("rewritten IR", final)
         self._source = Subject("source", model, imported.reference) if imported.reference else None
-        self._given = read_sample(options.sample, model) if options.sample else None
+        sample = options.sample
+        self._given = read_sample(sample, model, edits, options.pixels) if sample else None
         self._expected = read_expected(options.expect, model) if options.expect else None
         self._tolerance = options.tolerance
 

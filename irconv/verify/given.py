@@ -9,25 +9,36 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv import events
+from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.arrays import read_arrays
+from irconv.files.pictures import Pixels, is_picture
 from irconv.graph.dims import dims, is_anonymous, rank
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import Array
+from irconv.verify.pictures import PictureInput
 from irconv.verify.subject import Recording, Sample, Tensors, named_values
 
 
-def read_sample(path: Path, model: ir.Model) -> Sample:
-    ports = model.graph.inputs
-    names = [port.name or "" for port in ports]
+def read_sample(
+    path: Path, model: ir.Model, edits: Edits | None = None, pixels: Pixels | None = None
+) -> Sample:
+    if is_picture(path):
+        return Sample(PictureInput(model, edits, pixels).read(path), path.name)
+    pairs = zip(model.graph.inputs, read_inputs(path, model), strict=True)
+    return Sample([as_input(path, port, array) for port, array in pairs], path.name)
+
+
+def read_inputs(path: Path, model: ir.Model) -> list[Array]:
+    """A file's array for each input, as it was saved."""
+    names = [port.name or "" for port in model.graph.inputs]
     arrays = _named(read_arrays(path), names)
     if missing := [name for name in names if name not in arrays]:
         raise InputError(
             f"{path} has no array for the input {missing[0]}; it holds {', '.join(arrays)}.\n"
             f"Save one for each input, under its name: {', '.join(names)}."
         )
-    inputs = [_as_input(path, port, arrays[port.name or ""]) for port in ports]
-    return Sample(inputs, path.name)
+    return [arrays[name] for name in names]
 
 
 def read_expected(path: Path, model: ir.Model) -> Recording:
@@ -65,7 +76,7 @@ def _named(arrays: Tensors, ports: Sequence[str], known: Sequence[str] = ()) -> 
     return dict(zip(ports, arrays.values(), strict=True)) if is_unnamed or is_lone else arrays
 
 
-def _as_input(path: Path, port: ir.Value, array: Array) -> Array:
+def as_input(path: Path, port: ir.Value, array: Array) -> Array:
     assert port.dtype is not None
     if rank(port) == array.ndim + 1:
         array = array[np.newaxis]

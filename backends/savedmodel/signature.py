@@ -1,0 +1,110 @@
+"""The signature `serving_default`: its names, saving it, and calling it."""
+
+from __future__ import annotations
+
+import keyword
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.codegen.names import Namespace
+from irconv.errors import InputError, UnsupportedError
+from irconv.graph.dims import dims
+from irconv.graph.read import Array
+from irconv.graph.runtime import Runner
+from irconv.registry import Written
+
+KEY = "serving_default"
+_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+
+
+def import_tensorflow() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import tensorflow
+
+    return tensorflow
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """TensorFlow logs each folder that it writes and each function that it traces."""
+    import_tensorflow()
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("tensorflow", "absl"))}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.CRITICAL)
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def port_names(model: ir.Model) -> Written:
+    """The source's names. Those that could not be a keyword argument are cleaned."""
+    graph = model.graph
+    for port in (*graph.inputs, *graph.outputs):
+        if not isinstance(port.type, ir.TensorType):
+            raise UnsupportedError(f"A signature holds only tensors, and {port.name} is none.")
+    return Written(_cleaned(graph.inputs, "input"), _cleaned(graph.outputs, "output"))
+
+
+def _cleaned(ports: Sequence[ir.Value], fallback: str) -> list[str]:
+    names = [port.name or fallback for port in ports]
+    plain = {name for name in names if _PLAIN.fullmatch(name) and not keyword.iskeyword(name)}
+    plain.discard("self")
+    others = Namespace({*plain, "self"})
+    return [
+        name if name in plain and names.index(name) == index else others.claim(name, fallback)
+        for index, name in enumerate(names)
+    ]
+
+
+def save(root: Any, compute: Callable[..., Sequence[Any]], model: ir.Model, path: Path) -> Written:
+    """Save the trackable `root`, which holds all that `compute` reads, with the model's ports.
+
+    A signature is a mapping, without an order. `serve` keeps the ports' order, and `port_names`
+    tells it.
+    """
+    tf, written = import_tensorflow(), port_names(model)
+    specs = [_spec(*pair) for pair in zip(model.graph.inputs, written.input_names, strict=True)]
+    root.serve = tf.function(lambda *x: list(compute(*x)), input_signature=specs, autograph=False)
+
+    def by_name(**inputs: Any) -> dict[str, Any]:
+        results = root.serve(*(inputs[name] for name in written.input_names))
+        return dict(zip(written.output_names, results, strict=True))
+
+    signature = tf.function(by_name, autograph=False).get_concrete_function(
+        **{spec.name: spec for spec in specs}
+    )
+    names = [written.input_names, written.output_names]
+    root.port_names = tf.function(lambda: names, input_signature=[], autograph=False)
+    tf.saved_model.save(root, str(path), {KEY: signature})
+    return written
+
+
+def _spec(port: ir.Value, name: str) -> Any:
+    if (sizes := dims(port)) is None:
+        raise InputError(f"TensorFlow needs the rank of {port.name}. Give --input-shape.")
+    assert port.dtype is not None
+    shape = [size if isinstance(size, int) else None for size in sizes]
+    return import_tensorflow().TensorSpec(shape, port.dtype.numpy(), name)
+
+
+def open_saved_model(path: Path) -> Runner:
+    tf = import_tensorflow()
+    with quiet():
+        loaded = tf.saved_model.load(str(path))
+    inputs, outputs = ([x.numpy().decode() for x in names] for names in loaded.port_names())
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        results = loaded.signatures[KEY](**dict(zip(inputs, map(tf.constant, arrays), strict=True)))
+        return [np.asarray(results[name].numpy()) for name in outputs]
+
+    return run

@@ -1,0 +1,132 @@
+"""`--precision`: a back end that writes fewer bits, the data it calibrates with, and its check.
+
+The float32 artifact is written to a scratch folder and checked as any other. So what the last
+check measures is the loss of precision alone, and its wide tolerance hides no other fault.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import tempfile
+from pathlib import Path
+
+import onnx_ir as ir
+
+from irconv import events
+from irconv.edits import Edits
+from irconv.errors import InputError, MismatchError, UnsupportedError
+from irconv.files.staging import folder_size
+from irconv.graph import metadata
+from irconv.graph.read import Array, is_op
+from irconv.graph.runtime import CannotRunError, Runner
+from irconv.options import Checking
+from irconv.precision.calibration import read_calibration
+from irconv.precision.noise import measure_noise
+from irconv.registry import Backend, Imported, Reduction, Written
+from irconv.report import Check
+from irconv.verify import check_conversion
+from irconv.verify.artifact import artifact
+from irconv.verify.blind import earlier_tensors
+from irconv.verify.comparison import compare
+from irconv.verify.given import read_sample
+from irconv.verify.measure import HALF, SINGLE
+from irconv.verify.samples import find_samples
+from irconv.verify.steps import QUANTISERS
+from irconv.verify.subject import Sample, Subject
+
+_MAX_CHECKED = 64
+
+
+class Reduced(Backend):
+    """Another back end, writing in the precision that the options ask for."""
+
+    def __init__(self, full: Backend, imported: Imported, edits: Edits, checking: Checking) -> None:
+        """Refuses, before any work is done, data that do not fit the source."""
+        options, source = edits.options, imported.model
+        assert options.precision is not None
+        self._full, self._precision, self._checking = full, options.precision, checking
+        self._imported, self._edits = imported, edits
+        self.float_size: int | None = None
+        if any(is_op(node, *QUANTISERS) for node in source.graph.all_nodes()):
+            raise UnsupportedError("The source is quantised already. Drop --precision.")
+        if not any(v.dtype == ir.DataType.FLOAT for node in source.graph for v in node.outputs):
+            raise UnsupportedError("The source computes nothing in float32. Drop --precision.")
+        self._calibration: list[Sample] = []
+        if options.calibrate:
+            samples = read_calibration(options.calibrate, source, edits, checking.pixels)
+            self._calibration = list(map(self._edited, samples))
+
+    def write(self, model: ir.Model, path: Path) -> Written:
+        feeds = functools.partial(self._feeds, model)
+        return self._full.write_reduced(model, path, Reduction(self._precision, feeds))
+
+    def open(self, path: Path) -> Runner:
+        return self._full.open(path)
+
+    def check(self, model: ir.Model, path: Path) -> list[Check]:
+        """The ordinary checks in float32, then those of `path`, to which `--tolerance` applies."""
+        options = dataclasses.replace(self._checking, tolerance=None)
+        with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+            twin = Path(scratch, path.name)
+            if options.verify:
+                self._full.write(model, twin)
+                self.float_size = folder_size(twin.parent)
+            checks = check_conversion(self._imported, self._edits, model, self._full, twin, options)
+        label, last = f"{self._precision} artifact", checks.pop()
+        checks.append(dataclasses.replace(last, name=f"float32 {last.name}"))
+        if not last.made:
+            return [*checks, dataclasses.replace(last, name=f"{self._precision} {last.name}")]
+        return [*checks, *self._check_loss(label, model, path)]
+
+    def _check_loss(self, label: str, model: ir.Model, path: Path) -> list[Check]:
+        graph, tolerance = Subject("rewritten IR", model), self._checking.tolerance
+        with artifact(self, model, path) as written:
+            written.label = label
+            try:
+                if self._precision == "fp16":
+                    return [self._check_half(written, graph)]
+                stride = -(-len(self._calibration) // _MAX_CHECKED)
+                groups = [self._calibration[::stride], self._given()]
+                return [measure_noise(written, graph, g, tolerance) for g in groups if g]
+            except CannotRunError as error:
+                raise UnsupportedError(
+                    f"The {label} does not run, although the float32 one does: {error}\n"
+                    "Choose another --precision."
+                ) from None
+
+    def _check_half(self, written: Subject, graph: Subject) -> Check:
+        real = [*self._given(), *self._calibration[:8]]
+        samples = real or find_samples(graph, SINGLE)
+        inner = earlier_tensors(graph, samples, graph.values)
+        tolerance = self._checking.tolerance
+        try:
+            return compare(written, graph, samples, inner, HALF if tolerance is None else tolerance)
+        except MismatchError as error:
+            data = "" if real else "Check on real inputs with --sample, or accept"
+            advice = f"In float32 they agree. {data or 'Accept'} a larger error with --tolerance."
+            raise MismatchError(f"{error}\n{advice}", error.layer) from None
+
+    def _feeds(self, model: ir.Model) -> list[list[Array]]:
+        """The user's data, else whatever the model runs on, in the layout of its ports."""
+        samples = self._calibration or self._given()
+        if not samples:
+            try:
+                with events.on_warning(lambda repeated: None):
+                    samples = find_samples(Subject("rewritten IR", model), SINGLE)
+            except (CannotRunError, InputError):
+                return []
+        perms = [metadata.perm(port) for port in model.graph.inputs]
+        return [
+            [x.transpose(p).copy() if p else x for x, p in zip(sample.inputs, perms, strict=True)]
+            for sample in samples
+        ]
+
+    def _given(self) -> list[Sample]:
+        path, pixels = self._checking.sample, self._checking.pixels
+        if path is None:
+            return []
+        return [self._edited(read_sample(path, self._imported.model, self._edits, pixels))]
+
+    def _edited(self, sample: Sample) -> Sample:
+        return Sample(self._edits.edited_inputs(sample.inputs), sample.description)

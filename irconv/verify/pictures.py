@@ -1,0 +1,96 @@
+"""Pictures as a model's inputs: which input takes them, at what size, and with which values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv import events
+from irconv.edits import Edits
+from irconv.errors import InputError
+from irconv.files.pictures import Pixels, Size, read_picture
+from irconv.graph import metadata
+from irconv.graph.dims import dims
+from irconv.graph.read import Array
+from irconv.passes.channels.pictures import find_pictures
+
+_LONGEST_SIDE = 512
+_STRIDE = 32
+
+
+class PictureInput:
+    """The one input of a source model, fed from picture files.
+
+    A picture is meant for the converted model: `--swap-rb`, `--mean` and `--std` apply to it.
+    """
+
+    def __init__(self, model: ir.Model, edits: Edits | None, stated: Pixels | None) -> None:
+        ports = model.graph.inputs
+        sizes = list(dims(ports[0]) or ()) if len(ports) == 1 else []
+        axis = _channel_axis(model) if len(sizes) in (3, 4) else None
+        channels = None if axis is None else sizes[axis]
+        if axis is None or channels not in (1, 2, 3, 4):
+            found = ", ".join(f"{port.name} {port.shape}" for port in ports) or "none"
+            raise InputError(
+                f"Pictures suit a model whose only input is one, and the inputs are: {found}.\n"
+                "Save the inputs with numpy.savez instead."
+            )
+        assert ports[0].dtype is not None
+        self._dtype, self._edits = ports[0].dtype.numpy(), edits
+        self._axis, self._channels = axis, int(channels)
+        del sizes[axis]
+        *self._batch, height, width = (size if isinstance(size, int) else None for size in sizes)
+        self._size: Size = height, width
+        self._pixels = stated or self._usual_pixels(model)
+
+    def read(self, path: Path, size: Size | None = None) -> list[Array]:
+        """The source's inputs. A dynamic height or width is the picture's own."""
+        x = read_picture(path, self._channels, size or self._size, self._pixels)
+        x = np.broadcast_to(x, (*(count or 1 for count in self._batch), *x.shape))
+        if self._dtype.kind in "iu":
+            limits = np.iinfo(self._dtype)
+            if min(self._pixels.black, self._pixels.white) < limits.min or x.max() > limits.max:
+                raise InputError(f"--pixels names a range that the input's {self._dtype} lacks.")
+            x = np.rint(x)
+        inputs = [np.ascontiguousarray(np.moveaxis(x, -1, self._axis), self._dtype)]
+        return self._edits.source_inputs(inputs) if self._edits else inputs
+
+    def read_all(self, paths: Sequence[Path]) -> list[list[Array]]:
+        """All at one size. Where that is free, it is near the first one's, and suits any stride."""
+        own = read_picture(paths[0], self._channels, (None, None), self._pixels).shape[:2]
+        shrunk = [round(side * min(_LONGEST_SIDE / max(own), 1)) or 1 for side in own]
+        height, width = (
+            fixed or (side if side < 2 * _STRIDE else side - side % _STRIDE)
+            for fixed, side in zip(self._size, shrunk, strict=True)
+        )
+        return [self.read(path, (height, width)) for path in paths]
+
+    def _usual_pixels(self, model: ir.Model) -> Pixels:
+        """Darknet has one way to read a picture. All else is custom, and the user is told."""
+        source = model.metadata_props.get(metadata.SOURCE, "")
+        is_caffe, is_darknet = source.endswith("(Caffe)"), source.endswith("(Darknet)")
+        is_swapped = bool(self._edits and self._edits.options.swap_rb)
+        statistic = self._edits.largest_statistic if self._edits else None
+        if self._dtype.kind in "iu":
+            is_bytes = True
+        else:
+            is_bytes = is_caffe if statistic is None else statistic > 1
+        pixels = Pixels(is_caffe != is_swapped, 0, 255 if is_bytes else 1)
+        if not is_darknet or statistic is not None:
+            events.warn(
+                f"Pictures were read as {pixels.describe(self._channels)}, which the model does "
+                "not confirm. If it takes another order or range, state it with --pixels."
+            )
+        return pixels
+
+
+def _channel_axis(model: ir.Model) -> int | None:
+    try:
+        [axis] = find_pictures(model, "").values()
+    except InputError:
+        return None
+    is_signal = axis == 1 and len(dims(model.graph.inputs[0]) or ()) == 3
+    return None if is_signal else axis
