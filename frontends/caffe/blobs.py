@@ -86,7 +86,10 @@ def _scan(data: memoryview) -> tuple[list[protobuf.Field], dict[int, list[Array]
             continue
         field = next(protobuf.fields(data))
         if field.number in _NUMBERS and field.wire_type == protobuf.LENGTH:
-            numbers[field.number].append(np.frombuffer(field.payload, _NUMBERS[field.number]))
+            dtype = np.dtype(_NUMBERS[field.number])
+            if len(field.payload) % dtype.itemsize:
+                raise protobuf.WireError("a blob ends inside a number")
+            numbers[field.number].append(np.frombuffer(field.payload, dtype))
         else:
             others.append(field)
         data = data[len(field.encoded) :]

@@ -134,6 +134,8 @@ class _Parser:
             found = "a quote opens that this line does not close."
         elif text in "\u201c\u201d\u201e\u2018\u2019":
             found = f'there is a typographic quote, {text}. Replace such quotes with ".'
+        elif text == "\x1b":
+            found = "there is a terminal's colour code. Save the text without colours."
         else:
             found = f"there is {text[:40]!r}."
         return InputError(f"line {line}: {wanted} should follow, and {found}")

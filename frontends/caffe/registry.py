@@ -66,7 +66,12 @@ class Translator:
         if message.has(self.param_name):
             return message.raw(self.param_name), None
         if not layer.is_from_snapshot or not self.param_name:
-            return message.entries.get(self.param_name, ()), None
+            entries = message.entries.get(self.param_name, ())
+            for name in layer.unknown_fields if self.param_name and not entries else ():
+                # Such as normalize_param for norm_param: the defaults would be wrong.
+                if name.endswith("_param") and name[:3] == self.param_name[:3]:
+                    raise UnsupportedError(f"another fork's `{name}`, not `{self.param_name}`")
+            return entries, None
         # A fork's layer keeps its message from fork to fork, but not the message's number.
         strangers = list(_numbered_params(message))
         if len(strangers) > 1 or (strangers and field and field.number):

@@ -148,6 +148,7 @@ PARAMS = {
     ),
     "window_data_param": Param(129, 20, f"{_CROPPING}, 4 batch_size uint"),
     # After Caffe 1.0, or from its forks.
+    "bn_param": Param(None, None, "scale_filler, shift_filler, bn_mode LEARN|INFERENCE"),
     "clip_param": Param(None, None, "1 min float, 2 max float"),
     "detection_output_param": Param(
         None,
@@ -156,7 +157,7 @@ PARAMS = {
         4 nms_param Suppression, 5 save_output_param,
         6 code_type |CORNER|CENTER_SIZE|CORNER_SIZE CORNER, 7 keep_top_k int -1,
         8 variance_encoded_in_target bool, 9 confidence_threshold float -inf, 10 visualize,
-        11 visualize_threshold, 12 save_file, clip refused""",
+        11 visualize_threshold, 12 save_file, normalized_bbox bool true, clip refused""",
     ),
     "interp_param": Param(
         None,
@@ -176,7 +177,8 @@ PARAMS = {
         None,
         """1 min_size float[], 2 max_size float[], 3 aspect_ratio float[], 4 flip bool true,
         5 clip bool, 6 variance float[], 7 img_size uint, 8 img_h uint, 9 img_w uint,
-        10 step float, 11 step_h float, 12 step_w float, 13 offset float 0.5""",
+        10 step float, 11 step_h float, 12 step_w float, 13 offset float 0.5, width refused,
+        height refused, fixed_size refused, density refused, offset_h refused, offset_w refused""",
     ),
     "relu6_param": Param(None, None, "negative_slope refused, engine"),
     "roi_pooling_param": Param(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import irconv
+from tests.caffe import wire
 from tests.caffe.nets import layer, load, refusal, run, write
 from tests.support.graphs import assert_close, random
 
@@ -50,6 +51,15 @@ def test_axpy(tmp_path):
     gate, x, y = random(2, 3, 1, 1), random(2, 3, 2, 2), random(2, 3, 2, 2, seed=1)
     source = write(tmp_path, inputs(a=gate, x=x, y=y) + layer("out", "Axpy", "a x y"), None)
     assert_close(run(source, gate, x, y), [gate * x + y])
+
+
+def test_segnet_batch_norm(tmp_path):
+    x, scale, shift = random(2, 3, 2, 2), random(1, 3, 1, 1), random(1, 3, 1, 1, seed=1)
+    text = inputs(x=x) + layer("bn", "BN", "x", "bn_param { bn_mode: INFERENCE }")
+    weights = wire.layer("bn", scale, shift)
+    assert_close(run(write(tmp_path, text, weights), x), [x * scale + shift])
+    learning = write(tmp_path, text.replace("INFERENCE", "LEARN"), weights)
+    assert "bn_mode" in refusal(learning, irconv.UnsupportedError)
 
 
 def test_unpooling_puts_each_maximum_back(tmp_path):

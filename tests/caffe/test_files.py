@@ -159,6 +159,7 @@ def test_a_cut_off_hdf5_file(tmp_path):
         (wire.field(1, 5000) + wire.field(2, "snapshot"), "net.caffemodel"),
         (wire.layer("stem", WEIGHT, BIAS), "another network"),
         (wire.layer("conv", WEIGHT.reshape(3, 2, 1, 1), BIAS), "[2, 3, 1, 1]"),
+        (wire.layer("conv", wire.field(5, b"abc")), "inside a number"),
         (wire.layer("conv", WEIGHT), "needs blob 1"),
         (wire.layer("conv", WEIGHT, BIAS, BIAS), "holds 3"),
         (wire.layer("conv", with_shape(WEIGHT, packed(5, BIAS)), BIAS), "damaged"),
@@ -201,6 +202,11 @@ def test_unknown_fields_are_named_once(tmp_path):
 def test_a_forks_field_that_changes_the_result_is_refused(tmp_path):
     source = write(tmp_path, NET.replace("kernel_size: 1", "kernel_size: 1 hole: 2"))
     assert "`hole`" in refusal(source, irconv.UnsupportedError)
+
+
+def test_a_forks_other_name_for_a_message_is_refused(tmp_path):
+    text = INPUT + layer("mix", "ShuffleChannel", "data", "shuffle_param { group: 3 }")
+    assert "`shuffle_param`" in refusal(write(tmp_path, text), irconv.UnsupportedError)
 
 
 def bare(folder, kind, more):

@@ -76,6 +76,8 @@ def detection_output(
     param, classes = b.param, b.param.num_classes
     if param.nms_param.eta < 1 and param.nms_param.nms_threshold > 0.5:
         raise UnsupportedError("adaptive suppression, with an `eta` under 1")
+    if not param.normalized_bbox:
+        raise UnsupportedError("boxes in pixels, with `normalized_bbox: false`")
     images = shape_of(offsets, at_least=2)[0]
     require_same(shape_of(confidences, at_least=2)[:1], [images])
     count = math.prod(fixed(shape_of(priors, at_least=3)[2:])) // 4

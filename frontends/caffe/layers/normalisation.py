@@ -39,6 +39,17 @@ def batch_norm(b: LayerBuilder, x: ir.Value) -> ir.Value:
     return reshape(b, y, shape)
 
 
+@register_layer("BN", "bn_param")
+def segnet_batch_norm(b: LayerBuilder, x: ir.Value) -> ir.Value:
+    """SegNet folds the statistics into a scale and a shift before inference."""
+    if b.param.bn_mode != "INFERENCE":
+        raise UnsupportedError("BN differs between forks; SegNet's `bn_mode: INFERENCE` is read")
+    channels = fixed(shape_of(x, 4)[1:2])
+    view = [*channels, 1, 1]
+    y = b.Mul(x, b.weight(0, "weight", channels, view))
+    return b.Add(y, b.weight(1, "bias", channels, view))
+
+
 @register_layer("LRN", "lrn_param")
 def local_response(b: LayerBuilder, x: ir.Value) -> ir.Value:
     shape_of(x, 4)

@@ -145,8 +145,9 @@ def batch_reindex(b: LayerBuilder, x: ir.Value, indices: ir.Value) -> ir.Value:
 
 
 @register_layer("Filter")
-def filter_layer(b: LayerBuilder, x: ir.Value, y: ir.Value, *more: ir.Value) -> list[ir.Value]:
-    *bottoms, selector = [x, y, *more]
+def filter_layer(b: LayerBuilder, x: ir.Value, *more: ir.Value) -> list[ir.Value]:
+    require(more, "it needs a last bottom that says which items to keep.")
+    bottoms, selector = [x, *more[:-1]], more[-1]
     items, *rest = shape_of(selector, at_least=1)
     require(merged(rest) == 1, "its last bottom must hold one number for each item.")
     for value in bottoms:
