@@ -6,12 +6,14 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.inference import find_schema, infer_shapes
 from irconv.graph.metadata import layer_name
-from irconv.graph.read import attr
+from irconv.graph.read import attr, subgraphs
+from irconv.passes.lowering import lower
 from irconv.passes.older.forms import CannotLowerError, to_older_form
 from irconv.passes.older.spellings import spell_out
 
@@ -35,12 +37,11 @@ def set_opset(model: ir.Model, version: int) -> None:
         infer_shapes(model)
     current, refused = model.opset_imports[""], list[tuple[str, str]]()
     if version < current:
+        lower(model, lambda node: _can_be_written(model, node, version))
         rewrite(model, lambda b, node: spell_out(b, node, version))
         for node in list(model.graph.all_nodes()):
             try:
-                to_older_form(Builder(model, node), node, version)
-                if node.graph is not None:
-                    _fit_schema(node, current, version)
+                _write_for(model, node, version)
             except CannotLowerError as reason:
                 refused.append((layer_name(node), f"{node.op_type} {reason}"))
     if refused:
@@ -58,6 +59,31 @@ def check_opset(version: int) -> None:
     newest = onnx.defs.onnx_opset_version()
     if not OLDEST <= version <= newest:
         raise InputError(f"--opset lies between {OLDEST} and {newest}, not {version}.")
+
+
+def _can_be_written(model: ir.Model, node: ir.Node, version: int) -> bool:
+    """Tries it on a copy of the node, which nothing reads."""
+    if subgraphs(node):
+        return True
+    outputs = [ir.Value(type=value.type, shape=value.shape) for value in node.outputs]
+    trial = ir.Node("", node.op_type, node.inputs, node.attributes.values(), outputs=outputs)
+    scratch = ir.Graph([], [], nodes=[trial])
+    try:
+        with events.on_warning(lambda premature: None):
+            if spell_out(Builder(model, trial), trial, version) is None:
+                _write_for(model, trial, version)
+    except CannotLowerError:
+        return False
+    finally:
+        for added in scratch:
+            added.resize_inputs(0)
+    return True
+
+
+def _write_for(model: ir.Model, node: ir.Node, version: int) -> None:
+    to_older_form(Builder(model, node), node, version)
+    if node.graph is not None:
+        _fit_schema(node, model.opset_imports[""], version)
 
 
 def _fit_schema(node: ir.Node, current: int, version: int) -> None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from irconv import events
 from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
-from irconv.verify.measure import behind, difference
+from irconv.verify.measure import behind
+from irconv.verify.noise import lrn_drift, rounding_noise
 from irconv.verify.ranges import draw, ranges_to_try
 from irconv.verify.sizes import Shapes, has_dynamic_axes, shapes_to_try
 from irconv.verify.steps import is_random, is_step
@@ -65,6 +65,7 @@ class _Search:
         self._tolerance = tolerance
         self._run = subject.open()
         self._jumpy = behind(subject.model, lambda node: is_step(node) or is_random(node))
+        self._drift = lrn_drift(subject)
         self.complaint = ""
 
     def accept(self, given: Sample) -> Sample:
@@ -120,30 +121,9 @@ class _Search:
         floats = [array for array in arrays if array.dtype.kind == "f" and array.size]
         not_finite = max((1 - float(np.isfinite(array).mean()) for array in floats), default=0)
         is_empty = any(not array.size for array in arrays)
-        sample.noise = _noise(self._run, sample, outputs.keys() - self._jumpy, outputs)
-        noise = max(sample.noise.values(), default=0)
+        sample.noise = rounding_noise(self._run, sample, outputs.keys() - self._jumpy, outputs)
+        noise = max([self._drift(sample), *sample.noise.values()])
         return not_finite, is_empty, noise if noise > self._tolerance / _HEADROOM else 0
-
-
-def _noise(
-    run: Callable[[Sample], Tensors], sample: Sample, names: Iterable[str], outputs: Tensors
-) -> dict[str, float]:
-    """How far outputs move when each input moves by its last bit, which rerolls all rounding."""
-    if not names or not any(array.dtype.kind == "f" for array in sample.inputs):
-        return {}
-    try:
-        moved = run(Sample([_nudged(array) for array in sample.inputs], sample.description))
-    except CannotRunError:
-        return {}
-    errors = {name: difference(moved[name], outputs[name]).error for name in names}
-    return {name: error for name, error in errors.items() if math.isfinite(error)}
-
-
-def _nudged(array: Array) -> Array:
-    if array.dtype.kind != "f":
-        return array
-    is_up = np.random.default_rng(0).integers(2, size=array.shape, dtype=bool)
-    return np.asarray(np.nextafter(array, np.where(is_up, array * 2, array / 2)))
 
 
 def _resize(array: Array, shape: Sequence[int]) -> Array:

@@ -22,7 +22,7 @@ CASES = {
     ),
     "uneven split": ("a, y = Split<axis=2, num_outputs=2>(x)", {}),
     "activations": (
-        'a = Gelu(x)  b = HardSwish(a)  c = Mish(b)  d = Celu<alpha=2.0>(c)'
+        "a = Gelu(x)  b = HardSwish(a)  c = Mish(b)  d = Celu<alpha=2.0>(c)"
         '  y = Gelu<approximate="tanh">(d)',
         {},
     ),
@@ -33,12 +33,27 @@ CASES = {
     "resize to sizes": ("y = Resize<axes=[2,3]>(x, , , s)", {"s": ints(7, 9)}),
     "triangle": ("a = Trilu<upper=0>(x, k)  y = Trilu(a)", {"k": np.array(2)}),
     "comparison": ("c = GreaterOrEqual(x, k)  y = Where(c, x, k)", {"k": ()}),
-    "shape": ("s = Shape<end=1>(x)  t = Concat<axis=0>(s, r)  y = Expand(k, t)", {"r": ints(1, 2, 3), "k": ()}),
+    "shape": (
+        "s = Shape<end=1>(x)  t = Concat<axis=0>(s, r)  y = Expand(k, t)",
+        {"r": ints(1, 2, 3), "k": ()},
+    ),
     "reshape": ("y = Reshape<allowzero=1>(x, s)", {"s": ints(-1, 2, 10, 6)}),
     "pool": ("y = AveragePool<kernel_shape=[2,2], dilations=[1,1], ceil_mode=1>(x)", {}),
+    "wrapped": ('y = Pad<mode="wrap">(x, p)', {"p": ints(0, 0, 1, 2, 0, 0, 2, 1)}),
+    "antialias": (
+        'y = Resize<antialias=1, mode="linear">(x, , s)',
+        {"s": np.float32([1, 1, 0.6, 0.5])},
+    ),
+    "integer bounds": (
+        "s = Shape(x)  l = Min(s, k)  t = Clip(l, j)  y = Expand(z, t)",
+        {"k": ints(5), "j": np.array(3), "z": ()},
+    ),
     "power": ("y = Pow(x, k)", {"k": np.array(2)}),
-    "dense": ("a = MatMul(x, w)  s = Add(a, b)  g = Sigmoid(s)  y = Mul(s, g)", {"w": (6, 2), "b": (2,)}),
-}  # fmt: skip
+    "dense": (
+        "a = MatMul(x, w)  s = Add(a, b)  g = Sigmoid(s)  y = Mul(s, g)",
+        {"w": (6, 2), "b": (2,)},
+    ),
+}
 
 
 @pytest.mark.parametrize("version", [11, 13, 18, 23])
@@ -52,26 +67,23 @@ def test_the_model_computes_the_same(tmp_path, case, version):
 
 def test_all_that_cannot_be_written_is_listed(tmp_path):
     model = parse(
-        """(float[1,1,4,4] x, int64[1] axes, float[1,2,2,2] grid) => (float[A,B,C,D] y) {
-        [wrapped] a = Pad<mode="wrap">(x, p)  [smooth] b = Resize<antialias=1, mode="linear">(a, , s)
-        [sampled] c = GridSample(b, grid)  [mean] y = ReduceMean(c, axes) }""",
-        p=ints(0, 0, 1, 1, 0, 0, 1, 1),
-        s=np.float32([1, 1, 0.5, 0.5]),
+        """(int32[2,3] x, int64[1] axes) => (int32[A,B] y) {
+        [bits] a = BitwiseNot(x)  [sum] b = Einsum<equation="ij->ji">(a)
+        [largest] y = ReduceMax(b, axes) }"""
     )
     with pytest.raises(irconv.UnsupportedError) as caught:
-        irconv.convert(model, output=tmp_path / "out.onnx", opset=13)
-    assert str(caught.value).splitlines()[1:5] == [
-        "wrapped: Pad has no mode=wrap there",
-        "smooth: Resize has no antialias=1 there",
-        "sampled: GridSample needs opset 16",
-        "mean: ReduceMean takes no computed axes there",
+        irconv.convert(model, output=tmp_path / "out.onnx", opset=11)
+    assert str(caught.value).splitlines()[1:4] == [
+        "bits: BitwiseNot needs opset 18",
+        "sum: Einsum needs opset 12",
+        "largest: ReduceMax takes no computed axes there",
     ]
     assert not list(tmp_path.iterdir())
 
 
 def test_a_type_that_the_older_operator_lacks(tmp_path):
-    model = parse("(int32[3] x) => (int32[3] y) { y = Relu(x) }")
-    with pytest.raises(irconv.UnsupportedError, match=r"takes no tensor\(int32\)"):
+    model = parse("(int8[3] x) => (int8[3] y) { y = Add(x, x) }")
+    with pytest.raises(irconv.UnsupportedError, match=r"takes no tensor\(int8\)"):
         irconv.convert(model, output=tmp_path / "out.onnx", opset=13)
 
 

@@ -17,7 +17,8 @@ def classifier(gain=1.0, end="y = Softmax(logits)", result="float[N,5] y", bias=
     return parse(
         f"""(float[N,3,8,8] x) => ({result}) {{
         [conv1] a = Conv(x, w1)  b = Relu(a)  [conv2] c = Conv(b, w2)  d = Relu(c)
-        [conv3] e = Conv(d, w3)  f = Flatten(e)  [fc] logits = Gemm<transB=1>(f, w4, b4)  {end} }}""",
+        [conv3] e = Conv(d, w3)  f = Flatten(e)  [fc] logits = Gemm<transB=1>(f, w4, b4)
+        {end} }}""",
         w1=(4, 3, 3, 3), w2=random(4, 4, 3, 3) / 4, w3=random(6, 4, 3, 3) / 4,
         w4=random(5, 24) * np.float32(gain), b4=np.float32([bias, 0, 0, 0, 0]),
     )  # fmt: skip

@@ -16,7 +16,8 @@ DENSE = "(float[N,4] x) => (float[N,3] y) { [fc] z = MatMul(x, w)  [act] y = Tan
 DEMANDING = {
     "strides of 32": (
         """(float[N,1,H,W] x) => (float[N,1,H,W] y) {
-        p = MaxPool<kernel_shape=[32,32], strides=[32,32]>(x)  u = Resize(p, , s)  y = Add(u, x) }""",
+        p = MaxPool<kernel_shape=[32,32], strides=[32,32]>(x)
+        u = Resize(p, , s)  y = Add(u, x) }""",
         {"s": np.float32([1, 1, 32, 32])},
     ),
     "tokens and a mask": (

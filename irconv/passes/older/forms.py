@@ -15,6 +15,8 @@ from irconv.graph.edit import replace_node, set_attr, set_operand
 from irconv.graph.families import REDUCTIONS
 from irconv.graph.read import Array, array, attr, ints, is_stored, operand, required
 
+_PLAIN_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+
 _Form = Callable[[Builder, ir.Node], None]
 _CHANGES: dict[str, list[tuple[int, _Form]]] = {}
 
@@ -86,6 +88,8 @@ def _reduce(b: Builder, node: ir.Node) -> None:
     _to_attribute(node, "axes")
     if "axes" in node.attributes:
         node.attributes.pop("noop_with_empty_axes", None)
+    elif attr(node, "noop_with_empty_axes") and node.op_type in _PLAIN_REDUCTIONS:
+        replace_node(b.model, node, [b.Identity(required(node))])
 
 
 @_before(18, "Split")
@@ -206,6 +210,13 @@ def _per_tensor(b: Builder, node: ir.Node) -> None:
 @_before(19, "Cast", "CastLike", "QuantizeLinear")
 def _saturation(b: Builder, node: ir.Node) -> None:
     node.attributes.pop("saturate", None)  # it is for float8, which is refused by its type
+
+
+@_before(28, "Mod")
+def _mod(b: Builder, node: ir.Node) -> None:
+    dtype = required(node).dtype
+    if dtype and dtype.is_floating_point() and not attr(node, "fmod"):
+        raise CannotLowerError("has no fmod=0 for floats there")
 
 
 @_before(12, "Pow")

@@ -1,17 +1,16 @@
-"""Newer operators, spelled out in those that opset 11 has."""
+"""Basic operators, which `lowering` leaves alone, spelled out in those that opset 11 has."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.dims import dims, is_static, rank
+from irconv.graph.dims import dims
 from irconv.graph.edit import Replacement
-from irconv.graph.read import attr, is_used, operand, required, scalar
+from irconv.graph.read import attr, operand, required, scalar
 
 _Spelling = Callable[[Builder, ir.Node, ir.Value], Replacement]
 _SPELLINGS: dict[str, tuple[int, _Spelling]] = {}
@@ -37,15 +36,16 @@ def _or_equal(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
     return b.Or(strict, b.Equal(*node.inputs))
 
 
-@_new_in(12, "Celu")
-def _celu(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    alpha = attr(node, "alpha", 1.0)
-    return b.Mul(b.Elu(b.Div(x, alpha)), alpha) if alpha > 0 else None
-
-
-@_new_in(14, "HardSwish")
-def _hard_swish(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    return b.Mul(x, b.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+@_new_in(12, "Min", "Max", "Clip")
+def _integer_bounds(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
+    """They took only floats, and shape arithmetic uses them on integers."""
+    if x.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
+        return None
+    for index, bound in enumerate(node.inputs[1:]):
+        is_lower = node.op_type == "Max" or (node.op_type == "Clip" and index == 0)
+        if bound is not None:
+            x = b.Where((b.Less if is_lower else b.Greater)(x, bound), bound, x)
+    return x
 
 
 @_new_in(14, "Trilu")
@@ -60,73 +60,10 @@ def _trilu(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
     return b.Where(is_cleared, 0, x)
 
 
-@_new_in(15, "CastLike")
-def _cast_like(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    dtype = required(node, 1).dtype
-    return None if dtype is None else b.Cast(x, to=dtype)
-
-
-@_new_in(17, "LayerNormalization")
-@_new_in(23, "RMSNormalization")
-def _layer_norm(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    axis, count = attr(node, "axis", -1), rank(x)
-    if (axis >= 0 and count is None) or any(map(is_used, node.outputs[1:])):
-        return None
-    axes = list(range(axis - (count or 0) if axis >= 0 else axis, 0))
-    y = _standardised(b, node, x, axes, is_centred=node.op_type == "LayerNormalization")
-    y = b.Mul(_cast(b, y, node.outputs[0].dtype), required(node, 1))
-    return y if operand(node, 2) is None else b.Add(y, required(node, 2))
-
-
-@_new_in(21, "GroupNormalization")  # that of opset 18 is deprecated
-def _group_norm(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    if (sizes := dims(x)) is None:
-        return None
-    y = _standardised(b, node, b.Reshape(x, [0, attr(node, "num_groups"), -1]), [-1])
-    y = b.Reshape(_cast(b, y, x.dtype), [0, *sizes[1:]] if is_static(sizes[1:]) else b.Shape(x))
-    column = [-1] + [1] * (len(sizes) - 2)
-    return b.Add(b.Mul(y, b.Reshape(node.inputs[1], column)), b.Reshape(node.inputs[2], column))
-
-
-def _standardised(
-    b: Builder, node: ir.Node, x: ir.Value, axes: list[int], *, is_centred: bool = True
-) -> ir.Value:
-    if x.dtype is not None and x.dtype.bitwidth < 32:
-        x = b.Cast(x, to=ir.DataType.FLOAT)
-    if is_centred:
-        x = b.Sub(x, b.ReduceMean(x, axes))
-    return b.Div(x, b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes), attr(node, "epsilon", 1e-5))))
-
-
-def _cast(b: Builder, x: ir.Value, dtype: ir.DataType | None) -> ir.Value:
-    return x if dtype in (None, x.dtype) else b.Cast(x, to=dtype)
-
-
-@_new_in(18, "Mish")
-def _mish(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    return b.Mul(x, b.Tanh(b.Softplus(x)))
-
-
-@_new_in(20, "Gelu")
-def _gelu(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    if attr(node, "approximate", "none") == "tanh":
-        inner = b.Add(x, b.Mul(b.Pow(x, b.constant(3, x.dtype)), 0.044715))
-        gate = b.Tanh(b.Mul(inner, math.sqrt(2 / math.pi)))
-    else:
-        gate = b.Erf(b.Div(x, math.sqrt(2)))
-    return b.Mul(b.Mul(x, b.Add(gate, 1)), 0.5)
-
-
-@_new_in(24, "Swish")
-def _swish(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    alpha = attr(node, "alpha", 1.0)
-    return b.Mul(x, b.Sigmoid(x if alpha == 1 else b.Mul(x, alpha)))
-
-
 @_new_in(12, "Dropout")
 def _dropout(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
     is_training = operand(node, 2) is not None and scalar(operand(node, 2)) != 0
-    return None if is_training or any(map(is_used, node.outputs[1:])) else b.Identity(x)
+    return None if is_training or len(node.outputs) > 1 else b.Identity(x)
 
 
 @_new_in(15, "Shape")
