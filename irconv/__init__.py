@@ -8,7 +8,7 @@ from irconv.errors import ConversionWarning, Error, InputError, MismatchError, U
 
 if TYPE_CHECKING:
     from irconv import passes
-    from irconv.api import convert, load
+    from irconv.api import convert, inspect, load
     from irconv.report import Report
 
     __version__: str
@@ -24,11 +24,17 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "convert",
+    "inspect",
     "load",
     "passes",
 ]
 
-_HOMES = {"convert": "irconv.api", "load": "irconv.api", "Report": "irconv.report"}
+_HOMES = {
+    "Report": "irconv.report",
+    "convert": "irconv.api",
+    "inspect": "irconv.api",
+    "load": "irconv.api",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -2,29 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import onnx_ir as ir
 
-from irconv import pipeline
-from irconv.files.pictures import Pixels
-from irconv.options import (
-    Checking,
-    Editing,
-    FilePath,
-    Layout,
-    Names,
-    PerChannel,
-    Precision,
-    Reading,
-    ShapeSpecs,
-    Writing,
-    parse_names,
-    parse_shapes,
-    parse_source,
-    parse_types,
-)
+from irconv import inspection, keywords, pipeline
+from irconv.options import FilePath, Layout, Names, PerChannel, Precision, ShapeSpecs
 from irconv.report import Report
+from irconv.rewriting import apply_passes
 
 
 def convert(
@@ -57,30 +40,14 @@ def convert(
     expect: FilePath | None = None,
     tolerance: float | None = None,
     report: FilePath | None = None,
+    dump_passes: FilePath | None = None,
     force: bool = False,
 ) -> Report:
     """Convert a model file or a live model, and check the result.
 
     Raises `InputError`, `UnsupportedError` or `MismatchError`; `output` is then as it was before.
     """
-    return pipeline.convert(
-        _reading(source, weights, from_, dialect, input_shape, inputs, outputs, sample, trust),
-        Editing(
-            swap_rb=swap_rb,
-            mean=mean,
-            std=std,
-            fuse_bn=fuse_bn,
-            layout=layout,
-            decode_boxes=decode_boxes,
-            score_threshold=score_threshold,
-            iou_threshold=iou_threshold,
-            opset=opset,
-            precision=precision,
-            calibrate=_path(calibrate),
-        ),
-        Checking(verify, _path(sample), _path(expect), tolerance, _pixels(pixels)),
-        Writing(Path(output), to, force, _path(report), engine),
-    )
+    return pipeline.convert(*keywords.conversion(locals()))
 
 
 def load(
@@ -96,41 +63,22 @@ def load(
     trust: bool = False,
 ) -> ir.Model:
     """Read a model as IR, with constants folded and layers recovered. Weights stay on disk."""
-    options = _reading(source, weights, from_, dialect, input_shape, inputs, outputs, sample, trust)
-    model = pipeline.read(options).model
-    for apply in pipeline.tidying():
-        apply(model)
+    model = pipeline.read(keywords.reading(locals())).model
+    apply_passes(model, pipeline.tidying())
     return model
 
 
-def _reading(
+def inspect(
     source: object,
-    weights: FilePath | None,
-    from_: str | None,
-    dialect: str | None,
-    input_shape: ShapeSpecs,
-    inputs: Names,
-    outputs: Names,
-    sample: FilePath | None,
-    trust: bool,
-) -> Reading:
-    return Reading(
-        source=parse_source(source),
-        weights=_path(weights),
-        format=from_,
-        dialect=dialect,
-        input_shapes=parse_shapes(input_shape),
-        inputs=parse_names(inputs),
-        outputs=parse_names(outputs),
-        input_types=parse_types(input_shape),
-        sample=_path(sample),
-        trust=trust,
-    )
-
-
-def _pixels(text: str | None) -> Pixels | None:
-    return None if text is None else Pixels.parse(text)
-
-
-def _path(path: FilePath | None) -> Path | None:
-    return None if path is None else Path(path)
+    *,
+    weights: FilePath | None = None,
+    from_: str | None = None,
+    dialect: str | None = None,
+    input_shape: ShapeSpecs = None,
+    inputs: Names = None,
+    outputs: Names = None,
+    sample: FilePath | None = None,
+    trust: bool = False,
+) -> inspection.Inspection:
+    """List a model's ports and layers, and what keeps a target from taking it."""
+    return inspection.inspect(keywords.reading(locals()))

@@ -112,6 +112,7 @@ class Writing:
     force: bool = False
     report: Path | None = None
     engine: str | None = None
+    dump_passes: Path | None = None
 
     def __post_init__(self) -> None:
         if self.report and self.report.suffix.lower() != ".json":

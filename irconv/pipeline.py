@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-
-import onnx_ir as ir
 
 import irconv
 from irconv import events, passes, registry, verify
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.staging import check_destination, folder_size, staged
-from irconv.graph import metadata, refusals
-from irconv.graph.dims import dims, is_anonymous
+from irconv.graph import refusals
 from irconv.options import Checking, Editing, Reading, Writing
 from irconv.precision import Reduced
 from irconv.registry import Backend, Imported
-from irconv.report import FILE_NAME, Port, Report
-
-Pass = Callable[[ir.Model], object]
+from irconv.report import FILE_NAME, Report, describe_port
+from irconv.rewriting import Pass, apply_passes, prepare_dump
 
 
 def read(options: Reading) -> Imported:
     """The source as IR, cut where the options ask, and otherwise as the frontend made it."""
+    imported = read_with_refusals(options)
+    refusals.raise_remaining(imported.model)
+    return imported
+
+
+def read_with_refusals(options: Reading) -> Imported:
+    """As `read`, but a layer that cannot be translated stays in the graph as a stand-in."""
     frontend = registry.find_frontend(options)
     if options.dialect and options.dialect not in frontend.dialects:
         known = ", ".join(frontend.dialects) or "none"
@@ -44,7 +47,6 @@ def read(options: Reading) -> Imported:
         asked = options.input_types.get(port.name or "")
         if asked and port.dtype and asked != (actual := port.dtype.numpy().name):
             raise InputError(f"--input-shape makes {port.name} {asked}, and it is {actual}.")
-    refusals.raise_remaining(model)
     return imported
 
 
@@ -53,7 +55,8 @@ def tidying() -> Sequence[Pass]:
     return passes.fold_constants, passes.recover_layers
 
 
-def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
+def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Backend:
+    """The back end, if it is installed and takes these options."""
     backend = registry.find_backend(writing.target, writing.output)
     if writing.engine and writing.engine not in backend.engines:
         known = ", ".join(backend.engines) or "none to choose"
@@ -64,6 +67,11 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
     backend.check_installed(verify=checking.verify)
     if editing.opset and not backend.takes_opset:
         raise InputError(f"--opset has no meaning for {backend.name}.")
+    return backend
+
+
+def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
+    backend = choose_backend(editing, checking, writing)
     given = [reading.source, reading.weights, checking.sample, checking.expect, editing.calibrate]
     sources = [path for path in given if isinstance(path, Path)]
     check_destination(writing.output, sources, force=writing.force)
@@ -81,9 +89,9 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
 
         events.step("Rewriting the graph")
         model = imported.model.clone()
-        applied = list(_passes(edits, editing, backend))
-        for apply in applied:
-            apply(model)
+        if writing.dump_passes:
+            _prepare_dump(writing.dump_passes, writing, sources)
+        applied = apply_passes(model, _passes(edits, editing, backend), writing.dump_passes)
 
         events.step(f"Writing {backend.name}")
         path = outputs.enter_context(staged(writing.output, sources, force=writing.force))
@@ -98,11 +106,12 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
             irconv=irconv.__version__,
             source={"files": [file.name for file in imported.files], **imported.details},
             target=backend.name,
-            inputs=_ports(model.graph.inputs, written.input_names),
-            outputs=_ports(model.graph.outputs, written.output_names),
+            inputs=list(map(describe_port, model.graph.inputs, written.input_names)),
+            outputs=list(map(describe_port, model.graph.outputs, written.output_names)),
             needs_source=written.needs_source,
             files=sorted(file.name for file in files),
-            passes=[getattr(apply, "func", apply).__name__ for apply in applied],
+            passes=applied,
+            paths_read=list(dict.fromkeys(sources)),
             warnings=list(warnings),
             checks=checks,
             engine=writing.engine or next(iter(backend.engines), None),
@@ -128,6 +137,14 @@ def _passes(edits: Edits, editing: Editing, backend: Backend) -> Iterator[Pass]:
         yield functools.partial(passes.set_opset, version=editing.opset)
 
 
+def _prepare_dump(folder: Path, writing: Writing, sources: Sequence[Path]) -> None:
+    if folder.resolve().is_relative_to(writing.output.resolve()):
+        raise InputError("--dump-passes lies in the output. Choose a folder beside it.")
+    if any(source.resolve().parent == folder.resolve() for source in sources):
+        raise InputError("--dump-passes names the source's folder. Choose another.")
+    prepare_dump(folder, force=writing.force)
+
+
 def _stage_report(outputs: ExitStack, writing: Writing, sources: Sequence[Path]) -> Path | None:
     """Where to write `--report`. It appears after the output does, and replaces an older one."""
     if writing.report is None:
@@ -136,15 +153,3 @@ def _stage_report(outputs: ExitStack, writing: Writing, sources: Sequence[Path])
         raise InputError("--report lies in the output. A folder gets its report.json anyway.")
     check_destination(writing.report, sources, force=True)
     return outputs.enter_context(staged(writing.report, sources, force=True))
-
-
-def _ports(values: Sequence[ir.Value], target_names: Sequence[str]) -> list[Port]:
-    ports = []
-    for value, target_name in zip(values, target_names, strict=True):
-        sizes, perm = dims(value), metadata.perm(value)
-        shape = None if sizes is None else [None if is_anonymous(s) else s for s in sizes]
-        dtype = value.dtype.numpy().name if value.dtype else "unknown"
-        ports.append(
-            Port(value.name or "", target_name, dtype, shape, list(perm) if perm else None)
-        )
-    return ports

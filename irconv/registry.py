@@ -56,6 +56,15 @@ class Reduction:
     """Gives typical inputs, in the order and layout of the model's ports."""
 
 
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    """Refuse, with the pip command, unless the modules are installed. Imports none."""
+    if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+        raise InputError(
+            f"{purpose} needs {' and '.join(missing)}, which the base install leaves out.\n"
+            f'In the irconv folder, run: pip install ".[{extra}]"'
+        )
+
+
 class Format(ABC):
     name: ClassVar[str]
     """The word after `--from` or `--to`, which is also the name of the entry point."""
@@ -63,16 +72,15 @@ class Format(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()
 
     def require(self, purpose: str, extra: str, *modules: str) -> None:
-        """Refuse, with the pip command, unless the modules are installed. Imports none."""
-        if missing := [module for module in modules if not importlib.util.find_spec(module)]:
-            raise InputError(
-                f"{purpose} needs {' and '.join(missing)}, which the base install leaves out.\n"
-                f'In the irconv folder, run: pip install ".[{extra}]"'
-            )
+        require_extra(purpose, extra, *modules)
 
 
 class Frontend(Format):
     dialects: ClassVar[tuple[str, ...]] = ()
+
+    def is_weights(self, path: Path) -> bool:
+        """Whether a file of ours holds the weights for a description in another file."""
+        return False
 
     @abstractmethod
     def recognises(self, source: object) -> bool:
@@ -108,6 +116,9 @@ class Backend(Format):
     def passes(self) -> Sequence[Pass]:
         """The rewrites that fit a graph to this target. They run just before the layout sweep."""
         return ()
+
+    def check_model(self, model: ir.Model) -> None:
+        """Raise what `write` would for a model that it cannot take. May change the model."""
 
     @abstractmethod
     def write(self, model: ir.Model, path: Path) -> Written:

@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from irconv.graph import metadata
+from irconv.graph.dims import dims, is_anonymous
 
 VERSION = 1
 FILE_NAME = "report.json"
@@ -34,6 +40,15 @@ class Check:
         return self.error is not None
 
 
+@dataclass(frozen=True)
+class PassRecord:
+    name: str
+    changed: bool
+    added: dict[str, int]
+    """How many more of each operator the graph has after the pass."""
+    removed: dict[str, int]
+
+
 @dataclass
 class Report:
     irconv: str
@@ -44,7 +59,7 @@ class Report:
     needs_source: bool = False
     files: list[str] = field(default_factory=list)
     """What the output consists of. `--force` replaces a folder only if it holds nothing else."""
-    passes: list[str] = field(default_factory=list)
+    passes: list[PassRecord] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     engine: str | None = None
@@ -53,6 +68,20 @@ class Report:
     """In bytes, without this report."""
     float_size: int | None = None
     """With `precision`: the size of the float32 artifact, if one was written to be checked."""
+    paths_read: list[Path] = field(default_factory=list)
+    """Every file that the conversion read. Not in the JSON, which may travel with the output."""
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+        facts = {name: value for name, value in asdict(self).items() if name != "paths_read"}
+        return json.dumps({"version": VERSION, **facts}, indent=1) + "\n"
+
+
+def describe_port(value: ir.Value, target_name: str | None = None) -> Port:
+    name, perm = value.name or "", metadata.perm(value)
+    dtype = value.dtype.numpy().name if value.dtype else "unknown"
+    return Port(name, target_name or name, dtype, describe_shape(value), list(perm or ()) or None)
+
+
+def describe_shape(value: ir.Value) -> list[int | str | None] | None:
+    sizes = dims(value)
+    return None if sizes is None else [None if is_anonymous(size) else size for size in sizes]

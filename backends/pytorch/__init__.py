@@ -32,6 +32,13 @@ class TorchBackend(Backend):
 
         return recover_linear, lower_for_torch
 
+    def check_model(self, model: ir.Model) -> None:
+        from .writer import TorchWriter
+
+        for apply in self.passes():
+            apply(model)
+        TorchWriter(model).write_main()
+
     def write(self, model: ir.Model, path: Path) -> Written:
         from irconv.files.safetensors import write_safetensors
 

@@ -25,6 +25,9 @@ class CaffeFrontend(Frontend):
     def recognises(self, source: object) -> bool:
         return isinstance(source, Path) and (files.is_prototxt(source) or files.is_weights(source))
 
+    def is_weights(self, path: Path) -> bool:
+        return path.suffix.lower() in files.WEIGHT_SUFFIXES or files.is_weights(path)
+
     def read(self, options: Reading) -> Imported:
         if not isinstance(options.source, Path):
             raise InputError(f"A {type(options.source).__name__} is no Caffe file.")

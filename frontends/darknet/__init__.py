@@ -21,6 +21,9 @@ class DarknetFrontend(Frontend):
     def recognises(self, source: object) -> bool:
         return isinstance(source, Path) and (looks_like_cfg(source) or looks_like_weights(source))
 
+    def is_weights(self, path: Path) -> bool:
+        return path.suffix.lower() == ".weights" or looks_like_weights(path)
+
     def read(self, options: Reading) -> Imported:
         from .network import translate
 

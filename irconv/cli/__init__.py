@@ -12,6 +12,7 @@ import typer
 import irconv
 from irconv.cli.convert import convert
 from irconv.cli.formats import formats
+from irconv.cli.inspect import inspect
 
 BUG = 3
 
@@ -23,6 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(convert)
+app.command()(inspect)
 app.command()(formats)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -44,11 +44,10 @@ def _hushed() -> Iterator[TextIO]:
 
 
 def print_summary(report: Report, output: Path) -> None:
-    for warning in report.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    print_warnings(report.warnings)
     dialect = f", {report.source['dialect']} dialect" if "dialect" in report.source else ""
-    lines = [("input", _describe(port)) for port in report.inputs]
-    lines += [("output", _describe(port)) for port in report.outputs]
+    lines = [("input", describe_port(port)) for port in report.inputs]
+    lines += [("output", describe_port(port)) for port in report.outputs]
     if report.size is not None:
         reduced = f" in {report.precision}" if report.precision else ""
         before = f", from {_bytes(report.float_size)}" if report.float_size else ""
@@ -69,10 +68,31 @@ def _bytes(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
-def _describe(port: Port) -> str:
+def describe_port(port: Port) -> str:
     name = port.name if port.name == port.target_name else f"{port.name} (as {port.target_name})"
-    shape = ["..."] if port.shape is None else ["?" if s is None else str(s) for s in port.shape]
     layout = ""
     if port.perm:
         layout = ", now channels-last" if port.perm[-1] == 1 else ", now channels-first"
-    return f"{name}: {port.dtype}[{', '.join(shape)}]{layout}"
+    return f"{name}: {port.dtype}{format_shape(port.shape)}{layout}"
+
+
+def format_shape(shape: Sequence[int | str | None] | None) -> str:
+    sizes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
+    return f"[{', '.join(sizes)}]"
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def print_table(rows: Sequence[Sequence[str]], numbers: int = 0) -> None:
+    """Align the columns, the last `numbers` of them to the right. Control characters are shown."""
+    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        aligned = [
+            cell.rjust(width) if index >= len(row) - numbers else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        print("  ".join(aligned).rstrip())

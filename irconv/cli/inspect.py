@@ -1,0 +1,93 @@
+"""`irconv inspect`"""
+
+import threading
+import webbrowser
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import irconv
+from irconv.cli import flags
+from irconv.cli.terminal import describe_port, format_shape, print_table, print_warnings, progress
+
+if TYPE_CHECKING:
+    from irconv.inspection import Inspection
+
+
+def inspect(
+    source: flags.Source,
+    weights: flags.Weights = None,
+    from_: flags.From = None,
+    dialect: flags.Dialect = None,
+    input_shape: flags.InputShape = None,
+    inputs: flags.Inputs = None,
+    outputs: flags.Outputs = None,
+    sample: flags.Sample = None,
+    trust: flags.Trust = False,
+    json: Annotated[bool, flags.switch("Print JSON, for scripts.", "--json")] = False,
+    netron: Annotated[bool, flags.switch("Open the IR in netron.", "--netron")] = False,
+) -> None:
+    """Show a model's ports and layers, and which targets can take it."""
+    given = {name: value for name, value in locals().items() if name not in ("json", "netron")}
+    from irconv import viewing
+
+    if netron:
+        viewing.require_netron()
+    with progress():
+        found = irconv.inspect(**given)
+    if json:
+        print(found.to_json(), end="")
+    else:
+        _print(found)
+    if netron:
+        with viewing.serve(found.model) as address, suppress(KeyboardInterrupt):
+            print(f"netron is at {address}. Press Ctrl-C to stop it.", flush=True)
+            webbrowser.open(address)
+            threading.Event().wait()
+
+
+def _print(found: "Inspection") -> None:
+    print_warnings(found.warnings)
+    rows = [
+        (key, ", ".join(v) if isinstance(v, list) else str(v)) for key, v in found.source.items()
+    ]
+    rows += [("input", describe_port(port)) for port in found.inputs]
+    rows += [("output", describe_port(port)) for port in found.outputs]
+    print_table(rows)
+    print()
+    (_print_layers if found.layers else _print_tensors)(found)
+    by_obstacle: dict[str | None, list[str]] = {}
+    for target, obstacle in found.targets.items():
+        by_obstacle.setdefault(obstacle, []).append(target)
+    for obstacle, targets in by_obstacle.items():
+        reason = f": {obstacle}".replace("\n", "\n  ") if obstacle else "."
+        print(f"\n{'Not for' if obstacle else 'Can go to'} {', '.join(targets)}{reason}")
+
+
+def _print_layers(found: "Inspection") -> None:
+    def count(number: int | None) -> str:
+        return "?" if number is None else f"{number:,}" if number else ""
+
+    rows = [
+        (
+            x.name,
+            " ".join(x.operators),
+            format_shape(x.shape),
+            count(x.parameters),
+            count(x.multiply_adds),
+        )
+        for x in found.layers
+    ]
+    costs = [layer.multiply_adds for layer in found.layers]
+    parameters = sum(layer.parameters for layer in found.layers)
+    total = count(None if None in costs else sum(filter(None, costs)))
+    head = ("layer", "operators", "shape", "parameters", "multiply-adds")
+    print_table([head, *rows, ("total", "", "", count(parameters), total)], numbers=2)
+
+
+def _print_tensors(found: "Inspection") -> None:
+    rows = [("tensor", "type", "shape", "minimum", "maximum", "NaN", "infinite")]
+    for x in found.tensors:
+        low, high = ("" if bound is None else f"{bound:.4g}" for bound in (x.minimum, x.maximum))
+        nans, infinities = (f"{count:,}" if count else "" for count in (x.nans, x.infinities))
+        rows.append((x.name, x.dtype, format_shape(x.shape), low, high, nans, infinities))
+    print_table(rows, numbers=4)

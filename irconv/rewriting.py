@@ -1,0 +1,74 @@
+"""Run the passes, and record what each did."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import onnx_ir as ir
+
+from irconv.errors import InputError
+from irconv.files.onnx_writer import write_onnx
+from irconv.graph.metadata import layer_name
+from irconv.report import PassRecord
+
+Pass = Callable[[ir.Model], object]
+
+_DUMP = re.compile(r"\d\d-\w+\.onnx(\.data)?")
+
+
+def apply_passes(
+    model: ir.Model, passes: Iterable[Pass], dump: Path | None = None
+) -> list[PassRecord]:
+    """With `dump`, write the graph there as it was read, and after each pass that changed it."""
+    records: list[PassRecord] = []
+    before = _describe(model)
+    if dump:
+        write_for_viewing(model, dump / "00-source.onnx")
+    for number, apply in enumerate(passes, 1):
+        apply(model)
+        name, after = getattr(apply, "func", apply).__name__, _describe(model)
+        old, new = (Counter(op_type for op_type, *_ in nodes) for nodes in (before, after))
+        records.append(PassRecord(name, before != after, dict(new - old), dict(old - new)))
+        if dump and before != after:
+            write_for_viewing(model, dump / f"{number:02}-{name}.onnx")
+        before = after
+    return records
+
+
+def _describe(model: ir.Model) -> list[tuple[str, object, object, object]]:
+    """Compares equal only for the same operators on the very same values and tensors."""
+    return [
+        (
+            node.op_type,
+            node.domain,
+            [(value, value and value.const_value) for value in node.inputs],
+            dict(node.attributes),
+        )
+        for node in model.graph.all_nodes()
+    ]
+
+
+def prepare_dump(folder: Path, *, force: bool) -> None:
+    """Make the folder. With `force`, remove an earlier dump from it, and nothing else."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        earlier = [path for path in folder.iterdir() if _DUMP.fullmatch(path.name)]
+        if earlier and not force:
+            raise InputError(f"{folder} holds an earlier dump. Give --force to replace it.")
+        for path in earlier:
+            path.unlink()
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+
+
+def write_for_viewing(model: ir.Model, path: Path) -> None:
+    """Write the IR with each node called after its layer, which is what netron shows."""
+    model = model.clone()
+    for node in model.graph.all_nodes():
+        node.name = layer_name(node)
+        if node.domain:
+            model.opset_imports.setdefault(node.domain, 1)
+    write_onnx(model, path)
