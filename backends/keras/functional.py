@@ -74,7 +74,7 @@ class FunctionalWriter(KerasWriter):
         outputs = [self._output(*pair) for pair in zip(graph.outputs, results, strict=True)]
         model = keras.Model(_one_or_list(inputs), _one_or_list(outputs), name=self.model_name)
         self.emit(Statement([], model, keyword="return ", operators=_NESTING))
-        if not _is_connected(self.statements, inputs):
+        if not _fits(self.statements):
             return None
         tidy(self.statements, inputs, self.variables, depth=1, nesting=_NESTING)
 
@@ -171,8 +171,8 @@ def _float_type(tensor: ir.TensorProtocol) -> ir.DataType | None:
     return ir.DataType.FLOAT if max(int(elements.max()), -int(elements.min())) <= 2**24 else None
 
 
-def _is_connected(statements: Sequence[Statement], inputs: Sequence[Variable]) -> bool:
-    """Whether the model's outputs come from all of its inputs, by a short symbolic path."""
+def _fits(statements: Sequence[Statement]) -> bool:
+    """Whether all that the outputs depend on is symbolic, and not too long a chain."""
     live = set(statements[-1].reads())
     needed = [statements[-1]]
     for statement in reversed(statements):
@@ -188,7 +188,7 @@ def _is_connected(statements: Sequence[Statement], inputs: Sequence[Variable]) -
             steps += _HELPER_DEPTH if isinstance(expr, Helper) else _is_operation(expr)
         depth = max((depths[variable] for variable in statement.reads()), default=0) + steps
         depths.update(dict.fromkeys(statement.targets, depth))
-    return live.issuperset(inputs) and max(depths.values()) <= MAX_DEPTH
+    return max(depths.values()) <= MAX_DEPTH
 
 
 def _is_operation(expr: Expr) -> bool:

@@ -10,8 +10,8 @@ from keras import KerasTensor, layers, ops
 def weight(inputs: KerasTensor, shape: Sequence[int], **options: Any) -> KerasTensor:
     """A weight by itself. Only layers hold weights here, so it is a table's one row."""
     table = layers.Embedding(1, math.prod(shape), **options)
-    zero = ops.count_nonzero(ops.ravel(inputs)[:0, ...])  # ties the layer to the graph
-    return ops.reshape(table(zero), shape)
+    nothing = ops.cast(ops.ravel(inputs)[:0, ...], "int32")  # ties it to the graph
+    return ops.reshape(table(ops.sum(nothing)), shape)
 
 
 def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
@@ -28,6 +28,20 @@ def local_response_norm(
     for start in range(1, size):
         energy = energy + squares[..., start : start + channels]
     return x * ops.power(energy * (alpha / size) + bias, -beta)
+
+
+def pad_from_within(x: KerasTensor, margins: Sequence[Any], mode: str) -> KerasTensor:
+    """Pad any axis with its "edge" or, for "reflect", with its mirror image."""
+    for axis, (before, after) in enumerate(margins):
+        lead = (slice(None),) * axis
+        if mode == "edge":
+            first = [x[(*lead, slice(1))]] * before
+            last = [x[(*lead, slice(-1, None))]] * after
+        else:
+            first = [ops.flip(x[(*lead, slice(1, before + 1))], axis)] if before else []
+            last = [ops.flip(x[(*lead, slice(-after - 1, -1))], axis)] if after else []
+        x = ops.concatenate([*first, x, *last], axis) if before or after else x
+    return x
 
 
 def pixel_shuffle(x: KerasTensor, size: int) -> KerasTensor:

@@ -22,6 +22,7 @@ from ..words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
+    helpers,
     last_as_negative,
     one_or_all,
     op,
@@ -214,9 +215,13 @@ def pad(
     is_image = x.rank == 4 and margins[0] == margins[3] == (0, 0) and x.is_float
     is_fixed = all(isinstance(margin, int) and margin >= 0 for margin in given)
     if mode != "constant":
-        if mode != "reflect" or not (is_image and is_fixed and _reflects_once(x, margins)):
-            raise Refusal(f"Keras's backends do not all have this form of mode={mode}")
-        return ops.pad(x, margins, "reflect")
+        if not is_fixed or not (
+            mode == "edge" or (mode == "reflect" and _reflects_once(x, margins))
+        ):
+            raise Refusal(f"Keras has no such padding with mode={mode}")
+        if is_image and mode == "reflect" and any(given):  # what the torch backend can do
+            return ops.pad(x, margins, mode)
+        return helpers.pad_from_within(x, margins, mode)
     if is_filled_with(value, 0) and is_image and is_fixed and writer.is_functional:
         return KerasLayer("ZeroPadding2D", tuple(margins[1:3]))(x)
 
