@@ -1,0 +1,35 @@
+"""PyTorch: live modules, code that builds one, .pt2 and TorchScript files, and irconv's folders.
+
+Only `kinds`, `pickles` and `checkpoint` may be imported where torch is not installed.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from irconv.options import Reading
+from irconv.registry import Frontend, Imported
+
+from .kinds import kind_of
+
+
+class TorchFrontend(Frontend):
+    name = "torch"
+    description = "net.py:Class with its weights, a .pt2 or TorchScript file, or irconv's folder"
+    suffixes = (".pt", ".pt2", ".pth", ".py", ".torchscript")
+
+    def recognises(self, source: object) -> bool:
+        return kind_of(source) is not None
+
+    def read(self, options: Reading) -> Imported:
+        self.require("Reading a PyTorch model", "torch", "torch", "onnxscript")
+        from .export import export
+        from .inputs import find_inputs
+        from .reference import open_network
+        from .sources import open_source
+
+        network = open_source(options)
+        inputs = find_inputs(network, options)
+        model, results = export(network, inputs)
+        reference = functools.partial(open_network, network, inputs, results)
+        return Imported(model, network.files, reference=reference)

@@ -1,0 +1,169 @@
+"""From a module to IR, by torch's ONNX exporter."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+
+import onnx_ir as ir
+import torch
+from torch import nn
+
+from irconv import events
+from irconv.errors import InputError, UnsupportedError
+from irconv.graph.dims import set_dims
+from irconv.graph.metadata import SOURCE
+from irconv.graph.read import all_values
+
+from ..onnx.normalise import normalise
+from .code import place
+from .inputs import examples
+from .intercept import Interceptor
+from .labels import ROOT, Labels, note_scopes
+from .network import Input, Network, to_array
+from .quiet import reason, root_cause
+from .reference import run
+from .script import export_script
+
+_OPSET = 18  # the one that the exporter's translations are written in
+_OTHER_DROPOUTS = (
+    nn.Dropout1d,
+    nn.Dropout2d,
+    nn.Dropout3d,
+    nn.AlphaDropout,
+    nn.FeatureAlphaDropout,
+)
+
+
+def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str]]:
+    """The IR, and the names of its tensors that are results of the module or of a submodule.
+
+    Each parameter and buffer is an initializer under its state-dict key, as PyTorch arranges it.
+    A tied weight is one initializer, under the first of its keys.
+    """
+    tensors, outputs, submodules = _first_run(network, inputs)
+    with network.borrowed() as module:
+        flat = _Flat(network, inputs, outputs)
+        is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+        labels = Labels(module)
+        lost = [p for p, part in module.named_modules() if isinstance(part, _OTHER_DROPOUTS)]
+        try:
+            model = (export_script if is_scripted else _export_eager)(flat, inputs, tensors)
+        except UnsupportedError:
+            raise
+        except Exception as error:  # torch's errors have no common base
+            raise _refusal(network, error) from None
+    if is_scripted and not isinstance(network.module, torch.jit.ScriptModule):
+        events.warn("A submodule is TorchScript, so the rest was traced: its branches are fixed.")
+    if lost:
+        events.warn(f"ONNX has only plain dropout, so training will lack {', '.join(lost)}.")
+    model.metadata_props[SOURCE] = network.description
+    model.graph.name = re.sub(r"\W+", "_", type(network.module).__name__)
+    for value in all_values(model.graph):
+        if not value.is_graph_input() or value.graph is model.graph:
+            value.shape = None  # its sizes go by the exporter's symbols
+    for value, port, tensor in zip(model.graph.inputs, inputs, tensors, strict=True):
+        value.dtype = ir.DataType.from_numpy(to_array(tensor).dtype)
+        set_dims(value, port.shape)
+    labels.mark_weights(model)
+    labels.mark_layers(model)
+    results = labels.name_tensors(model, [port.name for port in inputs], outputs, submodules)
+    normalise(model)
+    labels.finish(model)
+    return model, results
+
+
+def _first_run(
+    network: Network, inputs: Sequence[Input]
+) -> tuple[list[torch.Tensor], list[str], Collection[str]]:
+    """Inputs that the module runs on, its outputs' names, and the submodules with one result."""
+    failures = []
+    paths = {path for path, _ in network.module.named_modules()}
+    for tensors in examples(inputs):
+        try:
+            results, inner = run(network, inputs, tensors, paths)
+        except Exception as error:  # the user's code may raise anything
+            failures.append((tensors, f"{place(error)}: {reason(error)}"))
+            continue
+        outputs = [name for name, value in results.items() if isinstance(value, torch.Tensor)]
+        if not outputs:
+            raise UnsupportedError(f"{network.description} returns no tensor.")
+        if others := [name for name in results if name not in outputs]:
+            events.warn(f"Results that are no tensors were left out: {', '.join(others)}.")
+        return tensors, outputs, list(inner)
+    tensors, why = failures[0]
+    tried = ", ".join(
+        f"{port.name}={','.join(map(str, x.shape))}:{str(x.dtype).removeprefix('torch.')}"
+        for port, x in zip(inputs, tensors, strict=True)
+    )
+    raise InputError(
+        f"{network.description} fails on {tried}{why}\n"
+        "Check --input-shape (a type follows the axes: ids=1,128:int64), or give --sample FILE.npz."
+    )
+
+
+class _Flat(nn.Module):
+    """Takes and gives nothing but tensors."""
+
+    def __init__(self, network: Network, inputs: Sequence[Input], outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.add_module(ROOT, network.module)
+        self.training = False
+        self._call = lambda tensors: network.call(inputs, tensors)
+        self._outputs = outputs
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with Interceptor() if torch.compiler.is_exporting() else nullcontext():
+            results = self._call(tensors)
+        return tuple(results[name] for name in self._outputs)
+
+
+def _export_eager(
+    module: nn.Module, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]
+) -> ir.Model:
+    axes = tuple(
+        {i: torch.export.Dim.AUTO for i, size in enumerate(port.shape) if not isinstance(size, int)}
+        for port in inputs
+    )
+    exported = torch.onnx.export(
+        module,
+        tuple(tensors),
+        dynamic_shapes=(axes,) if any(axes) else None,
+        opset_version=_OPSET,
+        optimize=False,  # it would fuse batch norm, drop zero biases and tie equal weights
+        verbose=False,
+    )
+    assert exported is not None
+    assert exported.exported_program is not None
+    signature = exported.exported_program.graph_signature
+    if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
+        raise UnsupportedError(
+            f"The module changes {changed[0].removeprefix(ROOT + '.')} as it runs, and a graph has "
+            "no state.\nIf it was exported for training, export it again after calling eval()."
+        )
+    model: ir.Model = exported.model
+    note_scopes(model, exported.exported_program)
+    for port, value in zip(inputs, model.graph.inputs, strict=True):
+        for axis, (asked, found) in enumerate(zip(port.shape, value.shape or (), strict=True)):
+            if isinstance(found, int) and not isinstance(asked, int):
+                raise UnsupportedError(
+                    f"Axis {axis} of {port.name} cannot be dynamic: the module's code fixes it, "
+                    f"here at {found}.\nGive it a number in --input-shape."
+                )
+    return model
+
+
+def _refusal(network: Network, error: BaseException) -> UnsupportedError:
+    cause = root_cause(error)
+    why, advice = reason(cause), "Export a part of the module, or write this step in another way."
+    if "DataDependent" in type(cause).__name__:
+        why = "Python branches on the values of a tensor."
+        advice = (
+            "Write the branch with torch.where or torch.cond, or give torch.jit.script(module)."
+        )
+    elif found := re.search(r"No ONNX function found for <OpOverload\(op='([\w.]+)'", str(cause)):
+        why = f"the exporter has no translation of {found[1]}."
+    return UnsupportedError(
+        f"torch cannot export {network.description}{place(cause)}: {why}\n{advice}"
+    )

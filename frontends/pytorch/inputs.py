@@ -1,0 +1,127 @@
+"""A module does not say what it takes. Learn it from --input-shape, --sample, or its file."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+
+from irconv.errors import InputError
+from irconv.files.arrays import is_numpy_file, read_arrays
+from irconv.graph.read import Array
+from irconv.options import Reading
+
+from .network import Input, Network, to_tensor
+
+_TYPES = "float32 float16 float64 bfloat16 int64 int32 int16 int8 uint8 bool"
+# Sizes to trace dynamic axes at: a first one, and the step to each further axis.
+_PLANS = ((64, 32), (16, 8), (224, 32), (64, 0), (224, 0), (32, 0), (8, 0), (512, 0), (3, 0))
+_MAX_ELEMENTS = 1 << 24
+
+
+def find_inputs(network: Network, options: Reading) -> list[Input]:
+    """Names that `forward` has go to those parameters; any others go by their order."""
+    if network.recorded_inputs:
+        return [_with_options(port, options) for port in network.recorded_inputs]
+    parameters, required = _parameters(network.module)
+    arrays = _sample(options, parameters)
+    given = [name for name in options.input_shapes if name not in options.inputs]
+    names = list(dict.fromkeys([*arrays, *given]))
+    is_named = any(name in parameters for name in names)
+    lacking = [n for n in required if n not in names] if is_named else required[len(names) :]
+    if lacking or not names:
+        flags = " ".join(f"--input-shape {name}=..." for name in lacking or parameters[:1] or ["x"])
+        raise InputError(
+            f"{network.description} does not record the shapes of its inputs.\n"
+            f"Give {flags} (such as batch,3,224,224 or 1,128:int64), or --sample FILE.npz."
+        )
+    if is_named:
+        names.sort(key=lambda name: [*parameters, name].index(name))
+    is_positional = not is_named or names == parameters[: len(names)]
+    floats = (p.dtype for p in network.module.parameters() if p.is_floating_point())
+    float_type = next(floats, torch.float32)
+    ports = []
+    for name in names:
+        port = Input(name, float_type, (), None if is_positional else name)
+        if (array := arrays.get(name)) is not None:
+            dtype = float_type if array.dtype.kind == "f" else to_tensor(array).dtype
+            port = dataclasses.replace(port, dtype=dtype, shape=array.shape, example=array)
+        ports.append(_with_options(port, options))
+    return ports
+
+
+def examples(inputs: Sequence[Input]) -> Iterator[list[torch.Tensor]]:
+    """Tensors to trace with, the likeliest to run first. A dynamic axis is never 0 or 1 long."""
+    hinted = {
+        size or axis: hint
+        for port in inputs
+        if port.example is not None and port.example.ndim == len(port.shape)
+        for axis, (size, hint) in enumerate(zip(port.shape, port.example.shape, strict=True))
+        if not isinstance(size, int) and hint > 1
+    }
+    tried = []
+    for known, (first, step) in [(hinted, _PLANS[0]), *(({}, plan) for plan in _PLANS)]:
+        sizes = dict(known)
+        shapes = [torch.Size(_sizes(port, sizes, first, step)) for port in inputs]
+        if shapes not in tried and (not tried or max(s.numel() for s in shapes) <= _MAX_ELEMENTS):
+            tried.append(shapes)
+            yield [_example(port, shape) for port, shape in zip(inputs, shapes, strict=True)]
+
+
+def _sizes(port: Input, chosen: dict[int | str, int], first: int, step: int) -> Iterator[int]:
+    """Axes of one name get one size, and so do nameless ones at one position."""
+    for axis, size in enumerate(port.shape):
+        if isinstance(size, int):
+            yield size
+        else:
+            is_batch = axis == 0 and (len(port.shape) > 1 or size == "batch")
+            others = sum(length > 2 for length in chosen.values())
+            yield chosen.setdefault(size or axis, 2 if is_batch else first + step * (others % 3))
+
+
+def _example(port: Input, shape: torch.Size) -> torch.Tensor:
+    if port.example is not None and port.example.shape == shape:
+        return to_tensor(port.example).to(port.dtype)
+    return torch.ones(shape, dtype=port.dtype)
+
+
+def _with_options(port: Input, options: Reading) -> Input:
+    dtype = port.dtype
+    if name := options.input_types.get(port.name):
+        if name not in _TYPES.split():
+            known = ", ".join(_TYPES.split())
+            raise InputError(
+                f"--input-shape gives {port.name} the type {name}. Use one of {known}."
+            )
+        dtype = getattr(torch, name)
+    shape = options.input_shapes.get(port.name, port.shape)
+    return dataclasses.replace(port, dtype=dtype, shape=shape)
+
+
+def _parameters(module: torch.nn.Module) -> tuple[list[str], list[str]]:
+    """The names of `forward`'s parameters, and of those that have no default."""
+    if schema := getattr(module.forward, "schema", None):
+        arguments = schema.arguments[1:]
+        return [a.name for a in arguments], [a.name for a in arguments if not a.has_default_value()]
+    named = [
+        parameter
+        for parameter in inspect.signature(module.forward).parameters.values()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+    return [p.name for p in named], [p.name for p in named if p.default is p.empty]
+
+
+def _sample(options: Reading, parameters: Sequence[str]) -> Mapping[str, Array]:
+    """The arrays of --sample, under the names of the inputs that they are for."""
+    if options.sample is None or not is_numpy_file(options.sample):
+        return {}
+    arrays, given = read_arrays(options.sample), list(options.input_shapes)
+    if named := {name: a for name, a in arrays.items() if name in (*parameters, *given)}:
+        return named
+    if given or all(re.fullmatch(r"arr_\d+", name) for name in arrays):
+        names = given or [*parameters, *list(arrays)[len(parameters) :]]
+        return dict(zip(names, arrays.values(), strict=False))
+    return arrays

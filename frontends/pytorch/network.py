@@ -1,0 +1,183 @@
+"""A module that irconv may run, fill and trace, while its owner's stays exactly as it was."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import nn
+
+from irconv.graph.read import Array
+
+from .quiet import quietly
+
+_Attributes = dict[nn.Module, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int | str | None, ...]
+    """A word or None is a dynamic axis."""
+    keyword: str | None = None
+    """The parameter of `forward` that takes it, unless it goes by position."""
+    example: Array | None = None
+
+
+class Network:
+    """Within `borrowed()`, each submodule has a copy of its attributes in place of its own.
+
+    Unlike `deepcopy`, this works for any module, and for closures and hooks that refer to it.
+    """
+
+    def __init__(self, module: nn.Module, description: str, *, is_ours: bool = True) -> None:
+        """The tensors of a module that is not ours are copied, to the CPU."""
+        while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or (
+            "_orig_mod" in module._modules
+        ):
+            [module] = module.children()
+        if isinstance(module, torch.jit.ScriptModule) and not is_ours:
+            module, is_ours = copy.deepcopy(module).cpu(), True
+        self.module = module
+        self.description = description
+        self.files: list[Path] = []
+        self.recorded_inputs: list[Input] = []
+        self.recorded_outputs: list[str] = []
+        """Names for the results, where the module itself gives only their order."""
+        self.fixed_arguments: dict[int, object] = {}
+        """The arguments that are no tensors, by position."""
+        owned = {
+            part: vars(part)
+            for part in module.modules()
+            if not isinstance(part, torch.jit.ScriptModule)
+        }
+        self._attributes = _copied(owned, _keep if is_ours else _CpuCopies())
+
+    @contextmanager
+    def borrowed(self, *, keep_changes: bool = False) -> Iterator[nn.Module]:
+        lent = self._attributes if keep_changes else _copied(self._attributes, _keep)
+        owned = {part: vars(part) for part in lent}
+        # The fused attention kernels do not export, and they zero the padded positions.
+        was_fused = torch.backends.mha.get_fastpath_enabled()
+        try:
+            torch.backends.mha.set_fastpath_enabled(False)
+            _install(lent)
+            with quietly(), torch.random.fork_rng(devices=[]), torch.no_grad():
+                yield self.module
+        finally:
+            _install(owned)
+            torch.backends.mha.set_fastpath_enabled(was_fused)
+
+    def eval(self) -> None:
+        # An exported program has no modes, and says so by raising.
+        with self.borrowed(keep_changes=True) as module, suppress(NotImplementedError):
+            module.eval().cpu()
+
+    def call(self, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+        """The borrowed module's results, flat and by name. Not all need be tensors."""
+        pairs = list(zip(inputs, tensors, strict=True))
+        args: list[object] = [tensor for port, tensor in pairs if not port.keyword]
+        for position, value in self.fixed_arguments.items():
+            args.insert(position, value)
+        result = self.module(*args, **{port.keyword: x for port, x in pairs if port.keyword})
+        leaves = list(_leaves(result, ""))
+        names = self.recorded_outputs or [name for name, _ in leaves]
+        results: dict[str, Any] = {}
+        for name, (_, value) in zip(names, leaves, strict=True):
+            while name in results or any(name == port.name for port in inputs):
+                name += "_out"
+            if value is not None:
+                results[name] = value
+        return results
+
+
+def child_name(parent: str, key: object) -> str:
+    """`logits` for a dict's entry, `output_0` for a tuple's, `hidden_states_0` for one in both."""
+    if isinstance(key, int):
+        return f"{parent or 'output'}_{key}"
+    return f"{parent}_{key}" if parent else str(key)
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, Mapping):
+        items = list(value.items())
+    elif dataclasses.is_dataclass(value):
+        items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    elif isinstance(value, list | tuple):
+        items = list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    else:
+        yield name or "output", value
+        return
+    for key, item in items:
+        yield from _leaves(item, child_name(name, key))
+
+
+def identity(tensor: torch.Tensor) -> object:
+    """Equal for tied weights, even where a file has made two objects of them."""
+    if nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided or not tensor.data_ptr():
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.uint16).numpy(force=True).view(ir.DataType.BFLOAT16.numpy())
+    return tensor.numpy(force=True)
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    if array.dtype == ir.DataType.BFLOAT16.numpy():
+        return to_tensor(array.view(np.uint16)).view(torch.bfloat16)
+    return torch.from_numpy(np.array(array, order="C"))
+
+
+def _keep(value: object) -> object:
+    return value
+
+
+class _CpuCopies:
+    """Copies each tensor once, so that ties hold."""
+
+    def __init__(self) -> None:
+        self._made: dict[object, torch.Tensor] = {}
+
+    def __call__(self, value: object) -> object:
+        if isinstance(value, torch.jit.ScriptModule):
+            return copy.deepcopy(value)
+        if not isinstance(value, torch.Tensor):
+            return value
+        if (key := identity(value)) not in self._made:
+            if nn.parameter.is_lazy(value) or value.is_meta:
+                made = copy.deepcopy(value)
+            else:
+                made = value.detach().to("cpu", copy=True)
+                if isinstance(value, nn.Parameter):
+                    made = nn.Parameter(made, value.requires_grad)
+            self._made[key] = made
+        return self._made[key]
+
+
+def _copied(attributes: _Attributes, leaf: Callable[[object], object]) -> _Attributes:
+    def copied(value: Any, depth: int) -> Any:
+        if depth and type(value) in (dict, OrderedDict):
+            return type(value)((key, copied(item, depth - 1)) for key, item in value.items())
+        if depth and type(value) in (list, set):
+            return type(value)(copied(item, depth - 1) for item in value)
+        return leaf(value)
+
+    return {part: copied(own, depth=3) for part, own in attributes.items()}
+
+
+def _install(attributes: _Attributes) -> None:
+    for part, own in attributes.items():
+        object.__setattr__(part, "__dict__", own)

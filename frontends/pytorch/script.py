@@ -1,0 +1,116 @@
+"""TorchScript: load a file, and export it with torch's older exporter, which alone can."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import zipfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch import nn
+
+from irconv.errors import InputError
+
+from ..onnx.file import read_model
+from .checkpoint import NeedsTrustError
+from .kinds import members
+from .labels import ROOT, SCOPES
+from .network import Input, Network, to_tensor
+from .pickles import SavedTensor, read_zip
+from .quiet import quietly, reason
+
+_OPSET = 20
+# TorchScript cannot call Python, but it can run at load time, reach files, and call other hosts.
+_SIDE_EFFECTS = re.compile(r"\b(__setstate__|save|from_file|rpc_\w+|c10d\w*|_c10d\w*)\b")
+_DROPOUTS = ("aten::dropout", "aten::dropout_")
+
+
+def open_script(path: Path, *, trust: bool) -> Network:
+    with zipfile.ZipFile(path) as archive:
+        files = members(archive)
+        code = [i for i in archive.infolist() if re.search(r"/code/.*(?<!pkl)$", i.filename, re.I)]
+        text = b"\n".join(map(archive.read, code)).decode("latin1")
+    if not trust and (found := _SIDE_EFFECTS.search(text)):
+        raise NeedsTrustError(f"{path} is a program that uses {found[0]}")
+    try:
+        with quietly():
+            module = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    except Exception as error:  # torch's errors have no common base
+        raise InputError(
+            f"{path} does not load in torch {torch.__version__}: {reason(error)}"
+        ) from None
+    network = Network(module, f"{path.name} (TorchScript)")
+    network.files = [path]
+    if "traced_inputs.pkl" in files:
+        network.recorded_inputs = _traced_inputs(path, module)
+    return network
+
+
+def _traced_inputs(path: Path, module: torch.jit.ScriptModule) -> list[Input]:
+    saved = read_zip(path, "traced_inputs")
+    tensors = saved.get("forward") if isinstance(saved, dict) else None
+    if not isinstance(tensors, list) or not all(isinstance(t, SavedTensor) for t in tensors):
+        return []
+    names = [argument.name for argument in module.forward.schema.arguments[1:]]
+    arrays = [tensor.array() for tensor in tensors]
+    return [
+        Input(name, to_tensor(array).dtype, array.shape, example=array)
+        for name, array in zip(names, arrays, strict=False)
+    ]
+
+
+def export_script(
+    module: nn.Module, inputs: Sequence[Input], examples: Sequence[torch.Tensor]
+) -> ir.Model:
+    """Scripted branches and loops stay in the graph; only `module`'s own Python is traced."""
+    traced = torch.jit.trace(module, tuple(examples), check_trace=False)  # type: ignore[no-untyped-call]
+    axes = {
+        f"input{index}": {
+            axis: f"size{index}_{axis}"
+            for axis, size in enumerate(port.shape)
+            if not isinstance(size, int)
+        }
+        for index, port in enumerate(inputs)
+    }
+    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+        path = Path(scratch, "model.onnx")
+        try:
+            for name in _DROPOUTS:
+                torch.onnx.register_custom_op_symbolic(name, _dropout, _OPSET)
+            torch.onnx.export(
+                traced,
+                tuple(examples),
+                str(path),
+                dynamo=False,
+                opset_version=_OPSET,
+                input_names=list(axes),
+                dynamic_axes=axes,
+                do_constant_folding=False,  # it would fuse batch norm
+                keep_initializers_as_inputs=True,  # else equal weights are merged
+            )
+        finally:
+            for name in _DROPOUTS:
+                torch.onnx.unregister_custom_op_symbolic(name, _OPSET)
+        model, _ = read_model(path)
+    ports = {value.name: value for value in model.graph.inputs}
+    model.graph.inputs.clear()  # the exporter drops those that nothing reads
+    model.graph.inputs.extend(ports.get(name) or ir.Value(name=name) for name in axes)
+    _note_scopes(model, {path for path, _ in module.get_submodule(ROOT).named_modules()})
+    return model
+
+
+def _note_scopes(model: ir.Model, paths: Collection[str]) -> None:
+    """This exporter names a node after its module: /irconv_root/stem/0/Conv."""
+    for node in model.graph.all_nodes():
+        path = ".".join((node.name or "").split("/")[2:-1])
+        node.meta[SCOPES] = [path] if path and path in paths else []
+        for value in node.outputs:
+            value.name = value.name and value.name.removeprefix(f"/{ROOT}")
+
+
+def _dropout(graph: Any, x: Any, rate: Any, is_training: Any) -> Any:
+    return graph.op("Dropout", x, graph.op("Cast", rate, to_i=int(ir.DataType.FLOAT)), is_training)
