@@ -16,7 +16,7 @@ from google.protobuf import text_format
 
 HERE = Path(__file__).parent
 DEPLOY, WEIGHTS = HERE / "deploy.prototxt", HERE / "digits.caffemodel"
-HELD_OUT, SAMPLES = 360, 16
+HELD_OUT, SAMPLES, CALIBRATION = 360, 16, 100
 BATCH, STEPS = 32, 1500
 
 
@@ -72,6 +72,9 @@ def main():
     print("The samples show", *labels[:SAMPLES].astype(int))
     np.savez(str(HERE / "samples.npz"), data=images[:SAMPLES])
     np.savez(str(HERE / "expected.npz"), prob=predict(images[:SAMPLES]))
+    held_out = {"data": images[:HELD_OUT], "labels": labels[:HELD_OUT].astype(np.uint8)}
+    np.savez_compressed(str(HERE / "held_out.npz"), **held_out)
+    np.savez_compressed(str(HERE / "calibration.npz"), data=images[HELD_OUT:][:CALIBRATION])
 
 
 if __name__ == "__main__":
