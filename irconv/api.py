@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from irconv import inspection, keywords, pipeline
+from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import FilePath, Layout, Names, PerChannel, Precision, ShapeSpecs
 from irconv.report import Report
 from irconv.rewriting import apply_passes
@@ -64,7 +65,8 @@ def load(
 ) -> ir.Model:
     """Read a model as IR, with constants folded and layers recovered. Weights stay on disk."""
     model = pipeline.read(keywords.reading(locals())).model
-    apply_passes(model, pipeline.tidying())
+    if not is_weights_alone(model):
+        apply_passes(model, pipeline.tidying())
     return model
 
 

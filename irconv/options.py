@@ -124,6 +124,8 @@ def parse_source(source: object) -> object:
     if not isinstance(source, str | PathLike):
         return source
     text = os.fspath(source)
+    if not os.path.lexists(text) and os.path.lexists(index := f"{text}.index"):
+        return Path(index)  # TensorFlow names a checkpoint by the prefix of its files
     if os.path.lexists(text) or not (found := _CODE.fullmatch(text)):
         return Path(text)
     module, name, arguments = found.groups("")

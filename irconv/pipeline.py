@@ -13,6 +13,7 @@ from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.staging import check_destination, folder_size, staged
 from irconv.graph import refusals
+from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Checking, Editing, Reading, Writing
 from irconv.precision import Reduced
 from irconv.registry import Backend, Imported
@@ -36,6 +37,8 @@ def read_with_refusals(options: Reading) -> Imported:
     imported = frontend.read(options)
     imported.details = {"format": frontend.name, **imported.details}
     model = imported.model
+    if options.input_shapes or options.inputs or options.outputs:
+        require_graph(imported)
     names = [*(port.name or "" for port in model.graph.inputs), *options.inputs]
     if strangers := [name for name in options.input_shapes if name not in names]:
         raise InputError(
@@ -48,6 +51,17 @@ def read_with_refusals(options: Reading) -> Imported:
         if asked and port.dtype and asked != (actual := port.dtype.numpy().name):
             raise InputError(f"--input-shape makes {port.name} {asked}, and it is {actual}.")
     return imported
+
+
+def require_graph(imported: Imported) -> None:
+    """Refuse a file of weights alone, where a whole model is needed."""
+    if is_weights_alone(imported.model):
+        path = imported.files[0]
+        raise InputError(
+            f"{path} holds weights, but no graph: not the network that they belong to.\n"
+            f"Put them into your own model: irconv transplant {path.name} --into MODEL -o OUT\n"
+            f"{imported.advice}".rstrip()
+        )
 
 
 def tidying() -> Sequence[Pass]:
@@ -80,6 +94,7 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
     with events.on_warning(warnings.setdefault), ExitStack() as outputs:
         events.step("Reading the source")
         imported = read(reading)
+        require_graph(imported)
         edits = Edits(editing, imported.model)
         sources += [*imported.files, *edits.files]
         check_destination(writing.output, sources, force=writing.force)

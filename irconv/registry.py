@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -35,6 +35,10 @@ class Imported:
     """Facts for the report, such as the dialect."""
     reference: Callable[[ir.Model], Runner] | None = None
     """Starts the source in its own framework, with the ports of the given, perhaps cut, IR."""
+    advice: str = ""
+    """For weights alone: how else the user may come by their graph."""
+    traceable: Collection[str] | None = None
+    """The tensors that `reference` can show, if not all of the IR's."""
 
 
 @dataclass
@@ -92,6 +96,14 @@ class Frontend(Format):
 
         A layer that cannot be translated becomes `Builder.refuse`, so that it can be cut off.
         """
+
+    def sole_file(self, options: Reading) -> Path:
+        """The source, for a format whose one file holds the weights."""
+        if not isinstance(options.source, Path):
+            raise InputError(f"A {type(options.source).__name__} is no {self.name} file.")
+        if options.weights:
+            raise InputError(f"{options.source} holds the weights itself. Leave out --weights.")
+        return options.source
 
 
 class Backend(Format):

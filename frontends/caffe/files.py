@@ -10,7 +10,7 @@ from pathlib import Path
 
 from irconv.errors import InputError
 from irconv.files import protobuf
-from irconv.files.diagnose import file_beside, head
+from irconv.files.diagnose import file_beside, head, is_hdf5
 from irconv.files.mapped import map_file
 from irconv.files.text import decode, read_text
 
@@ -34,7 +34,7 @@ def is_prototxt(path: Path) -> bool:
 
 
 def is_weights(path: Path) -> bool:
-    if not _is_hdf5(path):
+    if not is_hdf5(path):
         return _is_caffemodel(path)
     from . import hdf5
 
@@ -53,7 +53,7 @@ def pair(source: Path, other: Path | None) -> tuple[Path, Path | None]:
         if other and _is_text(other):
             raise InputError(f"{other} is text, not weights. Give the caffemodel as --weights.")
         return source, other
-    if other is None and _is_hdf5(source):
+    if other is None and is_hdf5(source):
         other = file_beside(source, is_prototxt, "prototxt", "Give the right one first.")
         if other is None:
             raise InputError(f"{source} holds weights and no layers. Give its prototxt too.")
@@ -86,7 +86,7 @@ def read_net(path: Path) -> Net:
 
 def read_weights(path: Path) -> dict[str, Blobs]:
     """The blobs of each layer that has any, in the order that Caffe would load them."""
-    if _is_hdf5(path):
+    if is_hdf5(path):
         from . import hdf5
 
         return hdf5.read_weights(path)
@@ -113,14 +113,10 @@ def naming(place: Path | str) -> Iterator[None]:
         raise InputError(f"{place} is damaged: {error}.\nDownload it again.") from None
 
 
-def _is_hdf5(path: Path) -> bool:
-    return head(path, 8) == b"\x89HDF\r\n\x1a\n"
-
-
 def _is_text(path: Path) -> bool:
     if is_prototxt(path):
         return True
-    is_binary = _is_hdf5(path) or _is_caffemodel(path) or _CONTROL.search(decode(head(path)))
+    is_binary = is_hdf5(path) or _is_caffemodel(path) or _CONTROL.search(decode(head(path)))
     return not is_binary and path.suffix.lower() not in WEIGHT_SUFFIXES
 
 

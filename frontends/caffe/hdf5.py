@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 from pathlib import Path
-from typing import Any
 
 import h5py
-import numpy as np
 
 from irconv.errors import InputError
-from irconv.files.mapped import map_file
-from irconv.graph.read import Array
+from irconv.files import hdf5
+from irconv.files.stored import Packed
 
 from .blobs import Blob, Blobs
 
 
 def has_weights(path: Path) -> bool:
-    with _opened(path) as file:
+    with hdf5.opened(path) as file:
         return file.get("data", getlink=True) is not None and (
-            isinstance(_child(file, "data", path), h5py.Group)
+            isinstance(hdf5.child(file, "data", path), h5py.Group)
         )
 
 
@@ -32,51 +28,13 @@ def read_weights(path: Path) -> dict[str, Blobs]:
             "If it is a solver state, give the .caffemodel.h5 that was saved with it."
         )
     layers: dict[str, Blobs] = {}
-    mapped = map_file(path)
-    with _opened(path) as file:
-        # A `/` in a layer's name nests its group in others.
-        pending, seen = [("", _child(file, "data", path))], set()
-        while pending:
-            layer, group = pending.pop()
-            for key in group:
-                item = _child(group, key, path)
-                if isinstance(item, h5py.Group) and item.id not in seen:
-                    seen.add(item.id)
-                    pending.append((f"{layer}/{key}" if layer else key, item))
-                elif isinstance(item, h5py.Dataset) and key.isdecimal():
-                    layers.setdefault(layer, {})[int(key)] = _blob(item, mapped, path)
+    for name, array in hdf5.read_datasets(path, "data").items():
+        layer, _, index = name.rpartition("/")  # a `/` in a layer's name nests its group in others
+        if not index.isdecimal():
+            continue
+        if array.dtype.kind != "f":
+            raise InputError(f"{path}: /data/{name} holds no floating-point numbers.")
+        elements = array.unpack if isinstance(array, Packed) else array.reshape(-1)
+        blob = Blob(array.shape, elements, math.prod(array.shape))
+        layers.setdefault(layer, {})[int(index)] = blob
     return layers
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is a damaged or cut-off HDF5 file: {error}\nIs the download complete?"
-        ) from None
-
-
-def _child(group: Any, key: str, path: Path) -> Any:
-    if not isinstance(group.get(key, getlink=True), h5py.HardLink):
-        raise InputError(f"{path}: `{key}` is a link, which may lead out of the file.")
-    return group[key]
-
-
-def _blob(dataset: Any, mapped: memoryview, path: Path) -> Blob:
-    if dataset.external or dataset.is_virtual:
-        raise InputError(f"{path}: {dataset.name} keeps its numbers in another file.")
-    if dataset.dtype.kind != "f" or dataset.shape is None:
-        raise InputError(f"{path}: {dataset.name} holds no floating-point numbers.")
-    offset = dataset.id.get_offset()
-    if offset is None:  # in chunks, perhaps compressed
-        return Blob(dataset.shape, functools.partial(_read, path, dataset.name), dataset.size)
-    elements = np.frombuffer(mapped, dataset.dtype, dataset.size, offset)
-    return Blob(dataset.shape, elements, dataset.size)
-
-
-def _read(path: Path, name: str) -> Array:
-    with _opened(path) as file:
-        return np.asarray(file[name])

@@ -20,7 +20,7 @@ def looks_like_cfg(path: Path) -> bool:
 def looks_like_weights(path: Path) -> bool:
     """Whether a file starts with a Darknet version, as `yolov4.conv.137` does."""
     start = head(path, 16)
-    if len(start) < 16:
+    if len(start) < 16 or ".data-0" in path.name:  # a checkpoint's data may begin with zeros
         return False
     major, minor, revision = struct.unpack_from("<3I", start)
     return bool(major == 0 and minor < 10 and revision < 100)

@@ -1,6 +1,6 @@
 """PyTorch: live modules, code that builds one, .pt2 and TorchScript files, and irconv's folders.
 
-Only `kinds`, `pickles` and `checkpoint` may be imported where torch is not installed.
+Only `kinds`, `pickles`, `checkpoint` and `state_dict` may be imported without torch.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
 from .kinds import kind_of
+from .state_dict import read_state_dict
 
 
 class TorchFrontend(Frontend):
@@ -22,6 +23,8 @@ class TorchFrontend(Frontend):
         return kind_of(source) is not None
 
     def read(self, options: Reading) -> Imported:
+        if weights_alone := read_state_dict(options):
+            return weights_alone
         self.require("Reading a PyTorch model", "torch", "torch", "onnxscript")
         from .export import export
         from .inputs import find_inputs

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from irconv.errors import InputError
+from irconv.files.compression import peek
 
 _ARCHIVES = {
     b"\x1f\x8b\x08": "gzip",
@@ -13,6 +15,13 @@ _ARCHIVES = {
     b"Rar!\x1a": "RAR",
     b"\xfd7zXZ": "xz",
 }
+# Protocol 2 or later, but not torch.save's magic number; or protocol 0 or 1, by how a list, a dict
+# or a class begins.
+_PICKLE = re.compile(
+    rb"\x80[\x02-\x05](?!(\x95.{8})?\x8a\x0a\x6c\xfc)[\x95\x8c\]}()c]"
+    rb"|\(*([ld]p\d\r?\n|[\]}]q[\0\1]|c[\w.]+\r?\n\w+\r?\n)",
+    re.DOTALL,
+)
 
 
 def head(path: Path, size: int = 4096) -> bytes:
@@ -24,6 +33,18 @@ def head(path: Path, size: int = 4096) -> bytes:
             return file.read(size)
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def is_pickle(path: Path) -> bool:
+    """Compressed or not."""
+    start = head(path)
+    if start.startswith(b"BZh"):  # bzip2 gives nothing until it has a whole block
+        start = head(path, 1 << 20)
+    return bool(_PICKLE.match(peek(start, 256)))
+
+
+def is_hdf5(path: Path) -> bool:
+    return head(path, 8) == b"\x89HDF\r\n\x1a\n"
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
@@ -49,7 +70,7 @@ def require_model_file(path: Path) -> None:
             "The download saved an error or a confirmation page. Fetch the raw file."
         )
     for magic, kind in _ARCHIVES.items():
-        if start.startswith(magic):
+        if start.startswith(magic) and not is_pickle(path):
             raise InputError(f"{path} is a {kind} archive. Unpack it first.")
 
 

@@ -1,0 +1,72 @@
+"""The arrays of an HDF5 file. Nothing in it is followed to another file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from irconv.errors import InputError
+from irconv.files.compression import check_expansion
+from irconv.files.mapped import map_file
+from irconv.files.stored import Packed, Stored, checked_shape, reading, view
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    with reading(path, "HDF5 file"), h5py.File(path, "r", locking=False) as file:
+        yield file
+
+
+def child(group: Any, key: str, path: Path) -> Any:
+    if not isinstance(group.get(key, getlink=True), h5py.HardLink):
+        raise InputError(f"{path}: `{key}` is a link, which may lead out of the file.")
+    return group[key]
+
+
+def read_datasets(path: Path, group: str | None = None) -> dict[str, Stored]:
+    """Each dataset of numbers, by its path from a top-level group, or from the root."""
+    data = map_file(path)
+    with opened(path) as file:
+        found = {
+            name: _stored(dataset, data, path)
+            for name, dataset in walk(child(file, group, path) if group else file, path)
+            if dataset.shape is not None and dataset.dtype.kind in "biufc"
+        }
+        check_expansion(sum(array.nbytes for array in found.values()), len(data))
+    return found
+
+
+def walk(root: Any, path: Path) -> Iterator[tuple[str, Any]]:
+    """The datasets under a group, depth first. A group that is linked twice is entered once."""
+    pending, seen = [("", root)], set()
+    while pending:
+        name, item = pending.pop()
+        if isinstance(item, h5py.Dataset):
+            yield name, item
+        elif isinstance(item, h5py.Group) and item.id not in seen:
+            seen.add(item.id)
+            children = [(f"{name}/{key}".lstrip("/"), child(item, key, path)) for key in item]
+            pending += reversed(children)
+
+
+def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
+    if dataset.external or dataset.is_virtual:
+        raise InputError(f"{path}: {dataset.name} keeps its numbers in another file.")
+    offset = dataset.id.get_offset()
+    is_native = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+    if offset is not None and is_native and dataset.id.get_storage_size():
+        return view(data[offset:], dataset.dtype, dataset.shape)
+    unpack = functools.partial(_unpack, path, dataset.name)  # in chunks, perhaps compressed
+    return Packed(checked_shape(dataset.shape), dataset.dtype, unpack)
+
+
+def _unpack(path: Path, name: str) -> NDArray[Any]:
+    with opened(path) as file:
+        return np.asarray(file[name][()])
