@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,11 +15,13 @@ from irconv.report import Check
 from irconv.verify.blind import hidden_by_softmax
 from irconv.verify.locate import first_difference
 from irconv.verify.measure import Difference, behind, default_tolerance, difference
+from irconv.verify.noise import rounding_noise
 from irconv.verify.steps import is_random, is_step
 from irconv.verify.subject import Sample, Subject, Tensors
 from irconv.verify.ties import Follower, cannot_follow, deciding_tensors, hang_on_ties
 
-_NOISE_MARGIN = 16
+_NOISE_MARGIN = 8
+_TIES = "near ties fell differently"
 
 
 def compare(
@@ -45,8 +48,7 @@ class _Comparison:
         )
         self._shared = self._graph.shared_with(self._other)
         self._drawn = behind(self._graph.model, is_random)
-        self._passed: list[tuple[float, float]] = []
-        """The error of each tensor that agreed, and the largest that it might have had."""
+        self._errors: list[float] = []
         self._remarks: dict[str, None] = {}
 
     def check(self, samples: Sequence[Sample], earlier: Sequence[str]) -> Check:
@@ -58,14 +60,13 @@ class _Comparison:
         inner = self._obtain(samples, [*inner, *self._doubtful_logits(samples)])
         for sample in samples:
             self._check_sample(sample, [*inner, *self._want.outputs])
-        if not self._passed:
-            return Check(name, detail="the outputs are random, or hang on near ties")
+        if not self._errors:
+            return Check(name, detail="; ".join(["nothing was left to compare", *self._remarks]))
         sizes = {tuple(array.shape for array in sample.inputs) for sample in samples}
         summary = _count(len(samples), "sample") + " of different sizes" * (len(sizes) > 1)
         if inner:
             summary += f", with {_count(len(inner), 'earlier tensor')}"
-        errors, limits = zip(*self._passed, strict=True)
-        return Check(name, max(errors), max(limits), "; ".join([summary, *self._remarks]))
+        return Check(name, max(self._errors), self._tolerance, "; ".join([summary, *self._remarks]))
 
     def _doubtful_logits(self, samples: Sequence[Sample]) -> list[str]:
         names = [
@@ -91,11 +92,11 @@ class _Comparison:
         graph = self._graph
         [mine], [theirs] = graph.run([sample]), self._other.run([sample])
         followed: list[str] = []
-        if any(self._fault(graph, sample, name, mine[name], theirs[name]) for name in names):
+        if any(self._fault(graph, name, mine[name], theirs[name]) for name in names):
             with suppress(CannotRunError):
                 graph, mine, theirs, followed = self._follow(sample, names, mine, theirs)
         model, known = self._graph.model, set(followed)
-        on_its_own = {n for n in model.graph.all_nodes() if cannot_follow(n, model, known)}
+        on_its_own = {node for node in model.graph.all_nodes() if cannot_follow(node, model, known)}
         drawn = behind(model, lambda node: node in on_its_own and is_random(node))
         stepped = behind(model, lambda node: node in on_its_own and is_step(node))
 
@@ -103,19 +104,18 @@ class _Comparison:
         for name in dict.fromkeys([*followed, *names]):
             if name in drawn and _is_alike(mine[name], theirs[name]):
                 self._remark(f"{name} is random, and its values were not compared")
-            elif fault := self._fault(graph, sample, name, mine[name], theirs[name]):
+            elif fault := self._fault(graph, name, mine[name], theirs[name]):
                 faults[name] = fault
-            elif (error := self._difference(mine[name], theirs[name]).error) <= (
-                limit := self._limit(sample, name)
-            ):
-                self._passed.append((error, limit))
-                if error > self._tolerance:
-                    self._remark(f"rounding alone moves {name} by {sample.noise[name]:.0e}")
+            elif (error := self._difference(mine[name], theirs[name]).error) <= self._tolerance:
+                self._errors.append(error)
+        noisy: list[str] = []
+        with suppress(CannotRunError):
+            noisy = self._mere_noise(graph, sample, faults, faults.keys() - stepped)
+        faults = {name: fault for name, fault in faults.items() if name not in noisy}
         if faults and not (faults.keys() <= stepped and self._are_ties(sample, faults, theirs)):
             raise self._mismatch(graph, sample, faults)
-        if faults or followed:
-            is_drawn = self._drawn - drawn
-            self._remark("both were given the same random numbers" if is_drawn else _TIES)
+        if faults or (followed and not noisy):
+            self._remark("both used the same random numbers" if self._drawn - drawn else _TIES)
 
     def _follow(
         self, sample: Sample, names: Sequence[str], mine: Tensors, theirs: Tensors
@@ -140,16 +140,27 @@ class _Comparison:
     def _difference(self, mine: Array, theirs: Array) -> Difference:
         return difference(theirs, mine) if self._graph is self._want else difference(mine, theirs)
 
-    def _limit(self, sample: Sample, name: str) -> float:
-        """Where no steady sample was found, no runtime gets closer than the source's own noise."""
-        noise = 0 if self._is_strict else sample.noise.get(name, 0)
-        return noise * _NOISE_MARGIN if noise > self._tolerance / 4 else self._tolerance
+    def _mere_noise(
+        self, graph: Subject, sample: Sample, faults: dict[str, Difference], smooth: set[str]
+    ) -> list[str]:
+        """The faults that rounding alone explains. What the user asked for is not excused."""
+        names = smooth - set(self._want.outputs if sample.is_given else ())
+        measured = [name for name in faults if name in names and math.isfinite(faults[name].error)]
+        if self._is_strict or not measured:
+            return []
+        noise = rounding_noise(graph, sample, measured)
+        excused = [name for name in measured if faults[name].error <= _NOISE_MARGIN * noise[name]]
+        if excused:
+            worst = max(excused, key=noise.__getitem__)
+            self._remark(
+                f"left out: {_count(len(excused), 'tensor')} on {sample.description}, where "
+                f"rounding alone moves {worst} by {noise[worst]:.0e}"
+            )
+        return excused
 
-    def _fault(
-        self, graph: Subject, sample: Sample, name: str, mine: Array, theirs: Array
-    ) -> Difference | None:
+    def _fault(self, graph: Subject, name: str, mine: Array, theirs: Array) -> Difference | None:
         found = self._difference(mine, theirs)
-        if found.error <= self._limit(sample, name) and math.isfinite(found.error):
+        if found.error <= self._tolerance and math.isfinite(found.error):
             return None
         return None if isinstance(graph, Follower) and graph.allows(name, mine, theirs) else found
 
@@ -160,14 +171,9 @@ class _Comparison:
         order = {name: index for index, name in enumerate(self._graph.values)}
         name = min(faults, key=lambda name: order.get(name, -1))
         before = [n for n in self._shared if order[n] < order.get(name, 0) and n not in self._drawn]
-        found = name, faults[name]
+        found, judge = (name, faults[name]), functools.partial(self._fault, graph)
         with suppress(CannotRunError):
-            found = (
-                first_difference(
-                    graph, self._other, sample, before, lambda *a: self._fault(graph, sample, *a)
-                )
-                or found
-            )
+            found = first_difference(graph, self._other, sample, before, judge) or found
         layer = self._graph.layer_of(found[0])
         lines = [
             f"The {self._got.label} differs from the {self._want.label}, first at the layer "
@@ -184,9 +190,6 @@ class _Comparison:
 
     def _remark(self, text: str) -> None:
         self._remarks[text] = None
-
-
-_TIES = "near ties fell differently"
 
 
 def _is_alike(mine: Array, theirs: Array) -> bool:

@@ -24,9 +24,9 @@ def read_sample(
     path: Path, model: ir.Model, edits: Edits | None = None, pixels: Pixels | None = None
 ) -> Sample:
     if is_picture(path):
-        return Sample(PictureInput(model, edits, pixels).read(path), path.name)
+        return Sample(PictureInput(model, edits, pixels).read(path), path.name, is_given=True)
     pairs = zip(model.graph.inputs, read_inputs(path, model), strict=True)
-    return Sample([as_input(path, port, array) for port, array in pairs], path.name)
+    return Sample([as_input(path, port, array) for port, array in pairs], path.name, is_given=True)
 
 
 def read_inputs(path: Path, model: ir.Model) -> list[Array]:

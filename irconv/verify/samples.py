@@ -12,7 +12,7 @@ from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
 from irconv.verify.measure import behind
-from irconv.verify.noise import lrn_drift, rounding_noise
+from irconv.verify.noise import lrn_drift, nudge_noise
 from irconv.verify.ranges import draw, ranges_to_try
 from irconv.verify.sizes import Shapes, has_dynamic_axes, shapes_to_try
 from irconv.verify.steps import is_random, is_step
@@ -116,13 +116,13 @@ class _Search:
                 yield Sample(inputs, f"{given.description}, resized to {describe(shapes)}")
 
     def _flaws(self, sample: Sample, outputs: Tensors) -> tuple[float, ...]:
-        """Zeros for a good sample. Also measures its noise."""
+        """Zeros for a good sample."""
         arrays = [array for array in outputs.values() if isinstance(array, np.ndarray)]
         floats = [array for array in arrays if array.dtype.kind == "f" and array.size]
         not_finite = max((1 - float(np.isfinite(array).mean()) for array in floats), default=0)
         is_empty = any(not array.size for array in arrays)
-        sample.noise = rounding_noise(self._run, sample, outputs.keys() - self._jumpy, outputs)
-        noise = max([self._drift(sample), *sample.noise.values()])
+        smooth = outputs.keys() - self._jumpy
+        noise = max(self._drift(sample), nudge_noise(self._run, sample, smooth, outputs))
         return not_finite, is_empty, noise if noise > self._tolerance / _HEADROOM else 0
 
 

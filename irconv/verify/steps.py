@@ -9,7 +9,6 @@ from irconv.graph.read import Array, attr, is_op, operand, scalar
 from irconv.verify.subject import Tensors, is_float
 
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
-SQUASHES = ("Softmax", "Sigmoid", "Tanh")
 _STEPS = (
     *("ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "NonZero", "Unique", "OneHot"),
     *("Round", "Floor", "Ceil", "Sign", "Mod", "Range", "Shrink", "ThresholdedRelu"),

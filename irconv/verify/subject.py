@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -27,8 +27,8 @@ class Sample:
 
     inputs: Sequence[Array]
     description: str
-    noise: Mapping[str, float] = field(default_factory=dict)
-    """How far rounding alone moves each output, where that has been measured."""
+    is_given: bool = False
+    """Whether it is the user's, rather than made up."""
 
 
 class Subject:

@@ -21,7 +21,6 @@ from irconv.graph.read import Array, array, is_op, is_stored
 from irconv.verify.measure import difference, magnitude
 from irconv.verify.steps import (
     QUANTISERS,
-    SQUASHES,
     is_fair_choice,
     is_random,
     is_step,
@@ -29,8 +28,6 @@ from irconv.verify.steps import (
 )
 from irconv.verify.subject import Sample, Subject, Tensors, fits_numpy, is_float
 
-_STEEP = 50
-"""A softmax or sigmoid of larger numbers than this is a step function in all but name."""
 _SHAKES = (1, 0.1, 0.01) * 10
 _MANY_OUTCOMES = 4
 
@@ -39,7 +36,7 @@ def deciding_tensors(graph: Subject, shared: Collection[str]) -> list[str]:
     """What must be known of the other side in order to follow it."""
     names: list[str | None] = []
     for node in graph.model.graph:
-        if is_step(node) or is_op(node, *SQUASHES):
+        if is_step(node):
             names += [value.name for value in _float_inputs(node)]
         if is_op(node, "NonMaxSuppression", "TopK"):
             names += [value.name for value in node.inputs if value]
@@ -71,19 +68,16 @@ class Follower(Subject):
             return fed[value]
 
         for node, original in zip(model.graph, graph.model.graph, strict=True):
-            for index, value in enumerate(node.inputs):
+            for index, value in enumerate(node.inputs if is_step(node) else ()):
                 if value and value.producer() and is_float(value) and value.name in theirs:
-                    is_steep = is_op(node, *SQUASHES) and magnitude(theirs[value.name]) > _STEEP
-                    if is_steep or is_step(node):
-                        node.replace_input_with(index, stand_in(value))
+                    node.replace_input_with(index, stand_in(value))
             for value in open_choices(node):
                 if value.name in theirs:
                     self._choosers[value.name] = original
                     for reader, index in value.uses():
                         reader.replace_input_with(index, stand_in(value))
 
-        self.followed = [value.name or "" for value in fed]
-        extra = [theirs[name] for name in self.followed]
+        extra = [theirs[value.name or ""] for value in fed]
         super().__init__(graph.label, model, prepare=lambda x: [*graph.prepare(x), *extra])
         self.is_changed = bool(fed or self._choosers)
         ports = zip(graph.model.graph.inputs, graph.prepare(sample.inputs), strict=True)

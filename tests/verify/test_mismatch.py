@@ -74,6 +74,21 @@ def test_a_fault_in_an_unlikely_class(tmp_path, monkeypatch):
     assert caught(model, tmp_path).layer == "fc"
 
 
+def test_rounding_that_a_model_amplifies_is_no_fault(tmp_path, monkeypatch):
+    model = parse(
+        """(float[64] x) => (float[64] y, float[64] z) {
+        [up] z = Add(x, big)  s = Mul(z, w)  y = Sub(s, twice) }""",
+        big=np.float32(1e5),
+        w=np.float32(2),
+        twice=np.float32(2e5),
+    )
+    tamper(monkeypatch, bump("w", 2e-7))
+    assert "rounding alone moves y" in convert(model, tmp_path / "sound").checks[-1].detail
+    caught(model, tmp_path, tolerance=1e-4)
+    tamper(monkeypatch, bump("w", 1e-4))
+    caught(model, tmp_path)
+
+
 def test_a_faulty_pass(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "tidying", lambda: [bump("w3", 0.1)])
     error = caught(classifier(), tmp_path)
