@@ -8,7 +8,7 @@ from irconv.errors import ConversionWarning, Error, InputError, MismatchError, U
 
 if TYPE_CHECKING:
     from irconv import passes
-    from irconv.api import convert, inspect, load
+    from irconv.api import batch, convert, inspect, load
     from irconv.report import Report
 
     __version__: str
@@ -23,6 +23,7 @@ __all__ = [
     "MismatchError",
     "Report",
     "UnsupportedError",
+    "batch",
     "convert",
     "inspect",
     "load",
@@ -31,6 +32,7 @@ __all__ = [
 
 _HOMES = {
     "Report": "irconv.report",
+    "batch": "irconv.api",
     "convert": "irconv.api",
     "inspect": "irconv.api",
     "load": "irconv.api",

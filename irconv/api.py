@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import onnx_ir as ir
 
-from irconv import inspection, keywords, pipeline
+from irconv import events, inspection, keywords, pipeline
 from irconv.graph.weights_alone import is_weights_alone
-from irconv.options import FilePath, Layout, Names, PerChannel, Precision, ShapeSpecs
+from irconv.options import FilePath, Layout, Names, PerChannel, Precision, ShapeSpecs, parse_names
 from irconv.report import Report
 from irconv.rewriting import apply_passes
+
+if TYPE_CHECKING:
+    from irconv.batching.summary import Summary
 
 
 def convert(
@@ -84,3 +91,32 @@ def inspect(
 ) -> inspection.Inspection:
     """List a model's ports and layers, and what keeps a target from taking it."""
     return inspection.inspect(keywords.reading(locals()))
+
+
+def batch(
+    source: FilePath,
+    to: Names = None,
+    *,
+    output: FilePath | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    scheduler: str | None = None,
+    verify: bool = True,
+    force: bool = False,
+) -> Summary:
+    """Convert the models of a manifest or a folder. A job that fails is in the summary."""
+    from irconv.batching import run_batch
+
+    warnings: list[str] = []
+    with events.on_warning(warnings.append):
+        summary = run_batch(
+            Path(source),
+            parse_names(to),
+            None if output is None else Path(output),
+            jobs=jobs,
+            timeout=timeout,
+            scheduler=scheduler,
+            verify=verify,
+            force=force,
+        )
+    return dataclasses.replace(summary, warnings=warnings)

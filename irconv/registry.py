@@ -82,6 +82,10 @@ class Format(ABC):
 class Frontend(Format):
     dialects: ClassVar[tuple[str, ...]] = ()
 
+    def is_model(self, path: Path) -> bool:
+        """Whether a batch that comes across this file or folder of ours should convert it."""
+        return True
+
     def is_weights(self, path: Path) -> bool:
         """Whether a file of ours holds the weights for a description in another file."""
         return False

@@ -33,6 +33,9 @@ class ChainerFrontend(Frontend):
         except InputError:
             return False
 
+    def is_model(self, path: Path) -> bool:
+        return False
+
     def read(self, options: Reading) -> Imported:
         from irconv.files import hdf5
 

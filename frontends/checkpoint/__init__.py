@@ -19,6 +19,9 @@ class CheckpointFrontend(Frontend):
     def recognises(self, source: object) -> bool:
         return isinstance(source, Path) and is_checkpoint(source)
 
+    def is_model(self, path: Path) -> bool:
+        return False
+
     def read(self, options: Reading) -> Imported:
         from .variables import read_variables
 

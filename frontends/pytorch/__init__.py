@@ -6,11 +6,12 @@ Only `kinds`, `pickles`, `checkpoint` and `state_dict` may be imported without t
 from __future__ import annotations
 
 import functools
+from pathlib import Path
 
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
-from .kinds import kind_of
+from .kinds import Kind, kind_of
 from .state_dict import read_state_dict
 
 
@@ -21,6 +22,9 @@ class TorchFrontend(Frontend):
 
     def recognises(self, source: object) -> bool:
         return kind_of(source) is not None
+
+    def is_model(self, path: Path) -> bool:
+        return kind_of(path) in (Kind.PROGRAM, Kind.SCRIPT) or path.suffix.lower() == ".pt2"
 
     def read(self, options: Reading) -> Imported:
         if weights_alone := read_state_dict(options):

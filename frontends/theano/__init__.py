@@ -25,6 +25,9 @@ class TheanoFrontend(Frontend):
             is_pickle(source) or is_npy(source) or bool(npz_names(source))
         )
 
+    def is_model(self, path: Path) -> bool:
+        return False
+
     def read(self, options: Reading) -> Imported:
         path = self.sole_file(options)
         files = [path]

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import irconv
+from irconv.cli.batch import batch
 from irconv.cli.convert import convert
 from irconv.cli.formats import formats
 from irconv.cli.inspect import inspect
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 app.command()(convert)
 app.command()(inspect)
+app.command()(batch)
 app.command()(formats)
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from irconv import report
 from irconv.errors import InputError
 
+SCRATCH_PREFIX = ".irconv-scratch-"
+
 
 def check_destination(path: Path, sources: Iterable[Path], *, force: bool) -> None:
     """Refuse a place where writing would lose something."""
@@ -54,7 +56,7 @@ def staged(path: Path, sources: Sequence[Path], *, force: bool) -> Iterator[Path
     created = [folder for folder in path.parents if not folder.exists()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".irconv-", dir=path.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             new.mkdir()
             old.mkdir()

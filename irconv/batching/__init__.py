@@ -1,0 +1,63 @@
+"""Export many models at once: plan the jobs, skip those that are up to date, run the rest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import as_completed
+from contextlib import closing
+from pathlib import Path
+
+from irconv import events
+from irconv.batching.discovery import find_models
+from irconv.batching.executors import Executor, cluster, local
+from irconv.batching.folder import OutputFolder
+from irconv.batching.jobs import Job, plan
+from irconv.batching.manifest import read_manifest
+from irconv.batching.summary import Summary
+from irconv.errors import InputError
+
+_DEFAULT_JOBS = 4  # each worker may hold a framework and a model in memory
+
+
+def run_batch(
+    source: Path,
+    targets: Sequence[str],
+    output: Path | None,
+    *,
+    jobs: int | None,
+    timeout: float | None,
+    scheduler: str | None,
+    verify: bool,
+    force: bool,
+) -> Summary:
+    if (jobs is not None and jobs < 1) or (timeout is not None and not timeout > 0):
+        raise InputError("--jobs and --timeout must be above 0.")
+    if jobs and scheduler:
+        raise InputError("With --scheduler, the cluster's size sets the number of jobs.")
+    models, named_output = (
+        (find_models(source, output), None) if source.is_dir() else read_manifest(source)
+    )
+    if (output := output or named_output) is None:
+        raise InputError("Give the folder to write to, with -o or as `output` in a manifest.")
+    planned = plan(models, targets, output, verify=verify, origin=source)
+    count = jobs or min(os.cpu_count() or 1, _DEFAULT_JOBS)
+    with (
+        OutputFolder.opened(output, force=force) as folder,
+        closing(cluster(scheduler) if scheduler else local(count)) as executor,
+    ):
+        _run(folder.claim(planned), folder, executor, timeout)
+    return folder.summary(planned)
+
+
+def _run(
+    due: Sequence[Job], folder: OutputFolder, executor: Executor, timeout: float | None
+) -> None:
+    running = {executor.submit(job, timeout): job for job in due}
+    failed = 0
+    events.step(f"Converting: 0 of {len(due)} done")
+    for done, future in enumerate(as_completed(running), 1):
+        result = executor.result(future, running[future])
+        folder.record(result)
+        failed += result.exit_code != 0
+        events.step(f"Converting: {done} of {len(due)} done" + f", {failed} failed" * bool(failed))

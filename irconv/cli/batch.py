@@ -1,0 +1,59 @@
+"""`irconv batch`"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import irconv
+from irconv.cli import flags
+from irconv.cli.flags import switch, value
+from irconv.cli.terminal import print_table, print_warnings, progress
+
+if TYPE_CHECKING:
+    from irconv.batching.summary import Summary
+
+
+def batch(
+    source: Annotated[
+        Path, typer.Argument(metavar="MANIFEST|FOLDER", help="A .toml file, or a folder of models.")
+    ],
+    to: Annotated[str | None, value("The targets, for every model.", "TARGET,TARGET")] = None,
+    output: Annotated[
+        Path | None, value("The folder to write to.", "DIR", "-o", "--output")
+    ] = None,
+    jobs: Annotated[int | None, value("How many worker processes to run.", "N")] = None,
+    timeout: Annotated[float | None, value("Stop a job that takes longer.", "SECONDS")] = None,
+    scheduler: Annotated[str | None, value("Run on this Dask cluster.", "ADDRESS")] = None,
+    no_verify: flags.NoVerify = False,
+    force: Annotated[bool, switch("Convert everything, replacing what exists.", "--force")] = False,
+) -> None:
+    """Convert many models. A second run skips what is up to date."""
+    given = flags.keywords(locals())
+    with progress():
+        summary = irconv.batch(**given)
+    _print(summary)
+    raise typer.Exit(summary.exit_code)
+
+
+def _print(summary: "Summary") -> None:
+    rows = [("output", "status", "error", "not checked", "seconds")]
+    for job in summary.jobs:
+        error = "" if job.error is None else f"{job.error:.1e}"
+        seconds = f"{job.seconds:.1f}" if job.status == "converted" else ""
+        rows.append((job.output, job.status, error, str(len(job.not_checked) or ""), seconds))
+    print_table(rows, numbers=3)
+    counts = Counter(job.status for job in summary.jobs)
+    print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()))
+    for reason in dict.fromkeys(reason for job in summary.jobs for reason in job.not_checked):
+        print(f"not checked: {reason}")
+    sys.stdout.flush()
+    fresh = [job for job in summary.jobs if job.status == "converted"]
+    print_warnings(
+        [*summary.warnings, *(f"{job.output}: {w}" for job in fresh for w in job.warnings)]
+    )
+    for job in summary.jobs:
+        if job.exit_code:
+            print(f"error: {job.output}: {job.message}".replace("\n", "\n  "), file=sys.stderr)

@@ -1,0 +1,137 @@
+"""Batches in real worker processes, which fail, hang and are killed."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+import irconv
+from irconv.batching.summary import FILE_NAME
+
+
+def start(*words):
+    words = [sys.executable, "-m", "irconv", "batch", *map(str, words)]
+    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def statuses(summary):
+    return {job.output: job.status for job in summary.jobs}
+
+
+def scratch(folder):
+    return list(folder.rglob(".irconv-scratch-*"))
+
+
+def test_a_broken_file_and_a_killed_worker_cost_one_model(zoo, tmp_path):
+    folder, out = zoo(50), tmp_path / "out"
+    (folder / "m07.onnx").write_bytes((folder / "m07.onnx").read_bytes()[:50])
+    batch = start(folder, "--to", "onnx,torch", "-o", out, "--jobs", 2)
+    wait_for((out / "m03-torch").exists)
+    psutil.Process(batch.pid).children()[0].kill()
+    table, errors = batch.communicate()
+
+    assert batch.returncode == 2
+    assert "98 converted, 2 failed" in table
+    assert "m07.onnx is cut off" in errors
+    assert not scratch(out)
+    jobs = json.loads((out / FILE_NAME).read_text())["jobs"]
+    for job in (job for job in jobs if job["name"] != "m07"):
+        assert job["error"] < 1e-4
+        assert job["sha256"]
+        for name, digest in job["sha256"].items():
+            assert hashlib.sha256((out / name).read_bytes()).hexdigest() == digest
+
+
+def test_after_ctrl_c_a_second_run_finishes_the_rest(zoo, tmp_path):
+    folder, out = zoo(40), tmp_path / "out"
+    batch = start(folder, "--to", "onnx", "-o", out, "--jobs", 1)
+    wait_for((out / "m03.onnx").exists)
+    workers = psutil.Process(batch.pid).children()
+    batch.send_signal(signal.SIGINT)
+    assert "Traceback" not in batch.communicate()[1]
+    assert batch.returncode == 130
+    assert not scratch(out)
+    assert not any(worker.is_running() for worker in workers)
+
+    found = statuses(irconv.batch(folder, "onnx", output=out, jobs=1))
+    assert (found["m00.onnx"], found["m39.onnx"]) == ("up to date", "converted")
+    assert set(found.values()) == {"up to date", "converted"}
+
+
+def test_a_second_run_redoes_only_what_changed(zoo, save, tmp_path, monkeypatch):
+    folder, out = zoo(5), tmp_path / "out"
+    out.mkdir()
+    (out / "m04.onnx").write_text("not ours")
+    irconv.batch(folder, "onnx", output=out, jobs=1)
+    os.utime(folder / "m00.onnx")
+    save(folder / "m01.onnx", width=9)
+    (out / "m02.onnx").unlink()
+    (out / "m03.onnx").write_text("edited")
+
+    summary = irconv.batch(folder, "onnx", output=out, jobs=1)
+    assert list(statuses(summary).values()) == ["up to date", *["converted"] * 3, "failed"]
+    assert (out / "m03.onnx.changed").read_text() == "edited"
+    assert (out / "m04.onnx").read_text() == "not ours"
+    assert (
+        statuses(irconv.batch(folder, "onnx", output=out, jobs=1, verify=False))["m00.onnx"]
+        == "converted"
+    )
+    monkeypatch.setattr(irconv, "__version__", "99", raising=False)
+    assert (
+        statuses(irconv.batch(folder, "onnx", output=out, jobs=1, verify=False))["m00.onnx"]
+        == "converted"
+    )
+
+
+def test_a_job_that_hangs_or_crashes_costs_only_itself(tmp_path, save):
+    save(tmp_path / "good.onnx")
+    (tmp_path / "crash.py").write_text("import os\nos.abort()\n")
+    os.mkfifo(tmp_path / "hang.onnx")
+    manifest = '[defaults]\nto = "onnx"\n[[models]]\nsource = "{}"\n'
+    (tmp_path / "hang.toml").write_text(manifest.format("hang.onnx"))
+    (hung,) = irconv.batch(tmp_path / "hang.toml", output=tmp_path / "a", timeout=1).jobs
+    assert "took over 1 s" in hung.message
+
+    both = (
+        manifest.format("crash.py:Net") + 'input_shape = "x=1"\n[[models]]\nsource = "good.onnx"\n'
+    )
+    (tmp_path / "crash.toml").write_text(both)
+    summary = irconv.batch(tmp_path / "crash.toml", output=tmp_path / "b", jobs=1)
+    assert statuses(summary) == {"Net.onnx": "failed", "good.onnx": "converted"}
+    assert "signal 6" in summary.jobs[0].message
+    assert summary.exit_code == 2
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
+    from distributed import LocalCluster
+
+    folder, out = zoo(30), tmp_path / "out"
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+        victim = psutil.Process(cluster.workers[0].pid)
+
+        def lose_worker():
+            wait_for(lambda: victim.children() and len(list(out.glob("*.onnx"))) > 2)
+            victim.kill()
+
+        (killer := threading.Thread(target=lose_worker)).start()
+        summary = irconv.batch(folder, "onnx", output=out, scheduler=cluster.scheduler_address)
+        killer.join()
+        assert not victim.is_running() or victim.status() == psutil.STATUS_ZOMBIE
+    assert set(statuses(summary).values()) == {"converted"}
+    assert len(list(out.glob("*.onnx"))) == 30
