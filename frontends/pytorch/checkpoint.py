@@ -83,7 +83,7 @@ def _read_as_data(path: Path) -> dict[str, Weights]:
             "Is the download complete?"
         )
     try:
-        return dict(_state_dicts(readers[kind](path), path))  # type: ignore[operator]
+        return dict(_state_dicts(readers[kind](path), path))
     except Error:
         raise
     except UnreadableStorageError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from irconv.graph.metadata import SOURCE
 from irconv.graph.read import all_values
 
 from ..onnx.normalise import normalise
+from .bounds import Untraced, check_untraced, untraced_sizes
 from .code import place
 from .inputs import examples
 from .intercept import Interceptor
@@ -49,7 +51,11 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
         labels = Labels(module)
         lost = [p for p, part in module.named_modules() if isinstance(part, _OTHER_DROPOUTS)]
         try:
-            model = (export_script if is_scripted else _export_eager)(flat, inputs, tensors)
+            model, untraced = (
+                (export_script(flat, inputs, tensors), [])
+                if is_scripted
+                else _export_eager(flat, inputs, tensors)
+            )
         except UnsupportedError:
             raise
         except Exception as error:  # torch's errors have no common base
@@ -71,6 +77,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     results = labels.name_tensors(model, [port.name for port in inputs], outputs, submodules)
     normalise(model)
     labels.finish(model)
+    check_untraced(network, inputs, tensors, model, untraced)
     return model, results
 
 
@@ -110,7 +117,7 @@ class _Flat(nn.Module):
         super().__init__()
         self.add_module(ROOT, network.module)
         self.training = False
-        self._call = lambda tensors: network.call(inputs, tensors)
+        self._call = functools.partial(network.call, inputs)
         self._outputs = outputs
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -121,7 +128,7 @@ class _Flat(nn.Module):
 
 def _export_eager(
     module: nn.Module, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]
-) -> ir.Model:
+) -> tuple[ir.Model, list[Untraced]]:
     axes = tuple(
         {i: torch.export.Dim.AUTO for i, size in enumerate(port.shape) if not isinstance(size, int)}
         for port in inputs
@@ -143,15 +150,8 @@ def _export_eager(
             "no state.\nIf it was exported for training, export it again after calling eval()."
         )
     model: ir.Model = exported.model
-    note_scopes(model, exported.exported_program)
-    for port, value in zip(inputs, model.graph.inputs, strict=True):
-        for axis, (asked, found) in enumerate(zip(port.shape, value.shape or (), strict=True)):
-            if isinstance(found, int) and not isinstance(asked, int):
-                raise UnsupportedError(
-                    f"Axis {axis} of {port.name} cannot be dynamic: the module's code fixes it, "
-                    f"here at {found}.\nGive it a number in --input-shape."
-                )
-    return model
+    note_scopes(model)
+    return model, list(untraced_sizes(exported.exported_program))
 
 
 def _refusal(network: Network, error: BaseException) -> UnsupportedError:

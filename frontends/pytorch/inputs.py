@@ -19,7 +19,7 @@ from .network import Input, Network, to_tensor
 _TYPES = "float32 float16 float64 bfloat16 int64 int32 int16 int8 uint8 bool"
 # Sizes to trace dynamic axes at: a first one, and the step to each further axis.
 _PLANS = ((64, 32), (16, 8), (224, 32), (64, 0), (224, 0), (32, 0), (8, 0), (512, 0), (3, 0))
-_MAX_ELEMENTS = 1 << 24
+MAX_ELEMENTS = 1 << 24
 
 
 def find_inputs(network: Network, options: Reading) -> list[Input]:
@@ -62,11 +62,11 @@ def examples(inputs: Sequence[Input]) -> Iterator[list[torch.Tensor]]:
         for axis, (size, hint) in enumerate(zip(port.shape, port.example.shape, strict=True))
         if not isinstance(size, int) and hint > 1
     }
-    tried = []
+    tried: list[list[torch.Size]] = []
     for known, (first, step) in [(hinted, _PLANS[0]), *(({}, plan) for plan in _PLANS)]:
         sizes = dict(known)
         shapes = [torch.Size(_sizes(port, sizes, first, step)) for port in inputs]
-        if shapes not in tried and (not tried or max(s.numel() for s in shapes) <= _MAX_ELEMENTS):
+        if shapes not in tried and (not tried or max(s.numel() for s in shapes) <= MAX_ELEMENTS):
             tried.append(shapes)
             yield [_example(port, shape) for port, shape in zip(inputs, shapes, strict=True)]
 

@@ -81,7 +81,7 @@ def _recurrence(
             (weights[start + slot], gate) for start in starts for slot in slots for gate in gates
         ]
         joined = torch.cat([weight[gate * size : (gate + 1) * size] for weight, gate in parts])
-        return joined.unflatten(0, (directions, -1))
+        return joined.reshape(directions, -1, *joined.shape[1:])
 
     x, finals = x.transpose(0, 1) if batch_first else x, []
     for layer in range(layers):

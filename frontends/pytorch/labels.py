@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -31,9 +30,8 @@ class Labels:
         saved = module.state_dict().keys()
         self._weights: dict[str, tuple[str, Role, torch.Tensor]] = {}
         firsts: dict[object, tuple[str, Role, torch.Tensor]] = {}
-        for key, parameter in module.named_parameters(remove_duplicate=False):
-            entry = key, Role.PARAMETER, parameter
-            self._weights[key] = firsts.setdefault(identity(parameter), entry)
+        for key, weight in module.named_parameters(remove_duplicate=False):
+            self._weights[key] = firsts.setdefault(identity(weight), (key, Role.PARAMETER, weight))
         for key, buffer in module.named_buffers(remove_duplicate=False):
             is_state = key in saved and buffer.is_floating_point()  # not an index, nor a cache
             entry = key, Role.BUFFER if is_state else Role.CONSTANT, buffer
@@ -156,12 +154,8 @@ def _skip_copy_of_weight(b: Builder, node: ir.Node) -> ir.Value | None:
     return node.inputs[0] if is_copy and is_stored(node.inputs[0]) else None
 
 
-def note_scopes(model: ir.Model, program: torch.export.ExportedProgram) -> None:
+def note_scopes(model: ir.Model) -> None:
     """The exporter notes each node's modules, and last the name of the call that it stands for."""
-    given = {call.name: call.meta.get("custom", {}).get(SCOPES) for call in program.graph.nodes}
     for node in model.graph.all_nodes():
-        *paths, call = ast.literal_eval(
-            node.metadata_props.get("pkg.torch.onnx.name_scopes", "[0]")
-        )
-        own = [found[1] for path in paths if (found := re.fullmatch(rf"{ROOT}\.(.+)", path))]
-        node.meta[SCOPES] = given.get(call) or own
+        paths = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]
+        node.meta[SCOPES] = [p.removeprefix(f"{ROOT}.") for p in paths if p not in ("", ROOT)]

@@ -47,7 +47,8 @@ class Network:
         ):
             [module] = module.children()
         if isinstance(module, torch.jit.ScriptModule) and not is_ours:
-            module, is_ours = copy.deepcopy(module).cpu(), True
+            with torch.no_grad():
+                module, is_ours = copy.deepcopy(module).cpu(), True
         self.module = module
         self.description = description
         self.files: list[Path] = []

@@ -7,6 +7,7 @@ graph and raw tensors, with flat inputs and outputs, on the CPU.
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 import re
@@ -23,7 +24,6 @@ from irconv.errors import Error, InputError
 
 from .checkpoint import NeedsTrustError
 from .kinds import members
-from .labels import SCOPES
 from .network import Input, Network, child_name
 from .quiet import quietly, reason
 
@@ -45,7 +45,7 @@ _SIZE = re.compile(
     r"|\b[a-z]+=|\b[A-Z]\w*|\b(true|false|oo|int_oo)\b|[-\d(), ])*+"
 )
 _WORDS = re.compile(r"[\w./-]*")
-_LEAF = {"type": None, "context": None, "children_spec": []}
+_LEAF: dict[str, object] = {"type": None, "context": None, "children_spec": []}
 
 
 def open_program(source: Path | torch.export.ExportedProgram, *, trust: bool) -> Network:
@@ -66,7 +66,7 @@ def open_program(source: Path | torch.export.ExportedProgram, *, trust: bool) ->
             f"{label} does not load in torch {torch.__version__}: {reason(error)}"
         ) from None
     name = f"{source.name} (PyTorch)" if isinstance(source, Path) else "a PyTorch program"
-    module.forward = _Replay(module).run
+    module.forward = functools.partial(_replay, module)
     network = Network(module, name)
     network.files = [source] if isinstance(source, Path) else []
     network.recorded_outputs = outputs
@@ -74,17 +74,12 @@ def open_program(source: Path | torch.export.ExportedProgram, *, trust: bool) ->
     return network
 
 
-class _Replay(torch.fx.Interpreter):
-    """Runs a program so that, traced again, its nodes still tell the modules they came from."""
-
-    def __init__(self, module: torch.fx.GraphModule) -> None:
-        super().__init__(module)
-        self.extra_traceback = False
-
-    def run_node(self, n: torch.fx.Node) -> Any:
-        paths = [path for path, _ in n.meta.get("nn_module_stack", {}).values() if path]
-        with torch.fx.traceback.preserve_node_meta(), torch.fx.traceback.annotate({SCOPES: paths}):
-            return super().run_node(n)
+def _replay(module: torch.fx.GraphModule, *args: object) -> Any:
+    """Run a program so that, traced again, its nodes still tell the modules they came from."""
+    interpreter = torch.fx.Interpreter(module)
+    interpreter.extra_traceback = False
+    with torch.fx.traceback.preserve_node_meta():
+        return interpreter.run(*args)
 
 
 def _copy_data(source: Path | IO[bytes], target: Path, label: str, *, trust: bool) -> list[str]:

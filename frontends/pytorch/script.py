@@ -12,6 +12,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from torch import nn
+from torch.onnx import utils
 
 from irconv.errors import InputError
 
@@ -50,7 +51,7 @@ def open_script(path: Path, *, trust: bool) -> Network:
     return network
 
 
-def _traced_inputs(path: Path, module: torch.jit.ScriptModule) -> list[Input]:
+def _traced_inputs(path: Path, module: Any) -> list[Input]:
     saved = read_zip(path, "traced_inputs")
     tensors = saved.get("forward") if isinstance(saved, dict) else None
     if not isinstance(tensors, list) or not all(isinstance(t, SavedTensor) for t in tensors):
@@ -80,7 +81,7 @@ def export_script(
         path = Path(scratch, "model.onnx")
         try:
             for name in _DROPOUTS:
-                torch.onnx.register_custom_op_symbolic(name, _dropout, _OPSET)
+                utils.register_custom_op_symbolic(name, _dropout, _OPSET)
             torch.onnx.export(
                 traced,
                 tuple(examples),
@@ -94,7 +95,7 @@ def export_script(
             )
         finally:
             for name in _DROPOUTS:
-                torch.onnx.unregister_custom_op_symbolic(name, _OPSET)
+                utils.unregister_custom_op_symbolic(name, _OPSET)
         model, _ = read_model(path)
     ports = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()  # the exporter drops those that nothing reads
