@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict irconv frontends backends
 
 docs: $(INSTALLED)
-	$(BIN)/python docs/operators.py
+	$(BIN)/python docs/operator_table.py
 
 # tf-keras asks for the GPU build of TensorFlow, and runs as well on the one that is installed.
 $(INSTALLED): pyproject.toml constraints.txt
