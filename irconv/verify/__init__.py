@@ -78,6 +78,8 @@ class _Checks:
         self._imported = Subject("IR", model)
         self._rewritten = Subject("rewritten IR", final)
         self._source = Subject("source", model, imported.reference) if imported.reference else None
+        if self._source and (shown := imported.traceable) is not None:
+            self._source.values = {n: v for n, v in self._source.values.items() if n in shown}
         sample = options.sample
         self._given = read_sample(sample, model, edits, options.pixels) if sample else None
         self._expected = read_expected(options.expect, model) if options.expect else None
@@ -96,10 +98,14 @@ class _Checks:
         except CannotRunError as error:
             return _not_made(f"onnxruntime cannot run this model: {error}")
 
-        earlier = self._earlier(unedited, samples)
+        is_needed = self._source or not edits.changes_ports
+        earlier = self._earlier(unedited, samples) if is_needed else []
         checks = []
         if self._source:
-            checks.append(compare(unedited, self._source, samples, earlier, self._tolerance))
+            seen = earlier
+            if not self._source.values.keys() >= set(earlier):
+                seen = earlier_tensors(unedited, samples, self._source.values)
+            checks.append(compare(unedited, self._source, samples, seen, self._tolerance))
         if self._expected:
             checks.append(compare(unedited, self._expected, samples[:1], (), self._tolerance))
         checks = checks or [Check(_NAMES[0], detail=why_not)]
@@ -108,7 +114,7 @@ class _Checks:
             unedited = Subject("IR", edits.comparable(unedited.model), prepare=edits.source_inputs)
             given = self._given
             if given:
-                given = Sample(edits.edited_inputs(given.inputs), given.description)
+                given = dataclasses.replace(given, inputs=edits.edited_inputs(given.inputs))
             samples = self._find_samples(unedited, given)
             earlier = self._earlier(unedited, samples)
         check = compare(self._rewritten, unedited, samples, earlier, self._tolerance)
