@@ -1,0 +1,241 @@
+"""What a layer's function builds with: ONNX nodes, its variables, and Keras's conventions."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.errors import InputError
+from irconv.graph.build import Builder, Operand
+from irconv.graph.dims import Dims, dims
+from irconv.graph.functions import to_first, to_last
+from irconv.graph.metadata import Role
+from irconv.graph.moves import MOVES
+from irconv.graph.read import is_stored
+
+from .network import Layer, Variable, Version
+from .table import UnknownError
+
+Value = ir.Value
+Type = ir.DataType
+
+ORIGIN = "irconv.keras.variable"
+END = np.iinfo(np.int64).max
+
+
+def origin(value: Value) -> tuple[tuple[str, ...], int] | None:
+    """An initializer's variable: the path of its layer, and its place in `layer.weights`."""
+    if ORIGIN not in value.metadata_props:
+        return None
+    *path, index = json.loads(value.metadata_props[ORIGIN])
+    return tuple(path), index
+
+
+def data_type(name: Any) -> Type:
+    try:
+        return Type.STRING if name == "string" else Type.from_numpy(np.dtype(name))
+    except TypeError:
+        raise UnknownError(f"ONNX has no type {name}") from None
+
+
+def shape_of(x: Value) -> Dims:
+    if (sizes := dims(x)) is None:
+        raise UnknownError("the rank of its input is unknown")
+    return sizes
+
+
+def rank_of(x: Value) -> int:
+    return len(shape_of(x))
+
+
+def size_of(x: Value, axis: int) -> int:
+    if not isinstance(size := shape_of(x)[axis], int):
+        raise UnknownError(f"axis {axis} of its input has no fixed size; see --input-shape")
+    return size
+
+
+def listed(item: Any, count: int = 1) -> list[Any]:
+    """A list as it is; anything else `count` times."""
+    if isinstance(item, np.ndarray):
+        item = item.tolist()
+    return list(item) if isinstance(item, list | tuple) else [item] * count
+
+
+@dataclass
+class _Scope:
+    layer: Layer
+    dtype: Type
+    taken: int = 0
+
+
+class LayerBuilder(Builder):
+    def __init__(
+        self, model: ir.Model, release: Version, call: Callable[[Layer, Sequence[Any], Any], Any]
+    ) -> None:
+        super().__init__(model)
+        self.release = release
+        self.call = call
+        """Translates a layer within this one."""
+        self.masks: dict[Value, Value] = {}
+        """For a sequence, which of its steps count."""
+        self._scopes: list[_Scope] = []
+        self._initializers: dict[object, Value] = {}
+        self._moves: dict[str, ir.Node] = {}
+        self._arranged: set[Value] = set()
+
+    @contextmanager
+    def translating(self, layer: Layer, dtype: Type) -> Iterator[None]:
+        self._scopes.append(scope := _Scope(layer, dtype))
+        try:
+            with self.layer(layer.name):
+                yield
+        finally:
+            self._scopes.pop()
+        if scope.taken < len(layer.variables):
+            raise UnknownError(f"it has {len(layer.variables)} weights, not {scope.taken}")
+
+    @property
+    def current(self) -> Layer:
+        return self._scopes[-1].layer
+
+    @property
+    def dtype(self) -> Type:
+        """What the layer computes in."""
+        return self._scopes[-1].dtype
+
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        with self.layer(f"{self._layer}.{name}"):
+            yield
+
+    def weight(
+        self, name: str, shape: Sequence[int | str | None] | None, role: Role = Role.PARAMETER
+    ) -> Value:
+        """The layer's next variable, arranged as Keras holds it. Only fixed sizes are checked."""
+        scope = self._scopes[-1]
+        if scope.taken == len(scope.layer.variables):
+            raise InputError(
+                f"The layer {scope.layer.name} has no {name} among its {scope.taken} weights.\n"
+                "Has the model been built, and are these its weights?"
+            )
+        variable = scope.layer.variables[scope.taken]
+        scope.taken += 1
+        have = variable.tensor.shape.numpy()
+        want = have if shape is None else tuple(s if isinstance(s, int) else None for s in shape)
+        if len(want) != len(have) or any(
+            a not in (b, None) for a, b in zip(want, have, strict=True)
+        ):
+            raise InputError(
+                f"The {name} of {scope.layer.name} has the shape {have}, and the layer needs {want}."
+                "\nAre these the model's weights, and does --input-shape suit them?"
+            )
+        return self.cast(self.variable(variable, f"{self._layer}.{name}", role), scope.dtype)
+
+    def skip_weights(self, count: int) -> None:
+        """Pass over variables that only training reads."""
+        self._scopes[-1].taken += count
+
+    def variable(self, variable: Variable, name: str, role: Role = Role.PARAMETER) -> Value:
+        if variable not in self._initializers:
+            value = self._initializers[variable] = self.stored(name, variable.tensor, role)
+            value.metadata_props[ORIGIN] = json.dumps([*variable.owner, variable.index])
+            self._arranged.add(value)
+        return self._initializers[variable]
+
+    def zero_weight(self, name: str, like: Value) -> Value:
+        """A parameter that ONNX's operator has, and Keras's layer lacks."""
+        if like not in self._initializers:
+            zeros = np.zeros(like.shape.numpy() if like.shape else (), self.dtype.numpy())
+            self._initializers[like] = self.parameter(name, zeros)
+            self._arranged.add(self._initializers[like])
+        return self._initializers[like]
+
+    def node(self, op_type: str, *operands: Operand, **options: Any) -> ir.Node:
+        """A shared layer's weights are arranged once, so that the arranging can be folded."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        if op_type not in MOVES or not values or not self._arranged.issuperset(values):
+            return super().node(op_type, *operands, **options)
+        key = repr((op_type, [id(x) if isinstance(x, Value) else x for x in operands], options))
+        if key not in self._moves:
+            self._moves[key] = super().node(op_type, *operands, **options)
+            self._arranged.update(self._moves[key].outputs)
+        return self._moves[key]
+
+    def cast(self, x: Value, dtype: Type) -> Value:
+        return x if x.dtype == dtype else self.Cast(x, to=dtype)
+
+    def floats(self, x: Any) -> Value:
+        y = self.tensor(x)
+        return y if y.dtype and y.dtype.is_floating_point() else self.cast(y, self.dtype)
+
+    def tensor(self, x: Any, dtype: Type | None = None) -> Value:
+        """A value for anything that Keras takes as a tensor, such as a list with values in it."""
+        if isinstance(x, Value):
+            return self.cast(x, dtype) if dtype else x
+        if isinstance(x, list | tuple) and any(isinstance(item, Value) for item in x):
+            parts = [self.tensor(item, dtype) for item in x] if dtype else self.promoted(*x)
+            return self.Concat(*(self.Unsqueeze(part, [0]) for part in parts), axis=0)
+        return self.constant(x, dtype or _own_type(x))
+
+    def promoted(self, *operands: Any) -> list[Value]:
+        """In their common type. A constant adapts to the tensors, unless it is of a wider kind."""
+        types = [x.dtype for x in operands if isinstance(x, Value) and x.dtype]
+        loose = [_own_type(x) for x in operands if not isinstance(x, Value)]
+        kind = max(map(_kind, [*types, *loose]))
+        fitting = [t for t in types if _kind(t) == kind] or [t for t in loose if _kind(t) == kind]
+        common = Type.from_numpy(np.result_type(*(dtype.numpy() for dtype in fitting)))
+        return [self.tensor(x, common) for x in operands]
+
+    def size(self, x: Value, axis: int) -> Value:
+        """As a vector of one number."""
+        axis %= rank_of(x)
+        return self.Shape(x, start=axis, end=axis + 1)
+
+    def sizes(self, *parts: Value | Sequence[int]) -> Value:
+        """A shape, joined from vectors."""
+        kept = [part for part in parts if isinstance(part, Value) or part]
+        return self.Concat(*(self.tensor(part, Type.INT64) for part in kept), axis=0)
+
+    def permuted(self, x: Value, perm: Sequence[int]) -> Value:
+        return x if list(perm) == sorted(perm) else self.Transpose(x, perm=list(perm))
+
+    def moved(self, x: Value, source: int, destination: int) -> Value:
+        perm = list(range(count := rank_of(x)))
+        perm.insert(destination % count, perm.pop(source))
+        return self.permuted(x, perm)
+
+    def flipped(self, x: Value, axes: Sequence[int]) -> Value:
+        backwards = [-1] * len(axes)
+        return self.Slice(x, backwards, [-END] * len(axes), list(axes), backwards)
+
+    def channels_first(self, x: Value, data_format: str | None) -> Value:
+        return x if data_format == "channels_first" else self.permuted(x, to_first(rank_of(x)))
+
+    def restored(self, x: Value, data_format: str | None) -> Value:
+        """Undoes `channels_first`."""
+        return x if data_format == "channels_first" else self.permuted(x, to_last(rank_of(x)))
+
+    def is_weight(self, x: Value) -> bool:
+        return is_stored(x) or x in self._arranged
+
+
+def _kind(dtype: Type) -> int:
+    return 2 if dtype.is_floating_point() else int(dtype != Type.BOOL)
+
+
+def _own_type(constant: Any) -> Type:
+    """Keras takes Python's numbers for 32 bits wide."""
+    if isinstance(constant, np.ndarray) and constant.dtype != np.float64:
+        return Type.from_numpy(constant.dtype)
+    if isinstance(constant, list | tuple) and any(isinstance(x, Value) for x in constant):
+        return next(x.dtype for x in constant if isinstance(x, Value) and x.dtype)
+    kinds = {"b": Type.BOOL, "i": Type.INT32, "f": Type.FLOAT}
+    if (kind := np.asarray(constant).dtype.kind) not in kinds:
+        raise UnknownError(f"irconv does not know the operand {constant!r:.40}")
+    return kinds[kind]

@@ -1,0 +1,105 @@
+"""Layers that the table lacks: unfolded into those that it has, or else handed to tf2onnx."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from irconv.errors import UnsupportedError
+from irconv.graph.dims import dims
+from irconv.graph.metadata import Role
+
+from ..tensorflow import bridge, runtime
+from .builder import LayerBuilder, Value, data_type
+from .config import is_built_in
+from .live import Describer, dtype_name, package_of
+from .network import Layer, Network, Port, flatten, map_nest
+
+Arguments = tuple[Sequence[Any], dict[str, Any]]
+
+
+def unfold(
+    b: LayerBuilder, describer: Describer, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Network, list[Value]] | None:
+    """The graph that a custom layer's `call` builds from symbolic tensors, and its inputs."""
+    inputs, refill = _tensors(args, kwargs)
+    is_code = not is_built_in(type(layer.live).__module__) or layer.kind == "Lambda"
+    if not is_code or any(x in b.masks or x.shape is None for x in inputs):
+        return None
+    if any(x.dtype != data_type(layer.live.compute_dtype) for x in inputs if _is_float(x)):
+        return None  # `call` alone does not cast its inputs
+    with runtime.quiet():
+        network = describer.unfolded(layer, list(map(_port, inputs)), refill)
+    return (network, inputs) if network else None
+
+
+def convert_foreign(
+    b: LayerBuilder, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    keras = package_of(layer.live) or runtime.load("keras")
+    if keras.backend.backend() != "tensorflow":
+        raise UnsupportedError("tf2onnx needs Keras to run on TensorFlow; set KERAS_BACKEND")
+    tf = runtime.load("tensorflow")
+    inputs, refill = _tensors(args, kwargs)
+    masked = [index for index, x in enumerate(inputs) if x in b.masks]
+    operands = [*inputs, *(b.masks[inputs[index]] for index in masked)]
+    if not layer.kind.startswith(("ops.", "tf.")) and _takes_training(layer.live):
+        kwargs.setdefault("training", False)
+    traced: dict[str, Any] = {}
+
+    def compute(*tensors: Any) -> list[Any]:
+        for index, mask in zip(masked, tensors[len(inputs) :], strict=True):
+            tensors[index]._keras_mask = mask
+        live_args, live_kwargs = refill(tensors)
+        traced["results"] = results = layer.live(*live_args, **live_kwargs)
+        traced["masks"] = [getattr(y, "_keras_mask", None) for y in flatten(results)]
+        return [*flatten(results), *(mask for mask in traced["masks"] if mask is not None)]
+
+    specs = [tf.TensorSpec(port.shape, port.dtype) for port in map(_port, operands)]
+    with runtime.reporting("TensorFlow cannot trace it", UnsupportedError):
+        function = tf.function(compute, autograph=True).get_concrete_function(*specs)
+    weights = getattr(layer.live, "weights", ())
+    learned = {id(weight) for weight in getattr(layer.live, "trainable_weights", ())}
+    own = {}
+    for weight, variable in zip(weights, layer.variables, strict=True):
+        is_statistic = id(weight) not in learned and layer.live.trainable
+        role = Role.BUFFER if is_statistic or "moving_" in variable.name else Role.PARAMETER
+        name = ".".join([*(variable.owner or ["model"]), variable.name])
+        own[id(getattr(weight, "_value", weight))] = b.variable(variable, name, role)
+    values = iter(bridge.inline_function(b, function, operands, own))
+    results = map_nest(lambda _: next(values), traced["results"])
+    for result, mask in zip(flatten(results), traced["masks"], strict=True):
+        if mask is not None:
+            b.masks[result] = next(values)
+    return results
+
+
+def _tensors(
+    args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Value], Callable[[Sequence[Any]], Arguments]]:
+    """The tensors among a call's arguments, and a function that puts others in their places."""
+    values = list(dict.fromkeys(x for x in flatten([args, kwargs]) if isinstance(x, Value)))
+
+    def refill(tensors: Sequence[Any]) -> Arguments:
+        def swap(item: Any) -> Any:
+            return tensors[values.index(item)] if isinstance(item, Value) else item
+
+        return map_nest(swap, args), map_nest(swap, kwargs)
+
+    return values, refill
+
+
+def _port(x: Value) -> Port:
+    assert x.dtype is not None
+    sizes = dims(x)
+    shape = None if sizes is None else [s if isinstance(s, int) else None for s in sizes]
+    return Port(x.name or "", shape, dtype_name(x.dtype.numpy()).replace("object", "string"))
+
+
+def _is_float(x: Value) -> bool:
+    return x.dtype is not None and x.dtype.is_floating_point()
+
+
+def _takes_training(live: Any) -> bool:
+    return "training" in inspect.signature(live.call).parameters

@@ -1,0 +1,212 @@
+"""Activations: by name, as layers, and as `keras.ops`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..builder import LayerBuilder, Type, Value, listed, rank_of, shape_of
+from ..table import TABLE, UnknownError, layer, op
+
+MASKED = {Type.FLOAT16: -3e4, Type.FLOAT: -1e9, Type.DOUBLE: -1e9}
+"""The score that Keras gives to what a mask hides."""
+
+_PLAIN = {
+    "ops.Relu": "Relu",
+    "ops.Sigmoid": "Sigmoid",
+    "ops.Softplus": "Softplus",
+    "ops.Softsign": "Softsign",
+    "ops.Selu": "Selu",
+    "ops.Mish": "Mish",
+    "ops.HardSilu": "HardSwish",
+}
+_LAYERS = ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU")
+_ALIASES = {
+    "swish": "silu",
+    "hard_swish": "hard_silu",
+    "exponential": "exp",
+    "softmax_v2": "softmax",
+}
+
+
+def activation_name(activation: Any) -> str:
+    if isinstance(activation, dict) and str(activation.get("module")).startswith("keras"):
+        activation = activation["config"]
+    if activation is not None and not isinstance(activation, str):
+        raise UnknownError("its activation is a custom function")
+    return _ALIASES.get(activation or "", activation or "linear")
+
+
+def activate(b: LayerBuilder, x: Value, activation: Any) -> Value:
+    """An activation as a config gives it: a name, or a layer."""
+    if isinstance(activation, dict) and activation.get("class_name") in _LAYERS:
+        keys = {key: value for key, value in activation["config"].items() if key != "dtype"}
+        y: Value = TABLE[activation["class_name"]].apply(b, [x], keys)
+    elif (name := activation_name(activation)) == "linear":
+        y = x
+    elif entry := TABLE.get(f"ops.{name.title().replace('_', '')}"):
+        y = entry.apply(b, [x], {})
+    else:
+        raise UnknownError(f"irconv does not know the activation {name}")
+    return y
+
+
+@layer("Activation", masks=True)
+def activation_layer(b: LayerBuilder, x: Value, *, activation: Any) -> Value:
+    return activate(b, x, activation)
+
+
+def _plain(op_type: str) -> Any:
+    return lambda b, x: b.node(op_type, b.floats(x)).outputs[0]
+
+
+for _kind, _op_type in _PLAIN.items():
+    layer(_kind)(_plain(_op_type))
+
+
+@layer("ReLU", masks=True)
+def relu(
+    b: LayerBuilder,
+    x: Value,
+    *,
+    max_value: Any = None,
+    negative_slope: Any = 0.0,
+    threshold: Any = 0.0,
+) -> Value:
+    slope, threshold = _number(negative_slope), _number(threshold)
+    if threshold:
+        below = b.Mul(b.Sub(x, threshold), slope) if slope else 0
+        y = b.Where(b.Greater(x, threshold), x, below)
+    elif max_value is not None and not slope:
+        return b.Clip(x, 0, _number(max_value))
+    else:
+        y = b.LeakyRelu(x, alpha=slope) if slope else b.Relu(x)
+    return y if max_value is None else b.Min(y, _number(max_value))
+
+
+def _number(value: Any) -> float:
+    """Keras 2 wraps some in a dict."""
+    return float(value["value"] if isinstance(value, dict) else value)
+
+
+@op("Relu6")
+def relu6(b: LayerBuilder, x: Value) -> Value:
+    return b.Clip(x, 0, 6)
+
+
+@op("LeakyRelu")
+@layer("LeakyReLU", masks=True, renames={"alpha": "negative_slope"})
+def leaky_relu(b: LayerBuilder, x: Value, *, negative_slope: float = 0.2) -> Value:
+    return b.LeakyRelu(x, alpha=float(negative_slope))
+
+
+@layer("PReLU", masks=True)
+def prelu(b: LayerBuilder, x: Value, *, shared_axes: Sequence[int] | None = None) -> Value:
+    shape = [1 if a in (shared_axes or ()) else size for a, size in enumerate(shape_of(x))]
+    return b.PRelu(x, b.weight("alpha", shape[1:]))
+
+
+@layer("ThresholdedReLU", masks=True)
+def thresholded_relu(b: LayerBuilder, x: Value, *, theta: float = 1.0) -> Value:
+    return b.ThresholdedRelu(x, alpha=theta)
+
+
+@op("Elu")
+@layer("ELU", masks=True)
+def elu(b: LayerBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+    return b.Elu(x, alpha=alpha)
+
+
+@op("Celu")
+def celu(b: LayerBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+    return b.Celu(x, alpha=alpha)
+
+
+@op("Gelu")
+def gelu(b: LayerBuilder, x: Value, *, approximate: bool = False) -> Value:
+    return b.Gelu(x, approximate="tanh" if approximate else None)
+
+
+@op("Silu")
+def silu(b: LayerBuilder, x: Value) -> Value:
+    return b.Mul(x, b.Sigmoid(x))
+
+
+def hard_sigmoid_slope(b: LayerBuilder) -> float:
+    return 0.2 if b.release[0] == 2 else 1 / 6
+
+
+@op("HardSigmoid")
+def hard_sigmoid(b: LayerBuilder, x: Value) -> Value:
+    return b.HardSigmoid(x, alpha=hard_sigmoid_slope(b), beta=0.5)
+
+
+@op("LogSigmoid")
+def log_sigmoid(b: LayerBuilder, x: Value) -> Value:
+    return b.Neg(b.Softplus(b.Neg(x)))
+
+
+@op("SparseSigmoid")
+def sparse_sigmoid(b: LayerBuilder, x: Value) -> Value:
+    return b.HardSigmoid(x, alpha=0.5, beta=0.5)
+
+
+@op("HardTanh")
+def hard_tanh(b: LayerBuilder, x: Value) -> Value:
+    return b.Clip(x, -1, 1)
+
+
+@op("TanhShrink")
+def tanh_shrink(b: LayerBuilder, x: Value) -> Value:
+    return b.Sub(x, b.Tanh(x))
+
+
+@op("SoftShrink")
+def soft_shrink(b: LayerBuilder, x: Value, *, threshold: float = 0.5) -> Value:
+    return b.Shrink(x, lambd=threshold, bias=threshold)
+
+
+@op("HardShrink")
+def hard_shrink(b: LayerBuilder, x: Value, *, threshold: float = 0.5) -> Value:
+    return b.Shrink(x, lambd=threshold)
+
+
+@op("Glu")
+def glu(b: LayerBuilder, x: Value, *, axis: int = -1) -> Value:
+    value, gate = b.node("Split", x, outputs=2, num_outputs=2, axis=axis).outputs
+    return b.Mul(value, b.Sigmoid(gate))
+
+
+@op("Softmax")
+def softmax(b: LayerBuilder, x: Value, *, axis: Any = -1) -> Value:
+    if len(axes := _axes(b, x, axis)) == 1:
+        return b.Softmax(x, axis=axes[0])
+    return b.Exp(log_softmax(b, x, axis=axes))
+
+
+@op("LogSoftmax")
+def log_softmax(b: LayerBuilder, x: Value, *, axis: Any = -1) -> Value:
+    if len(axes := _axes(b, x, axis)) == 1:
+        return b.LogSoftmax(x, axis=axes[0])
+    return b.Sub(x, b.ReduceLogSumExp(x, axes))
+
+
+def _axes(b: LayerBuilder, x: Value, axis: Any) -> list[int]:
+    if axis is None:
+        return [-1] if b.release[0] == 2 else list(range(rank_of(x)))
+    return listed(axis)
+
+
+@layer("Softmax", masks=True, ignores="robust_masking")
+def softmax_layer(b: LayerBuilder, x: Value, mask: Value | None = None, *, axis: Any = -1) -> Value:
+    mask = b.masks.get(x) if mask is None else mask
+    if mask is None:
+        return softmax(b, x, axis=axis)
+    return masked_softmax(b, x, mask, axis, zeroes=b.release[0] > 2)
+
+
+def masked_softmax(b: LayerBuilder, x: Value, mask: Value, axis: Any, *, zeroes: bool) -> Value:
+    """Where a mask hides a whole row, the result is zero if `zeroes`, and else uniform."""
+    mask = b.cast(mask, Type.BOOL)
+    y = softmax(b, b.Where(mask, x, MASKED[x.dtype or Type.FLOAT]), axis=axis)
+    return b.Where(mask, y, 0) if zeroes else y

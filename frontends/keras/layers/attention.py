@@ -1,0 +1,138 @@
+"""Attention layers, and the masks that they combine."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ..builder import LayerBuilder, Type, Value, listed, rank_of, shape_of
+from ..table import UnknownError, layer
+from .activations import masked_softmax
+from .core import project
+
+
+def _distances(b: LayerBuilder, query: Value, value: Value) -> Value:
+    """For each query and key, how many steps the key lies back."""
+    rows, columns = (b.Range(0, b.Squeeze(b.size(x, 1)), 1) for x in (query, value))
+    return b.Sub(b.Unsqueeze(rows, [1]), columns)
+
+
+def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bias: bool) -> Value:
+    """To (batch, ..., heads, size)."""
+    with b.part(name):
+        kernel = b.weight("kernel", [shape_of(x)[-1], heads, size])
+        return project(
+            b, b.cast(x, b.dtype), kernel, b.weight("bias", [heads, size]) if bias else None
+        )
+
+
+@layer(
+    "MultiHeadAttention GroupedQueryAttention GroupQueryAttention",
+    ignores="flash_attention query_shape key_shape value_shape output_shape",
+    renames={"num_query_heads": "num_heads", "head_dim": "key_dim"},
+)
+def multi_head_attention(
+    b: LayerBuilder,
+    query: Value,
+    value: Value,
+    key: Value | None = None,
+    *,
+    query_mask: Value | None = None,
+    value_mask: Value | None = None,
+    key_mask: Value | None = None,
+    attention_mask: Any = None,
+    return_attention_scores: bool = False,
+    use_causal_mask: bool = False,
+    num_heads: int,
+    key_dim: int,
+    value_dim: int | None = None,
+    num_key_value_heads: int | None = None,
+    dropout: float = 0.0,
+    use_bias: bool = True,
+    use_gate: bool = False,
+    attention_axes: Any = None,
+    sliding_window: int | None = None,
+) -> Any:
+    if rank_of(query) != 3 or listed(attention_axes) not in ([None], [1], [-2]):
+        raise UnknownError("it attends along several axes")
+    query_mask = query_mask or b.masks.get(query)
+    key_masks = [value_mask or b.masks.get(value), key_mask or (key and b.masks.get(key))]
+    masks = [b.Unsqueeze(query_mask, [2])] if query_mask else []
+    masks += [b.Unsqueeze(mask, [1]) for mask in key_masks if mask]
+    if use_causal_mask:
+        masks.append(b.GreaterOrEqual(_distances(b, query, value), 0))
+    if sliding_window:
+        masks.append(b.Less(b.Abs(_distances(b, query, value)), sliding_window))
+    if attention_mask is not None:
+        masks.append(b.tensor(attention_mask))
+
+    shared_heads, value_dim = num_key_value_heads or num_heads, value_dim or key_dim
+    q = _projection(b, "query", query, num_heads, key_dim, use_bias)
+    k = _projection(b, "key", key or value, shared_heads, key_dim, use_bias)
+    gate = _projection(b, "gate", query, num_heads, value_dim, use_bias) if use_gate else None
+    v = _projection(b, "value", value, shared_heads, value_dim, use_bias)
+    if shared_heads != num_heads:
+        owners = [head * shared_heads // num_heads for head in range(num_heads)]
+        k, v = b.Gather(k, owners, axis=2), b.Gather(v, owners, axis=2)
+
+    scores = b.MatMul(b.moved(b.Mul(q, key_dim**-0.5), 2, 1), b.moved(k, 1, 3))
+    if masks:
+        mask = functools.reduce(b.And, (b.cast(each, Type.BOOL) for each in masks))
+        mask = b.Unsqueeze(mask, [1]) if rank_of(mask) == 3 else mask
+        # Keras 3 has two ways to compute it, which differ for a query that may see nothing.
+        zeroes = b.release[0] > 2 and bool(dropout or return_attention_scores)
+        shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes)
+    else:
+        shares = b.Softmax(scores, axis=-1)
+    y = b.moved(b.MatMul(shares, b.moved(v, 2, 1)), 1, 2)
+    y = b.Mul(y, b.Sigmoid(gate)) if gate else y
+    with b.part("attention_output"):
+        kernel = b.weight("kernel", None)
+        y = project(b, y, kernel, b.weight("bias", None) if use_bias else None, axes=2)
+    if query_mask:
+        b.masks[y] = query_mask
+    return [y, shares] if return_attention_scores else y
+
+
+@layer("Attention AdditiveAttention", ignores="dropout", renames={"causal": "use_causal_mask"})
+def attention(
+    b: LayerBuilder,
+    inputs: Sequence[Value],
+    mask: Sequence[Value | None] | None = None,
+    *,
+    return_attention_scores: bool = False,
+    use_causal_mask: bool = False,
+    use_scale: bool = False,
+    score_mode: str = "dot",
+) -> Any:
+    query, value, key = [*inputs, inputs[1]][:3]
+    if rank_of(query) != 3:
+        raise UnknownError("its query has other than three axes")
+    query_mask, value_mask = (mask if mask and any(mask) else list(map(b.masks.get, inputs)))[:2]
+    scale = b.weight("scale", None) if use_scale else None
+
+    def scaled(x: Value) -> Value:
+        return b.Mul(x, scale) if scale else x
+
+    pairs = b.Add(b.Unsqueeze(query, [2]), b.Unsqueeze(key, [1]))
+    if b.current.kind == "AdditiveAttention":
+        scores = b.ReduceSum(scaled(b.Tanh(pairs)), [-1], keepdims=0)
+    elif score_mode == "concat":
+        scores = b.ReduceSum(b.Tanh(scaled(pairs)), [-1], keepdims=0)
+        scores = b.Mul(scores, b.weight("concat_score_weight", []))
+    else:
+        scores = scaled(b.MatMul(query, b.moved(key, 1, 2)))
+    masks = [b.Unsqueeze(b.cast(value_mask, Type.BOOL), [1])] if value_mask else []
+    if use_causal_mask:
+        masks.append(b.GreaterOrEqual(_distances(b, query, value), 0))
+    if masks:
+        visible = functools.reduce(b.And, masks)
+        shares = masked_softmax(b, scores, visible, -1, zeroes=b.release[0] > 2)
+    else:
+        shares = b.Softmax(scores, axis=-1)
+    y = b.MatMul(shares, value)
+    if query_mask:
+        y = b.Where(b.Unsqueeze(b.cast(query_mask, Type.BOOL), [2]), y, 0)
+        b.masks[y] = query_mask
+    return [y, shares] if return_attention_scores else y

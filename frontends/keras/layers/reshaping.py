@@ -1,0 +1,74 @@
+"""Layers that move, pad, crop or repeat their input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..builder import END, LayerBuilder, Value, listed, rank_of
+from ..table import layer
+from .preprocessing import resampling
+
+
+@layer("Flatten")
+def flatten(b: LayerBuilder, x: Value, *, data_format: str | None = None) -> Value:
+    if data_format == "channels_first" and rank_of(x) > 1:
+        x = b.moved(x, 1, -1)
+    return b.Flatten(x)
+
+
+@layer("Reshape")
+def reshape(b: LayerBuilder, x: Value, *, target_shape: Sequence[int]) -> Value:
+    return b.Reshape(x, [0, *target_shape])
+
+
+@layer("Permute")
+def permute(b: LayerBuilder, x: Value, *, dims: Sequence[int]) -> Value:
+    return b.Transpose(x, perm=[0, *dims])
+
+
+@layer("RepeatVector")
+def repeat_vector(b: LayerBuilder, x: Value, *, n: int) -> Value:
+    return b.Tile(b.Unsqueeze(x, [1]), [1, n, 1])
+
+
+def _margins(x: Value, margins: Any, data_format: str | None) -> list[list[int]]:
+    """Before and after, for every axis."""
+    spatial = [listed(margins, 2)] if rank_of(x) == 3 else listed(margins, rank_of(x) - 2)
+    pairs = [listed(pair, 2) for pair in spatial]
+    return [[0, 0], [0, 0], *pairs] if data_format == "channels_first" else [[0, 0], *pairs, [0, 0]]
+
+
+@layer("ZeroPadding#D")
+def zero_padding(
+    b: LayerBuilder, x: Value, *, padding: Any, data_format: str | None = None
+) -> Value:
+    before, after = zip(*_margins(x, padding, data_format), strict=True)
+    return b.Pad(x, [*before, *after])
+
+
+@layer("Cropping#D")
+def cropping(b: LayerBuilder, x: Value, *, cropping: Any, data_format: str | None = None) -> Value:
+    cuts = [
+        (before, -after or END, axis)
+        for axis, (before, after) in enumerate(_margins(x, cropping, data_format))
+        if before or after
+    ]
+    return b.Slice(x, *map(list, zip(*cuts, strict=True))) if cuts else x
+
+
+@layer("UpSampling#D")
+def up_sampling(
+    b: LayerBuilder,
+    x: Value,
+    *,
+    size: Any,
+    data_format: str | None = None,
+    interpolation: str = "nearest",
+) -> Value:
+    attributes = resampling(interpolation)
+    if interpolation == "nearest" or b.release < (2, 4):
+        attributes["coordinate_transformation_mode"] = "asymmetric"
+    scales = [1.0, 1.0, *map(float, listed(size, rank_of(x) - 2))]
+    y = b.Resize(b.channels_first(x, data_format), None, scales, **attributes)
+    return b.restored(y, data_format)

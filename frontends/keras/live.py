@@ -1,0 +1,187 @@
+"""Describe a model that is in memory, of Keras 3 or of tf-keras."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.graph.tensors import lazy
+
+from .config import decoded, is_built_in, kind_of
+from .network import Call, Description, Layer, Network, Port, Result, Variable, flatten, map_nest
+
+
+def package_of(thing: object) -> Any:
+    """`keras` or `tf_keras`, if this is a layer or model of one of them."""
+    for base in type(thing).__mro__:
+        if base.__name__ == "Layer" and is_built_in(base.__module__):
+            return sys.modules[base.__module__.partition(".")[0]]
+    return None
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype))
+
+
+def find_layer(model: Any, path: Sequence[str]) -> Any:
+    """The layer of a live model that `Layer.path` or `Variable.owner` names."""
+    for name in path:
+        parts = [*getattr(model, "operations", ()), *model._flatten_layers(False, False)]
+        model = next(part for part in parts if part.name == name)
+    return model
+
+
+class Describer:
+    """One serves a whole model, so that a layer or weight is the same wherever it is met."""
+
+    def __init__(self) -> None:
+        self._layers: dict[int, Layer] = {}
+        self._variables: dict[int, Variable] = {}
+
+    def describe(self, model: Any) -> Description:
+        layer = self.layer(model, ())
+        return Description(layer, _ports(model, layer), package_of(model).__version__)
+
+    def layer(self, live: Any, path: tuple[str, ...]) -> Layer:
+        if id(live) not in self._layers:
+            self._layers[id(live)] = self._describe(live, path)
+        return self._layers[id(live)]
+
+    def unfolded(self, layer: Layer, ports: Sequence[Port], arguments: Any) -> Network | None:
+        """What a custom layer's `call` does, if it only calls layers and `keras.ops`.
+
+        `arguments` turns symbolic tensors for the ports into the call's args and kwargs.
+        """
+        keras, live = package_of(layer.live), layer.live
+        for part in live._flatten_layers(False, False):
+            self.layer(part, (*layer.path, part.name))
+        inputs = [keras.Input(batch_shape=tuple(p.shape or ()), dtype=p.dtype) for p in ports]
+        args, kwargs = arguments(inputs)
+        with _leaving_no_nodes(live), suppress(Exception):  # it runs the user's code
+            network = self._network(inputs, live.call(*args, **kwargs), layer.path)
+            held = [v for part in network.layers for own in part.walk() for v in own.variables]
+            read = flatten([[call.args, call.kwargs] for call in network.calls()])
+            reached = {*held, *(item for item in read if isinstance(item, Variable))}
+            # Arithmetic on a weight alone is done at once, and would pass for a constant.
+            return network if reached.issuperset(layer.variables) else None
+        return None
+
+    def _describe(self, live: Any, path: tuple[str, ...]) -> Layer:
+        layer = Layer(type(live).__name__, path, live=live)
+        module, caller = type(live).__module__, type(live).call.__qualname__
+        if caller in ("Sequential.call", "Pipeline.call"):
+            layer.kind = "Sequential"
+            layer.inner = [self.layer(part, (*path, part.name)) for part in live.layers]
+        elif caller == "Functional.call":
+            inputs, outputs = (
+                (live._inputs_struct, live._outputs_struct)
+                if hasattr(live, "_inputs_struct")
+                else (live._nested_inputs, live._nested_outputs)
+            )
+            layer.kind, layer.inner = "Functional", self._network(inputs, outputs, path)
+        else:
+            if is_built_in(module) and layer.kind != "Lambda":
+                with suppress(NotImplementedError, TypeError, ValueError):
+                    layer.config = map_nest(self._constant, decoded(live.get_config()))
+            is_named = layer.config or not layer.kind.endswith("OpLambda")
+            layer.kind = kind_of(layer.kind, layer.config, module) if is_named else layer.kind
+            if layer.kind == "TimeDistributed":
+                layer.inner = [self.layer(live.layer, (*path, live.layer.name))]
+            else:
+                layer.variables = self._weights(live, path)
+        return layer
+
+    def _weights(self, live: Any, path: tuple[str, ...]) -> list[Variable]:
+        for index, weight in enumerate(weights := getattr(live, "weights", ())):
+            if id(weight) not in self._variables:
+                self._variables[id(weight)] = Variable(_word(weight), _tensor(weight), path, index)
+        return [self._variables[id(weight)] for weight in weights]
+
+    def _network(self, inputs: Any, outputs: Any, path: tuple[str, ...]) -> Network:
+        calls: dict[tuple[int, int], Call] = {}
+        pending: list[tuple[Call, Any]] = []
+
+        def argument(item: Any) -> Any:
+            if not (history := getattr(item, "_keras_history", None)):
+                return self._constant(item)
+            live, node, index = history
+            if (id(live), node) not in calls:
+                call = calls[id(live), node] = Call(self.layer(live, (*path, live.name)))
+                pending.append((call, live._inbound_nodes[node]))
+            return Result(calls[id(live), node], index)
+
+        inputs = map_nest(argument, inputs)
+        pending.clear()
+        outputs = map_nest(argument, outputs)
+        while pending:
+            call, node = pending.pop()
+            given = getattr(node, "arguments", None)
+            both = [given.args, given.kwargs] if given else [node.call_args, node.call_kwargs]
+            call.args, call.kwargs = map_nest(argument, both)
+        return Network(list(dict.fromkeys(call.layer for call in calls.values())), inputs, outputs)
+
+    def _constant(self, item: Any) -> Any:
+        if hasattr(item, "assign"):
+            return self._variables.get(id(item)) or _array(item)
+        if hasattr(item, "as_numpy_dtype"):
+            return dtype_name(item)
+        if hasattr(item, "as_list"):
+            return item.as_list()
+        if isinstance(item, np.generic):
+            return item.item()
+        return _array(item) if hasattr(item, "__array__") else item
+
+
+@contextmanager
+def _leaving_no_nodes(live: Any) -> Iterator[None]:
+    """Keras notes each symbolic call in the layer, and the caller's model must stay as it is."""
+    parts = live._flatten_layers()
+    lists = [nodes for part in parts for nodes in (part._inbound_nodes, part._outbound_nodes)]
+    lengths = list(map(len, lists))
+    try:
+        yield
+    finally:
+        for nodes, length in zip(lists, lengths, strict=True):
+            del nodes[length:]
+
+
+def _array(tensor: Any) -> Any:
+    return np.asarray(tensor.detach().cpu() if hasattr(tensor, "detach") else tensor)
+
+
+def _word(weight: Any) -> str:
+    return str(weight.name).rpartition("/")[2].partition(":")[0]
+
+
+def _tensor(weight: Any) -> ir.TensorProtocol:
+    if not hasattr(weight, "numpy") or dtype_name(weight.dtype) == "string":
+        return ir.Tensor(np.empty(0, np.float32))  # a vocabulary; no layer of ours fits it
+    dtype = ir.DataType.from_numpy(np.dtype(dtype_name(weight.dtype)))
+    return lazy(weight.numpy, tuple(weight.shape), dtype)
+
+
+def _ports(model: Any, layer: Layer) -> list[Port]:
+    with suppress(AttributeError, ValueError):
+        if layer.inner is not None and model.inputs:
+            return [_port(tensor) for tensor in model.inputs]
+    built = getattr(model, "_build_shapes_dict", None) or {}
+    shapes = [shape for shape in built.values() if shape is not None][:1]
+    if shapes and isinstance(shapes[0], dict):
+        return [Port(key, (None, *shapes[0][key][1:]), is_keyed=True) for key in sorted(shapes[0])]
+    if shapes and shapes[0] and isinstance(shapes[0][0], list | tuple):
+        return [Port(f"input_{i}", (None, *shape[1:])) for i, shape in enumerate(shapes[0])]
+    if specs := flatten(getattr(model, "_saved_model_inputs_spec", None) or []):
+        return [Port(s.name, (None, *s.shape.as_list()[1:]), s.dtype.name) for s in specs]
+    return [Port("input", (None, *shape[1:])) for shape in shapes]
+
+
+def _port(tensor: Any) -> Port:
+    is_dense = not getattr(tensor, "sparse", False) and not getattr(tensor, "ragged", False)
+    dtype = dtype_name(tensor.dtype)
+    name = tensor._keras_history[0].name
+    return Port(name, tuple(tensor.shape), dtype if is_dense else f"sparse or ragged {dtype}")

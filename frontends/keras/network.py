@@ -1,0 +1,145 @@
+"""A Keras model as plain data, the same whether it came from a file or from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+Version = tuple[int, int]
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    tensor: ir.TensorProtocol
+    owner: tuple[str, ...]
+    """The path of its layer."""
+    index: int
+    """Its place in that layer's `weights`."""
+
+
+@dataclass(eq=False)
+class Layer:
+    """A layer, a nested model or a `keras.ops` node. One that is called twice is one `Layer`."""
+
+    kind: str
+    """`Conv2D`, `ops.Add`, `tf.math.add`; for a class that Keras does not ship, `module.Class`."""
+    path: tuple[str, ...]
+    """Its name, after those of the models and wrappers around it."""
+    config: dict[str, Any] = field(default_factory=dict)
+    variables: list[Variable] = field(default_factory=list)
+    inner: Network | Sequence[Layer] | None = None
+    """A Functional model's graph, a Sequential model's layers, or what TimeDistributed wraps."""
+    live: Any = None
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def children(self) -> Sequence[Layer]:
+        return self.inner.layers if isinstance(self.inner, Network) else self.inner or ()
+
+    def walk(self) -> Iterator[Layer]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False)
+class Call:
+    """One use of a layer. Its arguments are nested lists and dicts of `Result`s and constants."""
+
+    layer: Layer
+    args: Sequence[Any] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    call: Call
+    index: int = 0
+
+
+@dataclass(eq=False)
+class Network:
+    layers: Sequence[Layer]
+    inputs: Any
+    outputs: Any
+
+    def calls(self) -> list[Call]:
+        """The calls that the outputs need, each after those that it reads."""
+        done: dict[Call, None] = {}
+        seen = {result.call for result in flatten(self.inputs)}
+        pending = [(result.call, False) for result in reversed(flatten(self.outputs))]
+        while pending:
+            call, is_ready = pending.pop()
+            if is_ready:
+                done[call] = None
+            elif call not in seen:
+                seen.add(call)
+                reads = [x for x in flatten([call.args, call.kwargs]) if isinstance(x, Result)]
+                pending += [(call, True), *((read.call, False) for read in reversed(reads))]
+        return list(done)
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    shape: Sequence[int | None] | None
+    dtype: str = "float32"
+    is_keyed: bool = False
+    """Whether a subclassed model takes it in a dict, under this name."""
+
+
+@dataclass
+class Description:
+    model: Layer
+    inputs: Sequence[Port]
+    version: str
+    """Of the Keras that made it."""
+
+    @property
+    def release(self) -> Version:
+        return release_of(self.version)
+
+
+def release_of(version: str) -> Version:
+    """Up to TensorFlow 2.3, tf.keras called itself 2.2.4-tf or 2.3.0-tf; it behaves as 2.4."""
+    major, minor, *_ = [int(part) if part.isdecimal() else 0 for part in f"{version}.".split(".")]
+    return (2, 4) if version.endswith("-tf") else (major, minor)
+
+
+def flatten(nest: Any) -> list[Any]:
+    """The leaves, in Keras's order: a dict's by its sorted keys."""
+    if isinstance(nest, slice):
+        nest = [nest.start, nest.stop, nest.step]
+    if isinstance(nest, dict):
+        nest = [nest[key] for key in sorted(nest)]
+    if isinstance(nest, list | tuple):
+        return [leaf for item in nest for leaf in flatten(item)]
+    return [nest]
+
+
+def map_nest(function: Callable[[Any], Any], nest: Any) -> Any:
+    if isinstance(nest, slice):
+        return slice(*map_nest(function, [nest.start, nest.stop, nest.step]))
+    if isinstance(nest, dict):
+        return {key: map_nest(function, nest[key]) for key in sorted(nest)}
+    if isinstance(nest, list | tuple):
+        items = [map_nest(function, item) for item in nest]
+        return items if isinstance(nest, list) else tuple(items)
+    return function(nest)
+
+
+def pack(model: Layer, ports: Sequence[Port], inputs: Sequence[Any]) -> Any:
+    """The inputs, nested as the model takes them."""
+    remaining = iter(inputs)
+    if isinstance(model.inner, Network):
+        return map_nest(lambda _: next(remaining), model.inner.inputs)
+    if any(port.is_keyed for port in ports):
+        return {port.name: next(remaining) for port in ports}
+    return inputs[0] if len(inputs) == 1 else list(inputs)

@@ -1,0 +1,77 @@
+"""From a file or a live model to the IR."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from irconv.errors import InputError
+from irconv.graph.edit import remove_unused
+from irconv.options import Reading
+from irconv.registry import Imported
+from irconv.report import FILE_NAME
+
+from . import files
+from .files import Saved
+from .live import package_of
+from .network import Description, Port
+from .reference import open_in_keras
+from .session import Session
+from .translate import Translation
+
+
+def read(options: Reading) -> Imported:
+    source = options.source
+    if isinstance(source, Path):
+        saved = files.read(source, options.weights)
+        session = Session(saved, trust=options.trust)
+        description, paths = _describe(saved, session), saved.files
+        name, label = source.stem, f"{source.name} (Keras)"
+    else:
+        if package_of(source) is None:
+            raise InputError(f"A {type(source).__name__} is no Keras model.")
+        if options.weights:
+            raise InputError("A live Keras model brings its weights. Leave out --weights.")
+        session = Session(source, trust=options.trust)
+        description, paths = session.description, []
+        name, label = session.model.name, "a Keras model"
+    translation = Translation(description, name, label, session)
+    model = translation.build(options.input_shapes)
+    if not options.inputs and not options.outputs:
+        remove_unused(model)
+    inputs, outputs = (
+        [value.name or "" for value in ports] for ports in (model.graph.inputs, model.graph.outputs)
+    )
+    reference = functools.partial(open_in_keras, session, description, inputs, outputs)
+    traceable = {*translation.traceable, *outputs}
+    return Imported(model, paths, {"keras": description.version}, reference, traceable=traceable)
+
+
+def _describe(saved: Saved, session: Session) -> Description:
+    """From the file alone where that is enough, else from the model that Keras makes of it."""
+    description = saved.describe()
+    models = [layer for layer in description.model.walk() if layer.inner is not None]
+    if stray := next((model for model in models if model.variables), None):
+        why = f"{saved.path} does not say which layer of {stray.name} each weight belongs to"
+    elif not models:
+        why = f"{saved.path} holds a subclassed model, which only its own code describes"
+    else:
+        return description
+    try:
+        description = session.description
+    except InputError as error:
+        raise InputError(f"{why}, and {error}.") from None
+    ports = _reported_inputs(saved) or description.inputs
+    return dataclasses.replace(description, inputs=ports, version=saved.version)
+
+
+def _reported_inputs(saved: Saved) -> list[Port]:
+    """A subclass does not declare its inputs, but the report in a folder that irconv wrote does."""
+    if saved.source_code:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            report = json.loads(saved.source_code.with_name(FILE_NAME).read_bytes())
+            return [Port(p["target_name"], p["shape"], p["dtype"]) for p in report["inputs"]]
+    return []

@@ -1,0 +1,91 @@
+"""Run the source in Keras, with the ports of the IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.errors import Error
+from irconv.graph.read import Array
+from irconv.graph.runtime import CannotRunError, Runner
+
+from ..tensorflow import runtime
+from .live import package_of
+from .network import Description, Layer, Port, flatten, pack
+from .session import Session
+from .walk import Walk
+
+_ABSENT = object()
+"""Stands for what lies before the place where a network was cut."""
+
+
+def open_in_keras(
+    session: Session, source: Description, inputs: list[str], outputs: list[str], like: ir.Model
+) -> Runner:
+    """`inputs` and `outputs` name the whole model's ports."""
+    if source.release < (2, 4) and any(map(_is_old_bilinear, source.model.walk())):
+        raise CannotRunError(f"only Keras {source.version} has its bilinear UpSampling2D")
+    try:
+        model, root = session.model, session.description.model
+    except Error as error:
+        raise CannotRunError(str(error)) from None
+    ports = source.inputs or [Port(name, None) for name in inputs]
+    given = [value.name or "" for value in like.graph.inputs]
+    wanted = [value.name or "" for value in like.graph.outputs]
+    keras = package_of(model)
+    ops = getattr(keras, "ops", None)
+    to_tensor = ops.convert_to_tensor if ops else runtime.load("tensorflow").convert_to_tensor
+    to_array = ops.convert_to_numpy if ops else np.asarray
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        with runtime.reporting("Keras fails", CannotRunError):
+            known = {name: to_tensor(array) for name, array in zip(given, arrays, strict=True)}
+            argument = pack(root, ports, [known.get(name, _ABSENT) for name in inputs])
+            is_whole = given == inputs and set(wanted) <= set(outputs)
+            if root.inner is None or (is_whole and all(map(_fits, ports, arrays))):
+                results = model(argument, training=False)
+            else:
+                trace = _Trace(known)
+                results = trace.enter(root, [argument], {})
+                known = trace.tensors
+            known.update(zip(outputs, flatten(results), strict=False))
+        if missing := [name for name in wanted if known.get(name, _ABSENT) is _ABSENT]:
+            raise CannotRunError(f"Keras does not show the tensor {missing[0]}")
+        return [to_array(known[name]) for name in wanted]
+
+    if strangers := [name for name in given if root.inner is None and name not in inputs]:
+        raise CannotRunError(f"Keras cannot start at {strangers[0]}")
+    return run
+
+
+def _is_old_bilinear(layer: Layer) -> bool:
+    return layer.kind == "UpSampling2D" and layer.config.get("interpolation") == "bilinear"
+
+
+def _fits(port: Port, array: Array) -> bool:
+    return all(a in (b, None) for a, b in zip(port.shape or (), array.shape, strict=False))
+
+
+class _Trace(Walk):
+    """Calls the layers one by one: to see inner tensors, to start at them, or at another size."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.tensors = dict(given)
+
+    def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if any(x is _ABSENT for x in flatten([args, kwargs])):
+            return _ABSENT
+        if "training" in inspect.signature(layer.live.call).parameters:
+            kwargs = {"training": False} | kwargs
+        return layer.live(*args, **kwargs)
+
+    def record(self, name: str, tensor: Any) -> Any:
+        return self.tensors.setdefault(name, tensor)
+
+    def missing(self, first: Any) -> Any:
+        return _ABSENT

@@ -1,0 +1,110 @@
+"""The model in Keras itself: loaded only for a check, or for a layer that the table lacks."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from irconv.codegen.loading import import_generated
+from irconv.errors import Error, InputError
+
+from ..tensorflow import runtime
+from .config import is_built_in, objects
+from .files import Saved
+from .live import Describer, find_layer
+from .network import Description, Layer, release_of
+from .table import TABLE
+
+_CODE = frozenset(
+    {"Lambda", "__lambda__", "TensorFlowOpLayer", "TFSMLayer", "TorchModuleWrapper"}
+    | {"JaxLayer", "FlaxLayer", "InstanceMethod", "ClassMethod"}
+)
+_PURE = ("math.", "nn.", "linalg.", "image.", "signal.", "__operators__.")
+_EXTRAS = {"keras": "tensorflow", "tf_keras": "keras2"}
+
+
+class Session:
+    def __init__(self, source: Saved | Any, *, trust: bool) -> None:
+        """`source` is a file or a live model."""
+        self._source, self._trust = source, trust
+        self.describer = Describer()
+
+    @property
+    def model(self) -> Any:
+        """Raises `InputError`, with a clause that says why, if the file does not load."""
+        if isinstance(self._loaded, Error):
+            raise self._loaded
+        return self._loaded
+
+    @cached_property
+    def description(self) -> Description:
+        with runtime.quiet():
+            return self.describer.describe(self.model)
+
+    def revive(self, layer: Layer) -> Layer:
+        """The live form of a layer that was read from the file."""
+        return self.describer.layer(find_layer(self.model, layer.path), layer.path)
+
+    @cached_property
+    def _loaded(self) -> Any:
+        if not isinstance(saved := self._source, Saved):
+            return self._source
+        reasons = []
+        for package in self._packages(saved):
+            if not importlib.util.find_spec(package):
+                advice = f'pip install ".[{_EXTRAS[package]}]"'
+                reasons.append(f"{package} is not installed (in the irconv folder: {advice})")
+                continue
+            try:
+                with runtime.reporting(f"{package} cannot load the file"):
+                    return self._load(runtime.load(package), saved)
+            except Error as error:
+                reasons.append(str(error))
+        return InputError("; ".join(dict.fromkeys(reasons)))
+
+    def _packages(self, saved: Saved) -> Iterator[str]:
+        is_old = release_of(saved.version)[0] == 2
+        if is_old:
+            yield "tf_keras"
+        # Keras 3 has another hard_sigmoid, and would load such a file only to compute otherwise.
+        if not is_old or '"hard_sigmoid"' not in json.dumps(saved.root):
+            yield "keras"
+
+    def _load(self, keras: Any, saved: Saved) -> Any:
+        if not self._trust and (code := _code(saved.root, keras.utils.get_custom_objects())):
+            raise InputError(f"loading the file would run code ({code}); --trust allows that")
+        if saved.source_code and saved.root["class_name"] != "Functional":
+            import_generated(saved.source_code)
+        if saved.form == "json":
+            with _unsafe(keras, self._trust):
+                model = keras.models.model_from_json(json.dumps(saved.root))
+        else:
+            model = keras.models.load_model(saved.path, compile=False, safe_mode=not self._trust)
+        if saved.weights:
+            model.load_weights(saved.weights)
+        return model
+
+
+def _unsafe(keras: Any, trust: bool) -> Any:
+    """`model_from_json` has no argument for safe mode."""
+    return keras.src.saving.serialization_lib.SafeModeScope(not trust)
+
+
+def _code(root: Any, registered: dict[str, Any]) -> str | None:
+    """The first thing in a config that makes Keras run or import what the file chooses."""
+    for entry in objects(root):
+        name, config = entry["class_name"], entry.get("config")
+        if name in _CODE:
+            return str(name)
+        if name in ("TFOpLambda", "SlicingOpLambda"):
+            function = str((config or {}).get("function"))
+            if f"tf.{function}" not in TABLE and not function.startswith(_PURE):
+                return f"tf.{function}"
+        known = config if name == "function" else entry.get("registered_name")
+        is_registered = isinstance(known, str) and known in registered
+        if not is_built_in(module := entry.get("module")) and not is_registered:
+            return f"{module}.{config if name == 'function' else name}"
+    return None

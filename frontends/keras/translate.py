@@ -1,0 +1,213 @@
+"""Turn a model's description into ONNX, a layer at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from irconv.errors import Error, InputError, UnsupportedError
+from irconv.graph.build import new_model
+from irconv.graph.dims import Dim
+from irconv.graph.read import producer, required
+from irconv.graph.refusals import DOMAIN
+from irconv.options import Shape
+
+from . import layers, ops  # noqa: F401  (they fill the table)
+from .builder import LayerBuilder, Type, Value, data_type
+from .foreign import convert_foreign, unfold
+from .network import Description, Layer, Port, Variable, flatten, map_nest, pack
+from .session import Session
+from .table import TABLE, UnknownError
+from .walk import Walk
+
+_POLICIES = {
+    "float16": (Type.FLOAT16, Type.FLOAT16),
+    "float32": (Type.FLOAT, Type.FLOAT),
+    "float64": (Type.DOUBLE, Type.DOUBLE),
+    "mixed_float16": (Type.FLOAT16, Type.FLOAT),
+}
+"""The types of a layer's computation and of its variables."""
+
+
+class Translation(Walk):
+    def __init__(self, description: Description, name: str, source: str, keras: Session) -> None:
+        super().__init__()
+        self._description, self._keras = description, keras
+        self._b = LayerBuilder(new_model(name, source), description.release, self._within)
+        self._depth = 0
+        self._named: set[Value] = set()
+        self.traceable: set[str] = set()
+        """The results of layers, which Keras can compute too."""
+
+    def build(self, shapes: Mapping[str, Shape]) -> ir.Model:
+        b, root = self._b, self._description.model
+        ports = self._description.inputs or [Port(name, None) for name in shapes]
+        if not ports:
+            raise InputError("The model does not say what it reads. Give --input-shape NAME=...")
+        inputs = [self._input(port, shapes.get(port.name)) for port in ports]
+        argument = pack(root, ports, inputs)
+        if root.inner is None:
+            results = self.apply(root, [argument], {})
+        else:
+            results = self.enter(root, [argument], {})
+        for name, value in zip(self._output_names(results), flatten(results), strict=True):
+            is_named = value in self._named and value.name != name
+            b.output(b.Identity(value) if is_named else value, name)
+        return b.model
+
+    def _input(self, port: Port, given: Shape | None) -> Value:
+        if given is None and port.shape is None:
+            raise InputError(f"The shape of {port.name} is unknown. Give --input-shape.")
+        if given is not None and port.shape is not None and len(given) != len(port.shape):
+            raise InputError(
+                f"--input-shape gives {port.name} {len(given)} axes, and the model declares "
+                f"{len(port.shape)}: {tuple(port.shape)}."
+            )
+        shape: list[Dim | None] = list((port.shape or ()) if given is None else given)
+        if shape and shape[0] is None:
+            shape[0] = "batch"
+        try:
+            return self._b.input(port.name, shape, data_type(port.dtype))
+        except UnknownError:
+            raise UnsupportedError(f"The input {port.name} is {port.dtype}.") from None
+
+    def _output_names(self, results: Any) -> list[str]:
+        """Its key in a dict, else its layer's name; numbered if that is taken."""
+        values, names = flatten(results), list[str]()
+        keys = sorted(results) if isinstance(results, dict) else []
+        for index, value in enumerate(values):
+            own = value.name if value in self._named else None
+            name = str(keys[index]) if len(keys) == len(values) else own or "output"
+            is_other = name != own and name in self.traceable
+            if is_other:  # a layer has the name of this key
+                next(v for v in self._named if v.name == name).name = f"{name}#0"
+                self.traceable.remove(name)
+            is_taken = name in names or any(name == x.name for x in self._b.graph.inputs)
+            names.append(f"{name}_{index}" if is_taken else name)
+        return names
+
+    def record(self, name: str, tensor: Any) -> Any:
+        if self._depth:
+            return tensor
+        b = self._b
+        if tensor in self._named or tensor.producer() is None or b.is_weight(tensor):
+            with b.layer(name):
+                tensor = self._copy(tensor)
+        tensor.name = name
+        self._named.add(tensor)
+        self.traceable.add(name)
+        return tensor
+
+    def missing(self, first: Any) -> Any:
+        return first if _is_refused(first) else super().missing(first)
+
+    def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        b = self._b
+        args, kwargs = map_nest(self._operand, [args, kwargs])
+        inputs = [item for item in flatten([args, kwargs]) if isinstance(item, Value)]
+        refusal: Error | None = None
+        try:
+            try:
+                if not any(map(_is_refused, inputs)) or layer.kind not in TABLE:
+                    return self._from_table(layer, args, kwargs)
+            except UnknownError as unknown:
+                return self._from_keras(layer, args, kwargs, f"{layer.kind}: {unknown}")
+        except Error as error:
+            refusal = error
+        with b.layer(layer.name):
+            return b.refuse(refusal, inputs)[0]
+
+    def _operand(self, item: Any) -> Any:
+        if isinstance(item, Variable):
+            return self._b.variable(item, ".".join([*item.owner, item.name]))
+        return item
+
+    def _within(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A part of a layer, whose results Keras does not show."""
+        self._depth += 1
+        try:
+            return self.call(layer, args, kwargs)
+        finally:
+            self._depth -= 1
+
+    def _from_table(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (entry := TABLE.get(layer.kind)) is None:
+            raise UnknownError("irconv does not know it")
+        b, keys = self._b, layer.config | kwargs
+        if layer.kind.startswith(("ops.", "tf.")):
+            policy = None
+            keys = keys if layer.kind.startswith("ops.") else _without_policy(layer.config) | kwargs
+        else:
+            policy, keys = _policy(layer.config.get("dtype")), _without_policy(keys)
+        compute, held = policy or (Type.FLOAT, Type.FLOAT)
+        with b.translating(layer, held if entry.precise else compute):
+            if policy and layer.config.get("autocast", True) and layer.kind != "Embedding":
+                args = map_nest(lambda x: self._autocast(x, b.dtype), args)
+            results = entry.apply(b, args, keys)
+            if entry.precise:
+                results = map_nest(lambda y: self._autocast(y, compute), results)
+            given = [x for x in flatten(args) if isinstance(x, Value)]
+            results = map_nest(lambda y: b.Identity(y) if y in given else y, results)
+            if entry.masks and given and given[0] in b.masks:
+                b.masks[results] = b.masks[given[0]]
+        return results
+
+    def _from_keras(
+        self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any], reason: str
+    ) -> Any:
+        if any(isinstance(x, Value) and _is_refused(x) for x in flatten([args, kwargs])):
+            raise UnsupportedError(reason)
+        b = self._b
+        try:
+            layer = layer if layer.live is not None else self._keras.revive(layer)
+            if layer.kind not in TABLE and (
+                found := unfold(b, self._keras.describer, layer, args, kwargs)
+            ):
+                self._depth += 1
+                try:
+                    return self.run(*found, {})
+                finally:
+                    self._depth -= 1
+            with b.layer(layer.name):
+                return convert_foreign(b, layer, args, kwargs)
+        except Error as error:
+            raise UnsupportedError(f"{reason}, and {error}") from None
+
+    def _autocast(self, x: Any, dtype: Type) -> Any:
+        if not isinstance(x, Value) or not (x.dtype and x.dtype.is_floating_point()):
+            return x
+        y = self._b.cast(x, dtype)
+        if x in self._b.masks:
+            self._b.masks[y] = self._b.masks[x]
+        return y
+
+    def _copy(self, x: Value) -> Value:
+        y = self._b.Identity(x)
+        if x in self._b.masks:
+            self._b.masks[y] = self._b.masks[x]
+        return y
+
+
+def _is_refused(value: Value) -> bool:
+    while copy := producer(value, "Identity"):
+        value = required(copy)
+    node = value.producer()
+    return node is not None and node.domain == DOMAIN
+
+
+def _without_policy(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key != "dtype"}
+
+
+def _policy(dtype: Any) -> tuple[Type, Type] | None:
+    """None for a layer of old Keras that has no policy, or only the type of its input."""
+    name = dtype["config"].get("name", dtype["class_name"]) if isinstance(dtype, dict) else dtype
+    if name is None or (name.startswith(("int", "uint", "bool")) and "_from_" not in name):
+        return None
+    if "bfloat16" in name:
+        raise UnsupportedError("onnxruntime has no bfloat16; rebuild the model in float32")
+    if name not in _POLICIES:
+        raise UnknownError(f"irconv does not know the dtype policy {name}")
+    return _POLICIES[name]

@@ -1,0 +1,70 @@
+"""Go through a model's layers in order. Translating it and tracing it in Keras both do that."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from irconv.errors import InputError
+
+from .network import Layer, Network, Result, flatten, map_nest
+
+
+class Walk(ABC):
+    """Enters nested models, and names each result after its layer: `stem.conv`, `lstm:1`."""
+
+    def __init__(self) -> None:
+        self._uses = Counter[str]()
+
+    @abstractmethod
+    def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Compute a layer that is no model."""
+
+    @abstractmethod
+    def record(self, name: str, tensor: Any) -> Any:
+        """Note a result's name, and return what later layers should read."""
+
+    def missing(self, first: Any) -> Any:
+        """Stands for a further result of a layer that gave only `first`."""
+        raise InputError("The model reads a result that its layer does not give.")
+
+    def call(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if layer.inner is None or layer.kind == "TimeDistributed":
+            results = self.apply(layer, args, kwargs)
+        else:
+            results = self.enter(layer, args, kwargs)
+        repeats = self._uses[layer.name]
+        self._uses[layer.name] += 1
+        stem = f"{layer.name}#{repeats}" if repeats else layer.name
+        names = (f"{stem}:{index}" if index else stem for index in range(len(flatten(results))))
+        return map_nest(lambda tensor: self.record(next(names), tensor), results)
+
+    def enter(self, model: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        x = args[0] if args else kwargs["inputs"]
+        passed_on = {"training": True} if kwargs.get("training") else {}
+        if isinstance(model.inner, Network):
+            return self.run(model.inner, x, passed_on)
+        for layer in model.children:
+            if layer.kind != "InputLayer":
+                x = self.call(layer, [x], dict(passed_on))
+        return x
+
+    def run(self, network: Network, inputs: Any, passed_on: dict[str, Any]) -> Any:
+        starts = flatten(network.inputs)
+        if isinstance(inputs, dict) and not isinstance(network.inputs, dict):
+            inputs = [inputs[start.call.layer.path[-1]] for start in starts]
+        known = dict(zip(starts, flatten(inputs), strict=True))
+
+        def resolve(item: Any) -> Any:
+            if not isinstance(item, Result):
+                return item
+            return known[item] if item in known else self.missing(known[Result(item.call)])
+
+        for call in network.calls():
+            args, kwargs = map_nest(resolve, [call.args, call.kwargs])
+            results = self.call(call.layer, args, kwargs | passed_on)
+            known.update((Result(call, index), y) for index, y in enumerate(flatten(results)))
+        outputs = map_nest(resolve, network.outputs)
+        return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs

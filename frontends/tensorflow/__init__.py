@@ -1,0 +1,1 @@
+"""TensorFlow's graphs, by way of tf2onnx."""
