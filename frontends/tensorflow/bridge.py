@@ -1,1 +1,146 @@
-"""tf2onnx."""
+"""Have tf2onnx translate a frozen graph, without letting it touch the weights.
+
+tf2onnx folds arithmetic on constants, which melts batch norm, and renames what it transposes. So
+it sees each variable as one more input, and that input becomes an initializer afterwards. Its
+optimisers stay off: irconv's own passes do their work.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.errors import UnsupportedError
+from irconv.graph import refusals
+from irconv.graph.build import Builder
+from irconv.graph.metadata import Role, layer_name, role, set_layer_name, set_role
+from irconv.graph.read import all_values
+
+from . import runtime
+from .graph import (
+    Frozen,
+    GraphDef,
+    all_nodes,
+    freeze_function,
+    imported,
+    make_placeholder,
+    node_of,
+    readers,
+)
+from .tidy import NODE, tidy
+
+OPSET = 18
+_NEEDS_CONSTANTS = re.compile(
+    r"(Stateless)?While|Enter|.*(LSTM|GRU|RNN).*|.*(FakeQuant|Quantize).*|Dilation2D"
+)
+"""tf2onnx converts these, or finds the recurrent layer in them, only from constant weights."""
+
+
+def translate(frozen: Frozen) -> ir.Model:
+    """Ports are named as `frozen` names them. A weight's `meta[NODE]` names its Const node."""
+    with runtime.reporting("tf2onnx cannot convert the graph", UnsupportedError):
+        graph = type(frozen.graph)()
+        graph.CopyFrom(frozen.graph)
+        weights = _lift_weights(graph, frozen)
+        inputs = [*frozen.inputs.values(), *(f"{name}:0" for name in weights)]
+        outputs = list(dict.fromkeys(frozen.outputs.values()))
+        graph = _simplified(graph, [*inputs, *outputs])
+        model = run_tf2onnx(imported(graph), input_names=inputs, output_names=outputs)
+
+    values = {value.name: value for value in model.graph.inputs}
+    for name, elements in weights.items():
+        value, weight = values[f"{name}:0"], frozen.weights[name]
+        model.graph.inputs.remove(value)
+        value.name = Builder(model).free_name(weight.name)
+        value.const_value, value.meta[NODE] = ir.Tensor(elements), name
+        model.graph.initializers.add(value)
+        if weight.is_trainable:
+            set_role(value, Role.PARAMETER)
+    tidy(model, frozen.inputs, frozen.outputs)
+    return model
+
+
+def run_tf2onnx(graph: Any, **options: Any) -> ir.Model:
+    """An operator that tf2onnx lacks stays as it is, and is refused if nothing cuts it off."""
+    converted = runtime.load("tf2onnx.tfonnx").process_tf_graph(
+        graph, opset=OPSET, continue_on_error=False, **options
+    )
+    converted.topological_sort(converted.get_nodes())
+    return ir.from_proto(converted.make_model("tensorflow"))
+
+
+def _lift_weights(graph: GraphDef, frozen: Frozen) -> dict[str, Any]:
+    """Turn the weights into placeholders, and return their elements by node."""
+    tf, read, lifted = runtime.load("tensorflow"), readers(graph), {}
+
+    def needs_constant(name: str) -> bool:
+        return any(
+            needs_constant(node.name)
+            if node.op == "Identity"
+            else _NEEDS_CONSTANTS.fullmatch(node.op)
+            for node in read[name]
+        )
+
+    for node in graph.node:
+        if node.op == "Const" and node.name in frozen.weights and not needs_constant(node.name):
+            elements = np.asarray(tf.make_ndarray(node.attr["value"].tensor))
+            if elements.dtype.kind == "f":
+                lifted[node.name] = elements
+                make_placeholder(node, node.attr["dtype"].type, elements.shape)
+    return lifted
+
+
+def _simplified(graph: GraphDef, ports: Sequence[str]) -> GraphDef:
+    """Inline functions, even those that were marked for XLA, and drop branches never taken."""
+    v1 = runtime.load("tensorflow").compat.v1
+    for holder in *all_nodes(graph), *graph.library.function:
+        for key in "_XlaMustCompile", "_noinline", "api_implements", "api_preferred_device":
+            holder.attr.pop(key, None)
+    config = v1.ConfigProto()
+    rewriting = config.graph_options.rewrite_options
+    rewriting.optimizers[:] = ["function", "constfold", "loop", "dependency"]
+    rewriting.min_graph_nodes = -1
+    rewriting.experimental_disable_folding_quantization_emulation = True
+    meta = v1.MetaGraphDef(graph_def=graph)
+    meta.collection_def["train_op"].node_list.value.extend(map(node_of, ports))
+    return runtime.load("tensorflow.python.grappler.tf_optimizer").OptimizeGraph(config, meta)
+
+
+def inline_function(
+    b: Builder, function: Any, operands: Sequence[ir.Value], variables: Mapping[int, ir.Value]
+) -> list[ir.Value]:
+    """Add a concrete function's nodes. `variables` has the values for its variables, by `id`."""
+    names = [f"operand_{index}" for index in range(len(operands))]
+    with runtime.reporting("TensorFlow cannot freeze it", UnsupportedError):
+        frozen = freeze_function(
+            function, names, [f"result_{i}" for i in range(len(function.outputs))]
+        )
+    graph = translate(frozen).graph
+    if refused := [node for node in graph.all_nodes() if node.domain == refusals.DOMAIN]:
+        raise UnsupportedError(f"tf2onnx has no {refused[0].op_type}")
+
+    replacements = dict(zip(graph.inputs, operands, strict=True))
+    for value in graph.initializers.values():
+        weight = frozen.weights.get(value.meta.get(NODE, ""))
+        if weight and id(weight.variable) in variables:
+            replacements[value] = variables[id(weight.variable)]
+        else:
+            assert value.const_value is not None
+            replacements[value] = b.stored(value.name or "const", value.const_value, role(value))
+    for old, new in replacements.items():
+        old.replace_all_uses_with(new, replace_graph_outputs=False)
+    results, nodes = list(graph.outputs), list(graph)
+    layer = layer_name(marker := b.node("Identity", operands[0]))
+    for index, value in enumerate(all_values(graph)):
+        value.name = f"{marker.outputs[0].name}_{index}"
+    for node in graph.all_nodes():
+        node.name = None
+        set_layer_name(node, layer)
+    graph.outputs.clear()
+    graph.remove(nodes)
+    b.graph.extend(nodes)
+    return [b.Identity(result) for result in results]

@@ -1,0 +1,182 @@
+"""Load each of TensorFlow's formats as a frozen graph, cut at the chosen ports."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import message, text_format
+
+from irconv import events
+from irconv.errors import InputError
+from irconv.files.diagnose import head
+from irconv.options import Reading
+
+from . import ports, runtime
+from .forms import SAVED_MODEL_FILES, is_text
+from .graph import (
+    Frozen,
+    GraphDef,
+    Weight,
+    all_nodes,
+    freeze_function,
+    imported,
+    node_of,
+    pruned,
+    readers,
+)
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_EFFECTS = re.compile(r"(Read|Write)File|.*PyFunc.*|MatchingFiles.*|Debug(Identity|Numeric).*")
+_SAVING = re.compile(r"Save(V2|Slices|Dataset.*)?|MergeV2Checkpoints|Create.*Writer")
+_READ = re.compile(r"/(read|ReadVariableOp.*|Read/ReadVariableOp)$")
+
+
+@dataclass
+class Loaded:
+    frozen: Frozen
+    files: list[Path]
+    signature: Any = None
+    """The function of a TF2 SavedModel, unless the graph was cut or resized."""
+
+
+def load_graph(path: Path, options: Reading) -> Loaded:
+    graph = _parsed(runtime.load("tensorflow").compat.v1.GraphDef(), path, is_text(head(path)))
+    if options.weights:
+        raise InputError("A frozen graph holds its weights. For a checkpoint, name its .meta file.")
+    frozen = _cut(Frozen(graph, {}, {}), options)
+    if variables := [node.name for node in frozen.graph.node if node.op in _VARIABLES]:
+        raise InputError(
+            f"{path} is not frozen: it lacks the values of {variables[0]} and its other variables.\n"
+            "Name the checkpoint's .meta file, or a SavedModel, instead."
+        )
+    read = readers(frozen.graph)
+    for node in frozen.graph.node:  # freezing leaves a variable's reader, and its name, in place
+        if node.op == "Const" and any(_READ.search(reader.name) for reader in read[node.name]):
+            frozen.weights[node.name] = Weight(re.sub(r"/ReadVariableOp.*", "", node.name))
+    return Loaded(frozen, [path])
+
+
+def load_checkpoint(path: Path, options: Reading) -> Loaded:
+    meta = _parsed(runtime.load("tensorflow").compat.v1.MetaGraphDef(), path, False)
+    given = options.weights or path
+    prefix = given.with_name(re.sub(r"\.(meta|index|data-\d+-of-\d+)$", "", given.name))
+    files = _checkpoint_files(prefix)
+    frozen = _restored(meta, prefix, Frozen(meta.graph_def, {}, {}), options)
+    return Loaded(frozen, [path, *files])
+
+
+def load_saved_model(path: Path, options: Reading) -> Loaded:
+    folder = path if path.is_dir() else path.parent
+    file = next(filter(Path.is_file, (folder / name for name in SAVED_MODEL_FILES)), path)
+    if options.weights:
+        raise InputError("A SavedModel holds its weights. Leave out --weights.")
+    proto = runtime.load("tensorflow.core.protobuf.saved_model_pb2").SavedModel()
+    metas = _parsed(proto, file, file.suffix == ".pbtxt").meta_graphs
+    if not metas:
+        raise InputError(f"{file} holds no graph.\nIs the download complete?")
+    meta = next((m for m in metas if list(m.meta_info_def.tags) == ["serve"]), metas[0])
+    key, prefix = _signature_key(meta), folder / "variables" / "variables"
+    files = [folder, file, *sorted(prefix.parent.glob("variables.*"))]
+    if not meta.HasField("object_graph_def"):
+        signature = meta.signature_def[key] if key else None
+        inputs, outputs = (
+            {name: infos[name].name for name in sorted(infos)}
+            for infos in ((signature.inputs, signature.outputs) if signature else ({}, {}))
+        )
+        return Loaded(
+            _restored(meta, prefix, Frozen(meta.graph_def, inputs, outputs), options), files
+        )
+
+    if key is None:
+        raise InputError(f"{folder} has no signature. Save it again with `signatures=`.")
+    _require_harmless(meta.graph_def, options, _EFFECTS)
+    tf = runtime.load("tensorflow")
+    owner = tf.saved_model.load(str(folder), tags=list(meta.meta_info_def.tags))
+    function = owner.signatures[key]
+    function.owner = owner  # which holds the variables
+    inputs = [spec.name for spec in tf.nest.flatten(function.structured_input_signature)]
+    whole = freeze_function(function, inputs, sorted(function.structured_outputs))
+    is_changed = options.inputs or options.outputs or options.input_shapes
+    return Loaded(_cut(whole, options), files, None if is_changed else function)
+
+
+def _parsed(proto: Any, path: Path, is_text: bool) -> Any:
+    try:
+        if is_text:
+            return text_format.Parse(path.read_bytes(), proto)
+        proto.ParseFromString(path.read_bytes())
+    except (message.DecodeError, text_format.ParseError, UnicodeDecodeError):
+        raise InputError(
+            f"{path} is a damaged or cut-off {type(proto).__name__}.\nIs the download complete?"
+        ) from None
+    return proto
+
+
+def _signature_key(meta: Any) -> str | None:
+    keys = sorted(key for key in meta.signature_def if not key.startswith("__"))
+    key = next((key for key in ("serving_default", "serve", "predict") if key in keys), None)
+    if key is None and len(keys) > 1:
+        events.warn(f"Of the signatures {', '.join(keys)}, the first is converted.")
+    return key or next(iter(keys), None)
+
+
+def _checkpoint_files(prefix: Path) -> list[Path]:
+    own = re.compile(re.escape(prefix.name) + r"(\.index|\.data-\d+-of-\d+)?")
+    files = sorted(f for f in prefix.parent.iterdir() if own.fullmatch(f.name) and f.is_file())
+    if not files:
+        raise InputError(
+            f"The checkpoint {prefix}.index does not exist.\n"
+            "Put it and its .data files beside the .meta file, or name it with --weights."
+        )
+    return files
+
+
+def _cut(whole: Frozen, options: Reading) -> Frozen:
+    graph = whole.graph
+    outputs = ports.named(graph, options.outputs, whole.outputs, "--outputs")
+    outputs = outputs or whole.outputs or ports.default_outputs(graph)
+    inputs = ports.named(graph, options.inputs, whole.inputs, "--inputs")
+    graph, inputs = ports.cut(graph, inputs, outputs, whole.inputs, options.input_shapes)
+    main = type(graph)(node=graph.node)
+    _require_harmless(graph, options, _EFFECTS)
+    _require_harmless(main, options, _SAVING)
+    return Frozen(graph, inputs, outputs, whole.weights)
+
+
+def _restored(meta: Any, prefix: Path, whole: Frozen, options: Reading) -> Frozen:
+    """Restore a TF1 graph's variables with its own saver. Its training nodes are never imported."""
+    v1, frozen, saver = runtime.load("tensorflow").compat.v1, _cut(whole, options), meta.saver_def
+    names = [node.name for node in frozen.graph.node if node.op in _VARIABLES]
+    if not names:
+        return frozen
+    if not saver.restore_op_name:
+        raise InputError(f"The graph has variables, such as {names[0]}, but no saver for them.")
+    reads = [node.name for node in whole.graph.node if node.name.endswith("/Read/ReadVariableOp")]
+    restoring = pruned(whole.graph, [saver.restore_op_name, *names, *reads])
+    for kinds in _EFFECTS, _SAVING:
+        _require_harmless(restoring, options, kinds)
+    with v1.Session(graph=imported(restoring)) as session:
+        session.run(saver.restore_op_name, {saver.filename_tensor_name: str(prefix)})
+        ends = list(map(node_of, [*frozen.outputs.values(), *frozen.inputs.values()]))
+        frozen.graph = v1.graph_util.convert_variables_to_constants(session, frozen.graph, ends)
+    learned = _trainable(meta)
+    frozen.weights = {name: Weight(name, name in learned) for name in names}
+    return frozen
+
+
+def _trainable(meta: Any) -> set[str]:
+    proto = runtime.load("tensorflow.core.framework.variable_pb2").VariableDef
+    listed = meta.collection_def["trainable_variables"].bytes_list.value
+    return {proto.FromString(item).variable_name.partition(":")[0] for item in listed}
+
+
+def _require_harmless(graph: GraphDef, options: Reading, kinds: re.Pattern[str]) -> None:
+    found = [node for node in all_nodes(graph) if kinds.fullmatch(node.op)]
+    if found and not options.trust:
+        raise InputError(
+            f"The node {found[0].name} ({found[0].op}) uses files or runs Python when TensorFlow "
+            "runs the graph.\nCut it off with --inputs or --outputs, or allow it with --trust."
+        )

@@ -1,0 +1,170 @@
+"""Choose a graph's inputs and outputs, and cut it there."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from irconv import events
+from irconv.errors import InputError
+from irconv.options import Shape
+
+from . import runtime
+from .graph import (
+    GraphDef,
+    NodeDef,
+    forget_shapes,
+    imported,
+    make_placeholder,
+    node_of,
+    pruned,
+    readers,
+    spelt_out,
+)
+
+_NO_RESULT = re.compile(r"NoOp|Assert|Const|Placeholder.*|Switch|Exit|Assign.*|.*Summary.*|Save.*")
+_TRAINING_OP = re.compile(r"(Resource)?(Sparse)?Apply.*")
+_GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
+_TRAINING_FLAG = re.compile("train|learning", re.IGNORECASE)
+_MOST_LISTED = 20
+
+
+def named(
+    graph: GraphDef, names: Sequence[str], known: Mapping[str, str], flag: str
+) -> dict[str, str]:
+    """The tensors that the user names: by a signature's key, or as `node` or `node:1`."""
+    nodes = [node.name for node in graph.node]
+    for name in names:
+        if name not in known and node_of(name) not in nodes:
+            close = [node for node in nodes if name in node][-5:]
+            close = close or difflib.get_close_matches(name, [*known, *nodes], 5)
+            advice = f"Similar names: {', '.join(close)}.\n" if close else ""
+            raise InputError(
+                f"{flag} names {name}, and the graph has no such tensor.\n"
+                f"{advice}{_candidates(graph, known)}"
+            )
+    return {name: known.get(name, spelt_out(name)) for name in names}
+
+
+def default_outputs(graph: GraphDef) -> dict[str, str]:
+    """What nothing reads, unless the graph also trains."""
+    read = readers(graph)
+    ends = [name for name in _sources(graph) if not read[name]]
+    if not ends or any(_TRAINING_OP.fullmatch(node.op) for node in graph.node):
+        raise InputError(
+            "The graph does not say which tensors are its results. Name them with --outputs.\n"
+            + _candidates(graph, {})
+        )
+    return {f"{name}:0": f"{name}:0" for name in ends}
+
+
+def _sources(graph: GraphDef) -> dict[str, frozenset[str]]:
+    """For each node of the forward pass that may be a result, the placeholders behind it."""
+    read, behind = readers(graph), dict[str, set[str]]()
+    for placeholder in (node.name for node in graph.node if node.op == "Placeholder"):
+        pending = [placeholder]
+        while pending:
+            name = pending.pop()
+            if placeholder not in behind.setdefault(name, set()):
+                behind[name].add(placeholder)
+                pending += [node.name for node in read[name] if not _GRADIENT.search(node.name)]
+    return {
+        node.name: frozenset(behind[node.name])
+        for node in graph.node
+        if node.name in behind and not _NO_RESULT.fullmatch(node.op)
+    }
+
+
+def _candidates(graph: GraphDef, known: Mapping[str, str]) -> str:
+    """A likely output is the last tensor before further inputs, such as labels, join in."""
+    if known:
+        return f"The signature has {', '.join(known)}."
+    sources, read = _sources(graph), readers(graph)
+    ends = [
+        f"{name}:0"
+        for name, own in sources.items()
+        if not any(sources.get(node.name) == own for node in read[name])
+    ]
+    starts = [_described(node) for node in graph.node if node.op == "Placeholder"]
+    listed = ", ".join(ends[:_MOST_LISTED]) + ", ..." * (len(ends) > _MOST_LISTED)
+    return f"Likely inputs: {', '.join(starts) or 'none'}.\nLikely outputs: {listed or 'none'}."
+
+
+def _described(placeholder: NodeDef) -> str:
+    shape = runtime.load("tensorflow").TensorShape(placeholder.attr["shape"].shape)
+    return f"{placeholder.name}:0 {shape}"
+
+
+def cut(
+    graph: GraphDef,
+    inputs: dict[str, str],
+    outputs: Mapping[str, str],
+    known: Mapping[str, str],
+    shapes: Mapping[str, Shape],
+) -> tuple[GraphDef, dict[str, str]]:
+    """The part that computes the outputs, and its inputs: those given, then any others it needs."""
+    live = imported(pruned(graph, [*outputs.values(), *inputs.values()]))
+    for name, tensor in outputs.items():
+        _tensor(live, name, tensor)
+    graph = pruned(graph, outputs.values(), {node_of(t) for t in inputs.values()})
+    _switch_off_training(graph, {node_of(t) for t in [*inputs.values(), *known.values()]})
+    nodes = {node.name: node for node in graph.node}
+    if idle := [name for name, tensor in inputs.items() if node_of(tensor) not in nodes]:
+        raise InputError(f"No output depends on {', '.join(idle)}, which --inputs names.")
+    needed = [f"{node.name}:0" for node in graph.node if node.op == "Placeholder"]
+    keys = {tensor: name for name, tensor in known.items()}
+    others = [
+        t for t in dict.fromkeys([*keys, *needed]) if t in needed and t not in inputs.values()
+    ]
+    inputs = inputs | {keys.get(tensor, tensor): tensor for tensor in others}
+
+    for name, tensor in inputs.items():
+        found = _tensor(live, name, tensor)
+        if len(found.op.outputs) > 1 and not tensor.endswith(":0"):
+            raise InputError(f"--inputs names {name}. Name the tensor that reads it instead.")
+        make_placeholder(
+            nodes[node_of(tensor)],
+            found.dtype.base_dtype.as_datatype_enum,
+            _shape(name, found.shape, shapes),
+        )
+    if shapes:
+        forget_shapes(graph)
+    return graph, inputs
+
+
+def _tensor(live: Any, name: str, tensor: str) -> Any:
+    try:
+        return live.get_tensor_by_name(tensor)
+    except (KeyError, ValueError):
+        raise InputError(f"The node {node_of(tensor)} has no output {name}.") from None
+
+
+def _shape(name: str, declared: Any, shapes: Mapping[str, Shape]) -> list[int | None]:
+    if name not in shapes:
+        if declared.rank is None:
+            raise InputError(f"The shape of {name} is unknown. Give it: --input-shape {name}=...")
+        return list(declared.as_list())
+    if declared.rank not in (None, len(shapes[name])):
+        raise InputError(
+            f"--input-shape gives {name} {len(shapes[name])} axes, and the model declares "
+            f"{declared.rank}: {declared}."
+        )
+    return [size if isinstance(size, int) else None for size in shapes[name]]
+
+
+def _switch_off_training(graph: GraphDef, fed: set[str]) -> None:
+    """A placeholder that is no input takes its default; a training flag without one is off."""
+    tf = runtime.load("tensorflow")
+    for node in (node for node in graph.node if node.name not in fed):
+        if node.op == "PlaceholderWithDefault":
+            node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
+            del node.attr["dtype"], node.attr["shape"]
+        elif node.op == "Placeholder" and node.attr["dtype"].type == tf.bool.as_datatype_enum:
+            if not node.attr["shape"].shape.dim and _TRAINING_FLAG.search(node.name):
+                events.warn(f"{node.name} is taken to be false. To keep it, name it in --inputs.")
+                node.op = "Const"
+                node.attr.pop("shape", None)
+                node.attr.pop("_output_shapes", None)
+                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(False))
