@@ -10,6 +10,8 @@ import onnx_ir as ir
 LAYER = "irconv.layer"
 ROLE = "irconv.role"
 PERM = "irconv.perm"
+TYPICAL = "irconv.typical"
+WATCHED = "irconv.watched"
 SOURCE = "irconv.source"
 """On the model: where it came from, in words, such as `deploy.prototxt (Caffe)`."""
 
@@ -54,3 +56,25 @@ def set_perm(value: ir.Value, new: Sequence[int] | None) -> None:
         value.metadata_props.pop(PERM, None)
     else:
         value.metadata_props[PERM] = ",".join(map(str, new))
+
+
+def typical(port: ir.Value) -> list[float] | None:
+    """For an input that random numbers would make no sense in, the elements to check it with."""
+    try:
+        return [float(word) for word in port.metadata_props.get(TYPICAL, "").split(",")]
+    except ValueError:
+        return None
+
+
+def set_typical(port: ir.Value, elements: Sequence[float]) -> None:
+    port.metadata_props[TYPICAL] = ",".join(map(str, elements))
+
+
+def is_watched(value: ir.Value) -> bool:
+    """Whether checks compare this inner tensor too, since the outputs show only a part of it."""
+    return WATCHED in value.metadata_props
+
+
+def watch(*values: ir.Value) -> None:
+    for value in values:
+        value.metadata_props[WATCHED] = "true"

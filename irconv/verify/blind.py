@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from irconv.graph.metadata import is_watched
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, is_op, producer, reads
 from irconv.verify.locate import in_batches
@@ -54,7 +55,8 @@ def earlier_tensors(graph: Subject, samples: Sequence[Sample], among: Collection
                         graph.remember(sample, {name: array})
                     continue
             wanted.update(_sources(node))
-    return [name for name in reversed(found) if name not in graph.outputs]
+    watched = [name for name, value in graph.values.items() if is_watched(value) and name in among]
+    return [name for name in dict.fromkeys([*watched, *found[::-1]]) if name not in graph.outputs]
 
 
 def hidden_by_softmax(value: ir.Value, got: Array, want: Array, tolerance: float) -> str | None:

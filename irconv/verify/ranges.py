@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.dims import dims
+from irconv.graph.metadata import typical
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, attr, is_op, required
 
@@ -41,6 +42,8 @@ def draw(port: ir.Value, shape: Sequence[int], bounds: Range, seed: Sequence[int
     """Seeded values. The first number of `seed` is the turn."""
     assert port.dtype is not None
     rng, (low, high), dtype = np.random.default_rng(seed), bounds, port.dtype.numpy()
+    if elements := typical(port):
+        return np.resize(elements, shape).astype(dtype)
     if dtype.kind == "f":
         return np.asarray(low + (high - low) * _texture(rng, shape), dtype)
     if dtype.kind == "b" and np.prod(shape) == 1 and low != high:
