@@ -39,4 +39,4 @@ class TorchFrontend(Frontend):
         inputs = find_inputs(network, options)
         model, results = export(network, inputs)
         reference = functools.partial(open_network, network, inputs, results)
-        return Imported(model, network.files, reference=reference)
+        return Imported(model, network.files, reference=reference, traceable=results)

@@ -21,7 +21,7 @@ from .pickles import Inert, SavedTensor, UnreadableStorageError, read_pre_zip, r
 
 Weights = dict[str, Array]
 
-_USUAL_PLACES = ("state_dict", "model", "model_state_dict", "model_state", "net", "network")
+USUAL_PLACES = ("state_dict", "model", "model_state_dict", "model_state", "net", "network")
 _WRAPPERS = ("module", "_orig_mod")  # of DataParallel and of torch.compile
 _SAFETENSORS_TYPES = {dtype.short_name().upper(): dtype for dtype in list(ir.DataType)[1:]} | {
     "BOOL": ir.DataType.BOOL
@@ -111,7 +111,7 @@ def _state_dicts(saved: Any, path: Path, place: str = "") -> Iterator[tuple[str,
     """Each dict of tensors, with its place. For a module that was not loaded there is none."""
     if callable(getattr(saved, "state_dict", None)) and hasattr(saved, "named_modules"):
         saved = saved.state_dict()
-    if isinstance(saved, Inert) and (not place or (saved.is_module and place in _USUAL_PLACES)):
+    if isinstance(saved, Inert) and (not place or (saved.is_module and place in USUAL_PLACES)):
         what = "a whole pickled module" if saved.is_module else "a pickled object"
         raise NeedsTrustError(
             f"{path} holds {what} ({saved.origin})",
@@ -150,7 +150,7 @@ def _choose(groups: Mapping[str, Weights], path: Path, keys: Collection[str]) ->
     ]
     places = fitting or list(groups)
     whole = [place for place in fitting if _respelled(groups[place], keys).keys() == set(keys)]
-    usual = [place for place in places if place.partition("/")[0] in _USUAL_PLACES]
+    usual = [place for place in places if place.partition("/")[0] in USUAL_PLACES]
     chosen = next((found for found in (places, whole, usual) if len(found) == 1), None)
     if not places:
         raise InputError(f"{path} holds no dict of tensors.\nSave the module's state_dict().")

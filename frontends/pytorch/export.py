@@ -157,7 +157,9 @@ def _export_eager(
 def _refusal(network: Network, error: BaseException) -> UnsupportedError:
     cause = root_cause(error)
     why, advice = reason(cause), "Export a part of the module, or write this step in another way."
-    if "DataDependent" in type(cause).__name__:
+    if isinstance(cause, UnsupportedError):
+        why = f"{cause}."
+    elif "DataDependent" in type(cause).__name__:
         why = "Python branches on the values of a tensor."
         advice = (
             "Write the branch with torch.where or torch.cond, or give torch.jit.script(module)."

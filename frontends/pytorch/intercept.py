@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from irconv.errors import UnsupportedError
+
 aten = torch.ops.aten
 
 _DROPOUTS = (functional.dropout, torch.dropout, aten.dropout.default, aten.dropout_.default)
@@ -28,7 +30,8 @@ class Interceptor(torch.overrides.TorchFunctionMode):
             given = dict(zip(("input", "p", "train"), args, strict=False)) | (kwargs or {})
             if not given.get("training", given.get("train")):
                 return _dropout(given["input"], given["p"])
-        elif func in _CELLS and _is_plain_recurrence(args):
+        elif func in _CELLS:
+            _check_recurrence(*args)
             return _recurrence(*_CELLS[func], *args)
         return func(*args, **kwargs or {})
 
@@ -41,13 +44,14 @@ def _dropout(x: torch.Tensor, rate: float) -> torch.Tensor:
     return torch.native_dropout(x.clone(), rate, False)[0] if rate else x
 
 
-def _is_plain_recurrence(args: Sequence[Any]) -> bool:
-    """Not on a packed sequence, not training, and without an LSTM's projection."""
-    if len(args) != 9 or not isinstance(args[3], bool):
-        return False
-    _, _, weights, has_bias, layers, _, is_training, is_bidirectional, _ = args
-    count = layers * (1 + is_bidirectional) * (4 if has_bias else 2)
-    return len(weights) == count and not is_training
+def _check_recurrence(*args: Any) -> None:
+    _, _, weights, has_bias, layers, rate, is_training, is_bidirectional, _ = args
+    if not isinstance(has_bias, bool):
+        raise UnsupportedError("a recurrent layer takes a PackedSequence")
+    if len(weights) != layers * (1 + is_bidirectional) * (4 if has_bias else 2):
+        raise UnsupportedError("an LSTM has a projection, which ONNX's lacks")
+    if is_training and rate:
+        raise UnsupportedError("a recurrent layer drops values at random")
 
 
 def _recurrence(

@@ -15,7 +15,9 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
+from irconv.errors import InputError
 from irconv.graph.read import Array
 
 from .quiet import quietly
@@ -49,6 +51,11 @@ class Network:
         if isinstance(module, torch.jit.ScriptModule) and not is_ours:
             with torch.no_grad():
                 module, is_ours = copy.deepcopy(module).cpu(), True
+        for path, part in module.named_modules():
+            if isinstance(part, LazyModuleMixin) and hasattr(part, "_initialize_hook"):
+                raise InputError(
+                    f"{path or description} is a lazy layer. Run the module once first."
+                )
         self.module = module
         self.description = description
         self.files: list[Path] = []
@@ -125,7 +132,7 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, object]]:
 
 def identity(tensor: torch.Tensor) -> object:
     """Equal for tied weights, even where a file has made two objects of them."""
-    if nn.parameter.is_lazy(tensor) or tensor.layout != torch.strided or not tensor.data_ptr():
+    if tensor.layout != torch.strided or not tensor.data_ptr():
         return id(tensor)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
@@ -158,7 +165,7 @@ class _CpuCopies:
         if not isinstance(value, torch.Tensor):
             return value
         if (key := identity(value)) not in self._made:
-            if nn.parameter.is_lazy(value) or value.is_meta:
+            if value.is_meta:
                 made = copy.deepcopy(value)
             else:
                 made = value.detach().to("cpu", copy=True)

@@ -32,7 +32,7 @@ def run(
 
         part.register_forward_hook(note)
 
-    with network.borrowed() as module:
+    with network.borrowed() as module, torch.compiler.set_stance("force_eager"):
         for path, part in module.named_modules():
             if path in watched and not isinstance(part, torch.jit.ScriptModule):
                 watch(path, part)

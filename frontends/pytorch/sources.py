@@ -16,7 +16,7 @@ from irconv.files.diagnose import file_beside
 from irconv.options import Code, Reading
 from irconv.report import FILE_NAME
 
-from .checkpoint import NeedsTrustError, read_checkpoint, unpickle
+from .checkpoint import USUAL_PLACES, NeedsTrustError, read_checkpoint, unpickle
 from .code import Factory
 from .kinds import Kind, kind_of
 from .network import Input, Network
@@ -95,10 +95,7 @@ def _is_random(network: Network, factory: Factory) -> bool:
     pairs = zip(
         network.module.parameters(), _built(factory, seed=1).module.parameters(), strict=False
     )
-    return any(
-        nn.parameter.is_lazy(first) or first.is_meta or not torch.equal(first, second)
-        for first, second in pairs
-    )
+    return any(first.is_meta or not torch.equal(first, second) for first, second in pairs)
 
 
 def _open_folder(folder: Path, *, trust: bool) -> Network:
@@ -133,8 +130,8 @@ def _open_pickle(path: Path, *, trust: bool) -> Network:
         if not trust:
             raise
         saved = unpickle(path)
-        module = saved.get("model") if isinstance(saved, dict) else saved
-        if isinstance(module, nn.Module):
+        found = map(saved.get, USUAL_PLACES) if isinstance(saved, dict) else [saved]
+        if (module := next((x for x in found if isinstance(x, nn.Module)), None)) is not None:
             network = Network(module, f"{path.name} (PyTorch)")
             network.files = [path]
             return network

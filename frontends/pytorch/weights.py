@@ -67,7 +67,7 @@ def _state(network: Network) -> dict[str, torch.Tensor]:
 
 
 def _fits(shape: tuple[int, ...], tensor: torch.Tensor) -> bool:
-    return torch.nn.parameter.is_lazy(tensor) or (shape or (1,)) == (tuple(tensor.shape) or (1,))
+    return (shape or (1,)) == (tuple(tensor.shape) or (1,))
 
 
 def _strays(weights: Weights, state: dict[str, torch.Tensor]) -> tuple[list[str], list[str]]:

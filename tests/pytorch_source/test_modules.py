@@ -45,6 +45,15 @@ def test_layers_survive_and_train_alike(tmp_path, capfd):
     torch.testing.assert_close(outputs[1], tuple(outputs[0].values()))
 
 
+def test_through_keras_and_back_bit_for_bit(tmp_path):
+    pytest.importorskip("keras")
+    source = trained(Classifier())
+    source.forward = lambda image: Classifier.forward(source, image)["logits"]
+    convert(source, tmp_path, "keras", input_shape=IMAGE)
+    convert(tmp_path / "keras" / "model.keras", tmp_path)
+    assert_same_weights(generated(tmp_path / "torch").load().state_dict(), source.state_dict())
+
+
 def test_the_callers_module_is_left_as_it_was(tmp_path):
     class Untidy(Tiny):
         def __init__(self):
@@ -133,6 +142,36 @@ class Function(nn.Module):
 
     def forward(self, x):
         return self.function(self, x)
+
+
+@pytest.mark.parametrize("first_kept", [0, 1])
+def test_only_a_mask_that_masks_stays(tmp_path, first_kept):
+    def attend(_, x):
+        mask = (torch.arange(3) >= first_kept).expand(x.shape[0], 1, 3, 3)
+        return nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+    convert(Function(attend), tmp_path, input_shape="x=batch,2,3,4")
+    assert ("where" in (tmp_path / "torch" / "model.py").read_text()) == bool(first_kept)
+
+
+def test_torch_cond_and_weight_norm(tmp_path):
+    module = Function(
+        lambda self, x: torch.cond(x.sum() > 0, self.fc, lambda x: -x, (self.first(x),))
+    )
+    module.first = nn.utils.parametrizations.weight_norm(nn.Linear(3, 3))
+    module.fc = nn.Linear(3, 3)
+    convert(module, tmp_path, input_shape="x=2,3")
+    result = generated(tmp_path / "torch").load()
+    assert sorted(p.numel() for p in result.parameters()) == [3, 3, 3, 9, 9]
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [(nn.LSTM(3, 4, proj_size=2), "has a projection"), (nn.LazyLinear(2), "lazy layer")],
+)
+def test_layers_that_are_refused(module, message):
+    with pytest.raises(irconv.Error, match=message):
+        irconv.load(module, input_shape="x=5,2,3")
 
 
 def test_the_check_is_against_pytorch(tmp_path):

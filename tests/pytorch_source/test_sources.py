@@ -70,10 +70,11 @@ def test_code_that_gives_no_module(source, message):
         irconv.load(source, input_shape="x=2,3")
 
 
-def test_weights_alone_are_no_source(tmp_path):
-    torch.save(Tiny().state_dict(), tmp_path / "w.pth")
+def test_weights_alone_load_but_do_not_convert(tmp_path):
+    torch.save(state := Tiny().state_dict(), tmp_path / "w.pth")
+    np.testing.assert_array_equal(weight(irconv.load(tmp_path / "w.pth")), state["fc.weight"])
     with pytest.raises(irconv.InputError, match=r"net.py:Net --weights w.pth"):
-        irconv.load(tmp_path / "w.pth")
+        irconv.convert(tmp_path / "w.pth", output=tmp_path / "m.onnx")
 
 
 def test_a_pickled_module_needs_trust(tmp_path):

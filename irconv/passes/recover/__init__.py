@@ -7,7 +7,7 @@ import onnx_ir as ir
 from irconv.graph.edit import rewrite
 from irconv.passes.fold import fold_constants
 
-from . import activations, dense, norms, recurrent
+from . import activations, dense, masks, norms, recurrent
 
 
 def recover_layers(model: ir.Model) -> None:
@@ -26,6 +26,8 @@ def recover_layers(model: ir.Model) -> None:
         norms.scale_and_shift,
         dense.convolution_bias,
         recurrent.zero_state,
+        masks.idle_mask,
+        masks.idle_guard,
     )
     changed = [rewrite(model, rule) for rule in rules]
     if any(changed):

@@ -1,0 +1,43 @@
+"""What is left of an attention mask that masks nothing, as PyTorch's exporter writes it.
+
+Before: scores -> Add(Where(Expand(trues, batch), 0, -inf)) -> Softmax -> Where(IsNaN, 0)
+After:  scores -> Softmax
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from irconv.graph.build import Builder
+from irconv.graph.dims import broadcast, dims
+from irconv.graph.metadata import Role, role
+from irconv.graph.patterns import Pattern, match, op
+from irconv.graph.read import array, is_op, producer, required
+
+
+def idle_mask(b: Builder, node: ir.Node) -> ir.Value | None:
+    if not is_op(node, "Add"):
+        return None
+    scores, mask = required(node), required(node, 1)
+    own, other = dims(scores), dims(mask)
+    if own is None or other is None or tuple(broadcast(own, other)) != own:
+        return None
+    if choice := producer(mask, "Where"):
+        is_idle = _is_all(required(choice), True) and _is_all(required(choice, 1), 0)
+    else:
+        is_idle = producer(scores, "MatMul") is not None and _is_all(mask, 0)
+    return scores if is_idle else None
+
+
+def idle_guard(b: Builder, node: ir.Node) -> ir.Value | None:
+    """The guard is for rows that are masked whole, and without a mask there are none."""
+    weights: Pattern = op.Softmax("scores", name="weights")
+    found = match(node, op.Where(op.IsNaN(weights), 0, weights))
+    return found["weights"] if found and producer(found["scores"], "MatMul") else None
+
+
+def _is_all(value: ir.Value, number: int) -> bool:
+    while node := producer(value, "Expand"):
+        value = required(node)
+    elements = array(value) if role(value) == Role.CONSTANT else None
+    return elements is not None and bool((elements == number).all())
