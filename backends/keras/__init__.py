@@ -34,7 +34,9 @@ class KerasBackend(Backend):
     def passes(self) -> Sequence[Pass]:
         from irconv.passes import recover_linear
 
-        return (recover_linear, lower_for_keras)
+        from .padding import merge_padding
+
+        return (recover_linear, merge_padding, lower_for_keras)
 
     def check_model(self, model: ir.Model) -> None:
         from irconv.passes import set_layout

@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from irconv import events
 from irconv.codegen.loading import import_generated
 from irconv.files.mapped import release
 from irconv.graph.read import Array
@@ -24,16 +25,33 @@ from .writer import ARCHIVE, Program
 SOURCE = "model.py"
 
 
+class _SizeUnknownError(Exception):
+    """Keras infers fewer sizes than the IR has, and a layer needs one of them."""
+
+
 def write_folder(model: ir.Model, path: Path) -> Written:
-    program = FunctionalWriter(model).write() or SubclassWriter(model).write()
     path.mkdir()
+    if program := FunctionalWriter(model).write():
+        try:
+            return _write(program, path)
+        except _SizeUnknownError as error:
+            events.warn(f"Keras cannot build the Functional form, so it is a subclass: {error}")
+    return _write(SubclassWriter(model).write(), path)
+
+
+def _write(program: Program, path: Path) -> Written:
     (path / SOURCE).write_text(program.source, encoding="utf-8")
     output_names = isolated(lambda: _save(program, path))
     return Written(program.input_names, output_names, needs_source=program.is_subclass)
 
 
 def _save(program: Program, path: Path) -> Sequence[str]:
-    network = import_generated(path / SOURCE).build()
+    try:
+        network = import_generated(path / SOURCE).build()
+    except (TypeError, ValueError) as error:
+        if "None" not in str(error):
+            raise
+        raise _SizeUnknownError(str(error).strip().splitlines()[0]) from error
     layers = {layer.name: layer for layer in network.layers}
     for name, tensors in program.weights.items():
         holder = getattr(network, name) if program.is_subclass else layers[name]

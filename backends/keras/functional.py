@@ -12,9 +12,9 @@ from irconv.codegen.module import Helper
 from irconv.codegen.names import Namespace, short_name
 from irconv.codegen.statements import Statement, Variable, render
 from irconv.codegen.tidy import tidy
-from irconv.graph.dims import dims
+from irconv.graph.dims import Dim, dims
 from irconv.graph.metadata import Role, role
-from irconv.graph.read import is_stored, subgraphs
+from irconv.graph.read import is_stored, required, subgraphs
 from irconv.graph.tensors import derived
 
 from .weights import is_shared
@@ -58,6 +58,8 @@ class FunctionalWriter(KerasWriter):
         self._names = Namespace()
         self._unnamed = set(_INFIX)
         self._loose: dict[ir.Value, Expr] = {}
+        self._implied: dict[Dim, int] = {}
+        """The sizes that the source leaves open, although its weights allow only one."""
         self._named_outputs: set[ir.Value] = set()
 
     def write(self) -> Program | None:
@@ -68,7 +70,7 @@ class FunctionalWriter(KerasWriter):
         labels = [self._label(value.name or "input") for value in graph.inputs]
         inputs, results = self.write_main()
         self.statements[:0] = [
-            Statement([variable], _input(value, label))
+            Statement([variable], self._input(value, label))
             for variable, value, label in zip(inputs, graph.inputs, labels, strict=True)
         ]
         outputs = [self._output(*pair) for pair in zip(graph.outputs, results, strict=True)]
@@ -94,6 +96,10 @@ class FunctionalWriter(KerasWriter):
 
     def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
         weights = list(layer._weights.values())
+        if layer._features and isinstance(size := (dims(required(node)) or (0,))[-1], str):
+            if not any(size in (dims(value) or ()) for value in self.model.graph.inputs):
+                return NotFunctional(constructor)
+            self._implied[size] = layer._features
         if layer is self._last_layer and (output := node.outputs[0]).is_graph_output():
             name = name or output.name or ""
             self._named_outputs.add(output)
@@ -108,14 +114,23 @@ class FunctionalWriter(KerasWriter):
 
     def stored(self, value: ir.Value) -> Expr:
         """A literal is no symbolic tensor, so it serves only beside one."""
-        readers = value.consumers()
-        is_beside = all(any(v and not is_stored(v) for v in node.inputs) for node in readers)
+        is_beside = all(any(map(self._is_computed, node.inputs)) for node in value.consumers())
         if is_literal(value) and is_beside and not value.is_graph_output():
             return array_literal(value)
         if value not in self._loose:
             hint = short_name(value.name or "", "weight")
             self._loose[value] = self.assign(self._embedded(value), hint, is_tensor=False)
         return self._loose[value]
+
+    def _is_computed(self, value: ir.Value | None) -> bool:
+        return value is not None and not is_stored(value) and self.integers.of(value) is None
+
+    def _input(self, value: ir.Value, name: Expr) -> Expr:
+        sizes = [s if isinstance(s, int) else self._implied.get(s) for s in dims(value) or ()]
+        dtype = layer_dtype(value.dtype)
+        if not sizes:
+            return keras.Input(batch_shape=(), dtype=dtype, name=name)
+        return keras.Input(tuple(sizes[1:]), batch_size=sizes[0], dtype=dtype, name=name)
 
     def _embedded(self, value: ir.Value) -> Expr:
         tensor = value.const_value
@@ -149,14 +164,6 @@ class FunctionalWriter(KerasWriter):
         for label in labels:
             if re.sub(r"_\d+$|_", "", label._text) in taken and label._text.islower():
                 label._rename(self._names.claim(f"{label._text}_layer"))
-
-
-def _input(value: ir.Value, name: Expr) -> Expr:
-    sizes = tuple(size if isinstance(size, int) else None for size in dims(value) or ())
-    dtype = layer_dtype(value.dtype)
-    if not sizes:
-        return keras.Input(batch_shape=(), dtype=dtype, name=name)
-    return keras.Input(sizes[1:], batch_size=sizes[0], dtype=dtype, name=name)
 
 
 def _one_or_list(items: Sequence[Expr]) -> Expr:

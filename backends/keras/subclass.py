@@ -149,9 +149,8 @@ def _input_shape(layer: KerasLayer, node: ir.Node) -> tuple[int | None, ...]:
     if layer._kind == "Embedding":
         return (None,)
     sizes = [size if isinstance(size, int) else None for size in dims(required(node)) or ()]
-    if layer._kind in _SHAPED_BY_INPUT:
-        return tuple(sizes)
-    return (*[None] * (len(sizes) - 1), sizes[-1])
+    leading = sizes[:-1] if layer._kind in _SHAPED_BY_INPUT else [None] * (len(sizes) - 1)
+    return (*leading, layer._features or sizes[-1])
 
 
 def _class(body: Sequence[str]) -> str:

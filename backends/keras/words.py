@@ -10,10 +10,12 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Bracketed, Expr, Name, Reference
 from irconv.codegen.module import Helpers
-from irconv.codegen.operands import Layer, Tensor, Weight
+from irconv.codegen.operands import Integer, Layer, Tensor, Weight
 from irconv.codegen.operators import Operators
 
 op = Operators()
+
+MAX_SIZE = 2**31 - 1
 
 keras = Name("keras", "import keras")
 layers = Name("layers", "from keras import layers")
@@ -38,7 +40,8 @@ class DataDependent(NotFunctional):
 class KerasLayer(Layer):
     """`KerasLayer("Dense", 10, weights=[kernel, bias])(x)`, with the weights in Keras's order.
 
-    The writer adds the layer's name and dtype.
+    `features` is the size that the weights ask of the input's last axis. The writer adds the
+    layer's name and dtype.
     """
 
     def __init__(
@@ -46,9 +49,10 @@ class KerasLayer(Layer):
         kind: str,
         *args: Any,
         weights: Sequence[Tensor | Weight | None] = (),
+        features: int | None = None,
         **options: Any,
     ) -> None:
-        self._kind = kind
+        self._kind, self._features = kind, features
         numbered = {str(index): weight for index, weight in enumerate(weights)}
         super().__init__(getattr(layers, kind)(*args, **options), **numbered)
 
@@ -71,6 +75,15 @@ def layer_dtype(dtype: ir.DataType | None) -> str | None:
 
 def cast(x: Expr, old: ir.DataType, new: ir.DataType) -> Expr:
     return x if old == new else ops.cast(x, type_name(new))
+
+
+def at_least_float32(dtype: ir.DataType) -> ir.DataType:
+    return dtype if dtype.bitwidth >= 32 else ir.DataType.FLOAT
+
+
+def clamped(bound: Integer) -> Integer:
+    """The bounds that stand for "all" would overflow the int32 that Keras counts in."""
+    return max(-MAX_SIZE, min(bound, MAX_SIZE)) if isinstance(bound, int) else bound
 
 
 def compact(values: Sequence[Any], default: Any = None) -> Any:

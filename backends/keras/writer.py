@@ -31,6 +31,7 @@ from .words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
+    clamped,
     helpers,
     layer_dtype,
     layers,
@@ -144,7 +145,7 @@ class KerasWriter(Writer):
         if weights:
             name = _given_name(node) or layer._kind.lower()
         else:
-            name = self.name_of(node) if is_last else ""
+            name = self.name_of(node) if is_last and not _is_learned(node) else ""
         self._declared[key] = self.add_layer(layer, constructor, name, node)
         return self._declared[key]
 
@@ -163,7 +164,7 @@ class KerasWriter(Writer):
         return [*unpack(call, *["size"] * count, is_tensor=False)]
 
     def integer_call(self, op_type: str, *args: Integer) -> Expr:
-        call: Expr = getattr(run_time, _ON_INTEGERS[op_type])(*args)
+        call: Expr = getattr(run_time, _ON_INTEGERS[op_type])(*map(clamped, args))
         return call
 
     def head(self, expressions: Sequence[Expr]) -> str:
@@ -230,8 +231,12 @@ def _settings(node: ir.Node) -> object:
     return node.op_type, attr(node, "epsilon"), attr(node, "momentum"), attr(node, "num_groups")
 
 
+def _is_learned(node: ir.Node) -> bool:
+    return Role.PARAMETER in map(role, node.inputs)
+
+
 def _namesakes(model: ir.Model) -> dict[str, ir.Node]:
     """Of the nodes that make up a layer, the one with the weights, else the last."""
     nodes = list(model.graph.all_nodes())
-    learned = [node for node in nodes if Role.PARAMETER in map(role, node.inputs)]
+    learned = [node for node in nodes if _is_learned(node)]
     return {_given_name(node): node for node in nodes + learned}

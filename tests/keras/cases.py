@@ -14,7 +14,7 @@ class Case(NamedTuple):
     is_subclass: bool
 
     def inputs(self):
-        return feeds(self.model, N=3, H=7, W=10, T=5)
+        return feeds(self.model, N=3, C=3, H=7, W=10, T=5)
 
 
 def case(inputs, body, *phrases, outputs="y", is_subclass=False, **weights):
@@ -37,6 +37,14 @@ IMAGES = {
     ),
     "strided_padding_is_not_same": case(
         IMAGE, "y = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w)", "ZeroPadding2D(1)", w=(5, 4, 3, 3)
+    ),
+    "padding_before_and_channels_left_open": case(
+        "float[N,C,6,6] x",
+        "a = Pad(x, pads)  y = Conv<strides=[2,2]>(a, w)",
+        "Input((6, 6, 3)",
+        'padding="same"',
+        pads=[0, 0, 0, 0, 0, 0, 1, 1],
+        w=(2, 3, 3, 3),
     ),
     "depthwise_and_grouped": case(
         IMAGE,
@@ -64,6 +72,7 @@ IMAGES = {
         'padding="same"',
         "output_padding=1",
         "dilate(",
+        "Cropping2D",
         w=(4, 2, 4, 4),
         v=(2, 2, 2, 2),
         u=(2, 1, 2, 2),
@@ -193,12 +202,36 @@ TENSORS = {
         big=np.int32([[2**24 + 1], [3], [5]]),
         table=np.arange(80, dtype=np.int32).reshape(2, 40) * 1001,
     ),
+    "shifts_past_the_width": case(
+        "uint8[4] x",
+        'a = Add(x, bits)  y = BitShift<direction="LEFT">(a, bits)',
+        bits=np.uint8([1, 7, 8, 200]),
+    ),
     "float16": case(
         "float16[N,2,4,4] x",
         "a = Conv(x, w)  d = Mul(a, g)  y = Sigmoid(d)",
         'dtype="float16"',
         w=random(3, 2, 3, 3).astype(np.float16),
         g=random(3, 1, 1).astype(np.float16),
+    ),
+    "types_that_tensorflow_lacks_kernels_for": case(
+        "uint16[2] x, bool[3] flags, float16[1,1,2,2,2] volume",
+        """y = Tile(x, twice)  z = ScatterElements<reduction="add">(flags, places, yes)
+        wide = Cast<to=13>(x)  u = Div(wide, divisor)  v = Sign(wide)
+        p = MaxPool<kernel_shape=[2,1,2]>(volume)""",
+        outputs="y, z, u, v, p",
+        twice=[2],
+        places=[0, 0],
+        yes=[True, True],
+        divisor=np.uint64(1),
+    ),
+    "long_sums_in_float16": case(
+        "float16[1,2,80,80] x",
+        """a = Abs(x)  y = AveragePool<kernel_shape=[80,80]>(a)  t = Reshape(a, column)
+        z = ReduceSum(t, first)""",
+        outputs="y, z",
+        column=[-1, 2],
+        first=[0],
     ),
     "scalar_and_unread_inputs": case(
         "float x, float[1] unread", "y = Mul(w, x)", "batch_shape=()", w=(3,)
@@ -233,6 +266,19 @@ SUBCLASSES = {
         is_subclass=True,
         w=random(3, 2).astype(np.float64) / 3,
         tenth=np.array(0.1),
+    ),
+    "features_known_only_from_the_weights": case(
+        "float[N,H,W] x",
+        "a = Flatten(x)  y = MatMul(a, w)",
+        "build((None, 70))",
+        is_subclass=True,
+        w=(70, 2),
+    ),
+    "size_that_keras_does_not_infer": case(
+        "float[2,C] x, float[2,3] z",
+        "a = Concat<axis=0>(x, z)  y = MatMul(a, w)",
+        is_subclass=True,
+        w=(3, 2),
     ),
     "if": case(
         "float[N,3] x",

@@ -39,6 +39,7 @@ ENDINGS = {
 
 USER = """
 import runpy, sys
+sys.modules["tensorflow"] = None
 import keras, numpy as np
 
 for folder in sys.argv[1:]:

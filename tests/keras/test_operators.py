@@ -14,7 +14,7 @@ from tests.support.graphs import parse
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, tmp_path):
     case = CASES[name]
-    tolerance = {"float16": 1e-2, "float64": 1e-12}.get(name, 1e-4)
+    tolerance = 1e-2 if "float16" in name else 1e-12 if "float64" in name else 1e-4
     report = assert_converts(case.model, "keras", tmp_path, case.inputs(), tolerance)
     file = tmp_path / "keras" / "model.py"
     assert report.needs_source == case.is_subclass

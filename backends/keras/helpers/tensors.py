@@ -62,7 +62,7 @@ def dilate(kernel: KerasTensor, rates: Sequence[int]) -> KerasTensor:
 
 
 def gather_nd(x: KerasTensor, indices: KerasTensor, batch_dims: int = 0) -> KerasTensor:
-    """Pick the parts of `x` whose coordinates lie along the last axis of `indices`."""
+    """Pick the parts of `x` whose coordinates are the last axis of `indices`."""
     sizes, depth = ops.shape(x), indices.shape[-1]
     batch, rest = sizes[:batch_dims], sizes[batch_dims + depth :]
     ones = [1] * (indices.ndim - 1 - batch_dims)
@@ -80,7 +80,7 @@ def scatter_nd(
     updates: KerasTensor,
     reduction: str | None = None,
 ) -> KerasTensor:
-    """Update the parts of `x` whose coordinates lie along the last axis of `indices`."""
+    """Update the parts of `x` whose coordinates are the last axis of `indices`."""
     sizes, depth = ops.shape(x), indices.shape[-1]
     rows = ops.reshape(ops.cast(indices, "int32"), (-1, depth))
     rows = ops.mod(rows, ops.convert_to_tensor(sizes[:depth], "int32"))

@@ -20,6 +20,8 @@ from ..weights import (
 )
 from ..words import (
     KerasLayer,
+    at_least_float32,
+    cast,
     last_as_negative,
     op,
     ops,
@@ -145,7 +147,9 @@ def softmax(x: Tensor, *, axis: int = -1, writer: KerasWriter) -> Expr:
 
 @op("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int = -1) -> Expr:
-    return ops.log_softmax(x, axis=last_as_negative(axis, x.rank))
+    dtype, wide = x.data_type, at_least_float32(x.data_type)  # log(1 + tiny) is 0 in 16 bits
+    y = ops.log_softmax(cast(x, dtype, wide), axis=last_as_negative(axis, x.rank))
+    return cast(y, wide, dtype)
 
 
 @op("Dropout")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 _UNARY = {name: name.lower() for name in ("Abs", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor")}
-_UNARY |= {name: name.lower() for name in ("IsNaN", "Log", "Reciprocal", "Round", "Sign", "Sin")}
+_UNARY |= {name: name.lower() for name in ("IsNaN", "Log", "Reciprocal", "Round", "Sin")}
 _UNARY |= {name: name.lower() for name in ("Sinh", "Sqrt", "Tan")}
 _UNARY |= {f"A{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")}
 _UNARY |= {"Neg": "negative", "Not": "logical_not", "BitwiseNot": "bitwise_not"}
@@ -70,6 +70,11 @@ def unary(x: Tensor, *, node: ir.Node) -> Expr:
     return result
 
 
+@op("Sign")
+def sign(x: Tensor) -> Expr:
+    return ops.sign(x) if x.data_type.is_signed() else ops.minimum(x, 1)
+
+
 @op(*_COMPARISONS)
 def compare(a: Tensor, b: Tensor, *, node: ir.Node) -> Expr:
     result: Expr = getattr(ops, _COMPARISONS[node.op_type])(a, as_number(b, a))
@@ -86,7 +91,7 @@ def logic(a: Tensor, b: Tensor, *, node: ir.Node) -> Expr:
 def infix(a: Tensor, b: Tensor, *, node: ir.Node, writer: KerasWriter) -> Expr:
     symbol, function = _INFIX[node.op_type]
     if symbol == "/" and not a.is_float:
-        return helpers.divide_towards_zero(a, b)
+        return divide_integers(a, b, a.data_type)
     if symbol != "/" and _is_merge_layer([a, b], node, writer):
         return KerasLayer(function.title())([a, b])
     left, right = as_number(a, b, any_float=True), as_number(b, a, any_float=True)
@@ -94,6 +99,10 @@ def infix(a: Tensor, b: Tensor, *, node: ir.Node, writer: KerasWriter) -> Expr:
         result: Expr = getattr(ops, function)(a, right)
         return result
     return binary(left, symbol, right)
+
+
+def divide_integers(a: Expr, b: Expr, dtype: ir.DataType) -> Expr:
+    return helpers.divide_towards_zero(a, b) if dtype.is_signed() else ops.floor_divide(a, b)
 
 
 def _is_merge_layer(inputs: Sequence[Tensor], node: ir.Node, writer: KerasWriter) -> bool:
@@ -137,7 +146,7 @@ def power(x: Tensor, exponent: Tensor) -> Expr:
 
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Expr:
-    return (ops.fmod if fmod else ops.mod)(a, b)
+    return (ops.fmod if fmod and a.data_type.is_signed() else ops.mod)(a, b)
 
 
 @op("BitShift")

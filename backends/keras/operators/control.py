@@ -15,6 +15,7 @@ from irconv.codegen.statements import Statement, Variable, unpack
 from irconv.graph.dims import dims
 
 from ..words import (
+    MAX_SIZE,
     DataDependent,
     op,
     ops,
@@ -54,7 +55,7 @@ def loop(
     writer: KerasWriter,
 ) -> list[Variable]:
     count = limit and limit.integers()[0]
-    if isinstance(count, int) and count >= 2**31:
+    if isinstance(count, int) and count >= MAX_SIZE:
         count = None  # what exporters write for "no limit"
     elif isinstance(count, Expr):
         count = writer.assign(count, "limit", is_pinned=True)

@@ -79,7 +79,7 @@ def conv(
     window = window_of(x, w.dims[2:], strides=strides, dilations=dilations, pads=pads)
     if max(window.strides) > 1 and max(window.dilations) > 1:
         raise Refusal("Keras has no stride together with dilation")
-    count, filters, channels = x.rank - 2, w.fixed_size(0), x.fixed_size(1)
+    count, filters, channels = x.rank - 2, w.fixed_size(0), w.fixed_size(1) * group
     sizes = [None] * count if is_shared(w) else x.dims[2:]  # one layer must suit all its inputs
     explicit = resolve_padding(window, sizes, auto_pad)
     padded = x if explicit is None else zero_padded(x, explicit, writer)
@@ -107,6 +107,7 @@ def conv(
             depth_multiplier=compact([filters // channels], 1),
             use_bias=use_bias,
             weights=[transposed(w, perm, depthwise_shape), held],
+            features=channels,
         )(padded)
     else:
         y = KerasLayer(
@@ -117,6 +118,7 @@ def conv(
             groups=compact([group], 1),
             use_bias=use_bias,
             weights=[transposed(w, perm), held],
+            features=channels,
         )(padded)
     return y if added is None else y + added
 
@@ -133,6 +135,7 @@ def conv_transpose(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
     node: ir.Node,
+    writer: KerasWriter,
 ) -> Expr:
     window = window_of(x, w.dims[2:], strides=strides, dilations=dilations, pads=pads)
     count = x.rank - 2
@@ -160,13 +163,20 @@ def conv_transpose(
             **options,
             use_bias=None if held else False,
             weights=[transposed(w, perm), held],
+            features=w.fixed_size(0),
         )(x)
     else:
         kernel, added = ops.transpose(w, perm), held or added
         if max(window.dilations) > 1:
             kernel = helpers.dilate(kernel, window.dilations)
         y = ops.conv_transpose(x, kernel, **options)
-    if not is_same:
-        kept = {axis: slice(a or None, -b or None) for axis, (a, b) in enumerate(crops, 1)}
-        y = sliced(y, x.rank, kept)
+    if not is_same and any(map(any, crops)):
+        y = _cropped(let(y, "uncropped"), crops, writer)
     return y if added is None else y + added
+
+
+def _cropped(x: Expr, crops: Sequence[tuple[int, int]], writer: KerasWriter) -> Expr:
+    if writer.is_functional:
+        return KerasLayer(f"Cropping{len(crops)}D", one_or_all(crops))(x)
+    kept = {axis: slice(a or None, -b or None) for axis, (a, b) in enumerate(crops, 1)}
+    return sliced(x, len(crops) + 2, kept)

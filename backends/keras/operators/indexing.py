@@ -9,16 +9,19 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Name, literal
 from irconv.codegen.operands import Integer, Tensor
-from irconv.codegen.statements import Variable, unpack
+from irconv.codegen.statements import unpack
 from irconv.graph.dims import Dim, is_static
 
 from ..weights import (
     can_learn,
 )
 from ..words import (
+    MAX_SIZE,
     DataDependent,
     KerasLayer,
     NotFunctional,
+    cast,
+    clamped,
     helpers,
     op,
     ops,
@@ -30,16 +33,13 @@ if TYPE_CHECKING:
     pass
 
 
-_INT32_MAX = 2**31 - 1
-
-
 @op("Slice")
 def slice_(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Expr:
-    firsts, lasts = (list(map(_clamped, bounds.integers())) for bounds in (starts, ends))
+    firsts, lasts = (list(map(clamped, bounds.integers())) for bounds in (starts, ends))
     chosen = axes.constant_ints() if axes else range(len(firsts))
-    strides = list(map(_clamped, steps.integers())) if steps else [1] * len(firsts)
+    strides = list(map(clamped, steps.integers())) if steps else [1] * len(firsts)
     y: Expr = x
     where = {}
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
@@ -54,13 +54,8 @@ def slice_(
     return sliced(y, x.rank, where)
 
 
-def _clamped(bound: Integer) -> Integer:
-    """The bounds that stand for "all" would overflow the int32 that Keras counts in."""
-    return max(-_INT32_MAX, min(bound, _INT32_MAX)) if isinstance(bound, int) else bound
-
-
 def _forwards(size: Dim, start: Integer, end: Integer, step: int) -> slice:
-    limit = size if isinstance(size, int) else _INT32_MAX - 1
+    limit = size if isinstance(size, int) else MAX_SIZE - 1
     is_first = isinstance(start, int) and (start == 0 or start <= -limit)
     is_last = isinstance(end, int) and end >= limit
     return slice(None if is_first else start, None if is_last else end, None if step == 1 else step)
@@ -113,7 +108,17 @@ def scatter_elements(
 
 def _scatter(x: Tensor, coordinates: Expr, updates: Tensor, reduction: str) -> Expr:
     how = None if reduction == "none" else reduction
-    return _reading_shape(helpers.scatter_nd(x, coordinates, updates, reduction=how), x)
+    dtype = x.data_type
+    wide = _countable(dtype) if how else dtype
+    y = helpers.scatter_nd(
+        cast(x, dtype, wide), coordinates, cast(updates, dtype, wide), reduction=how
+    )
+    return _reading_shape(cast(y, wide, dtype), x)
+
+
+def _countable(dtype: ir.DataType) -> ir.DataType:
+    """TensorFlow neither adds nor sorts bools."""
+    return ir.DataType.INT32 if dtype == ir.DataType.BOOL else dtype
 
 
 def _reading_shape(call: Expr, x: Tensor) -> Expr:
@@ -123,7 +128,7 @@ def _reading_shape(call: Expr, x: Tensor) -> Expr:
 
 @op("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Expr:
-    diagonal = _clamped(k.integers()[0]) if k else 0
+    diagonal = clamped(k.integers()[0]) if k else 0
     return (ops.triu if upper else ops.tril)(x, k=diagonal or None)
 
 
@@ -134,10 +139,13 @@ def nonzero(x: Tensor) -> Expr:
 
 
 @op("Unique")
-def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Variable]:
-    along = literal(axis and axis % x.rank)
-    call = DataDependent(run_time.unique(x, axis=along, ascending=bool(sorted)))
-    return unpack(call, "items", "first", "inverse", "counts")
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Expr]:
+    along, wide = literal(axis and axis % x.rank), _countable(x.data_type)
+    call = DataDependent(
+        run_time.unique(cast(x, x.data_type, wide), axis=along, ascending=bool(sorted))
+    )
+    items, *rest = unpack(call, "items", "first", "inverse", "counts")
+    return [cast(items, wide, x.data_type), *rest]
 
 
 @op("NonMaxSuppression")
@@ -156,7 +164,7 @@ def non_max_suppression(
     call = run_time.non_max_suppression(
         boxes,
         scores,
-        limit=_clamped(limit.integers()[0]) if limit else 0,
+        limit=clamped(limit.integers()[0]) if limit else 0,
         iou_threshold=number(iou_threshold, 0.0),
         score_threshold=number(score_threshold, -math.inf),
         centred=bool(center_point_box) or None,

@@ -19,6 +19,7 @@ from ..weights import (
 )
 from ..words import (
     KerasLayer,
+    at_least_float32,
     cast,
     op,
     ops,
@@ -38,9 +39,14 @@ def linear(
     held, added = split_bias(node, w, bias)
     if held and held.dims != w.dims[:1]:
         held, added = None, held
-    if x.is_float and x.rank > 1 and x.dims[-1] == w.dims[1] and can_hold(node, w):
-        weights = [transposed(w, (1, 0)), held]
-        y = KerasLayer("Dense", w.dims[0], use_bias=None if held else False, weights=weights)(x)
+    if x.is_float and x.rank > 1 and can_hold(node, w):
+        y = KerasLayer(
+            "Dense",
+            w.fixed_size(0),
+            use_bias=None if held else False,
+            weights=[transposed(w, (1, 0)), held],
+            features=w.fixed_size(1),
+        )(x)
     elif (turn := producer(w.value, "Transpose")) and attr(turn, "perm", [1, 0]) == [1, 0]:
         y = _exactly(ops.matmul, x, writer.operand(required(turn)))
     else:
@@ -65,7 +71,7 @@ def einsum(*inputs: Tensor, equation: str) -> Expr:
 
 @op("Det")
 def det(x: Tensor) -> Expr:
-    wide = x.data_type if x.data_type.bitwidth >= 32 else ir.DataType.FLOAT
+    wide = at_least_float32(x.data_type)
     return cast(ops.det(cast(x, x.data_type, wide)), wide, x.data_type)
 
 

@@ -42,7 +42,7 @@ def batch_norm(
     if x.rank < 2 or not {mean.role, variance.role} <= {Role.BUFFER, Role.CONSTANT}:
         raise Refusal("Keras needs stored statistics")
     options = {"epsilon": epsilon, "momentum": momentum}
-    shape = [x.fixed_size(1)]
+    shape = [mean.fixed_size(0)]
     return _norm("BatchNormalization", options, node, x, shape, scale, bias, mean, variance)
 
 
@@ -51,14 +51,14 @@ def group_norm(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5, num_groups: int, node: ir.Node
 ) -> Expr:
     options = {"groups": num_groups, "epsilon": epsilon}
-    return _norm("GroupNormalization", options, node, x, [x.fixed_size(1)], scale, bias)
+    return _norm("GroupNormalization", options, node, x, [scale.fixed_size(0)], scale, bias)
 
 
 @op("InstanceNormalization")
 def instance_norm(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5, node: ir.Node
 ) -> Expr:
-    return group_norm(x, scale, bias, epsilon=epsilon, num_groups=x.fixed_size(1), node=node)
+    return group_norm(x, scale, bias, epsilon=epsilon, num_groups=scale.fixed_size(0), node=node)
 
 
 @op("LayerNormalization")
@@ -73,7 +73,8 @@ def layer_norm(
 ) -> list[Expr]:
     axes = range(axis % x.rank, x.rank)
     options = {"axis": None if len(axes) == 1 else list(axes), "epsilon": epsilon}
-    shape = [x.fixed_size(axis) for axis in axes]
+    last = scale if scale.rank and scale.dims[-1] != 1 else x  # a scale of size 1 broadcasts
+    shape = [*map(x.fixed_size, axes[:-1]), last.fixed_size(-1)]
     return [_norm("LayerNormalization", options, node, x, shape, scale, bias)]
 
 
@@ -121,6 +122,7 @@ def _norm(
         center=None if beta else False,
         scale=None if gamma else False,
         weights=[gamma, beta, *statistics],
+        features=shape[-1],
     )(x)
     if not is_scaled:
         y = y * cast(scale, scale.data_type, x.data_type)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -19,6 +19,7 @@ from ..words import (
     compact,
     op,
     ops,
+    type_name,
 )
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def max_pool(
     else:
         margins = [(0, 0), *zip(explicit.before, explicit.after, strict=True), (0, 0)]
         padded = let(ops.pad(x, margins, constant_values=-math.inf), "padded")
-    return _pool("Max", window, is_same=explicit is None)(padded)
+    return _pool("Max", padded, x.data_type, window, is_same=explicit is None)
 
 
 @op("AveragePool")
@@ -75,11 +76,11 @@ def average_pool(
     if count_include_pad and (any(window.pads) or auto_pad.startswith("SAME")):
         if reached != window or auto_pad.startswith("SAME"):
             raise Refusal("Keras counts all of the padding or none")
-        return _pool("Average", window, is_same=False)(zero_padded(x, window, writer))
+        return _pool("Average", zero_padded(x, window, writer), x.data_type, window, is_same=False)
     explicit = _padding(reached, x, auto_pad)
     if explicit and any(explicit.pads):
         raise Refusal('Keras leaves out padding only if it is "same"')
-    return _pool("Average", window, is_same=explicit is None)(x)
+    return _pool("Average", x, x.data_type, window, is_same=explicit is None)
 
 
 @op("GlobalAveragePool", "GlobalMaxPool")
@@ -120,10 +121,16 @@ def _padding(window: Window, x: Tensor, auto_pad: str) -> Window | None:
     return resolve_padding(window, x.dims[2:], auto_pad)
 
 
-def _pool(kind: str, window: Window, *, is_same: bool) -> Expr:
-    return KerasLayer(
-        f"{kind}Pooling{len(window.kernel)}D",
-        compact(window.kernel),
-        strides=None if window.strides == window.kernel else compact(window.strides),
-        padding="same" if is_same else None,
-    )
+def _pool(kind: str, x: Expr, dtype: ir.DataType, window: Window, *, is_same: bool) -> Expr:
+    options: dict[str, Any] = {
+        "strides": None if window.strides == window.kernel else compact(window.strides),
+        "padding": "same" if is_same else None,
+    }
+    count = len(window.kernel)
+    # TensorFlow pools volumes only in float32, and would add up 16-bit floats in 16 bits.
+    if dtype == ir.DataType.FLOAT or (count < 3 and (kind == "Max" or dtype.bitwidth > 16)):
+        return KerasLayer(f"{kind}Pooling{count}D", compact(window.kernel), **options)(x)
+    if dtype == ir.DataType.DOUBLE:
+        raise Refusal("TensorFlow pools volumes only in float32")
+    pool = getattr(ops, f"{kind.lower()}_pool")
+    return ops.cast(pool(ops.cast(x, "float32"), window.kernel, **options), type_name(dtype))

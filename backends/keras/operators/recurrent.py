@@ -62,13 +62,12 @@ def recurrent(
     node: ir.Node,
     writer: KerasWriter,
 ) -> list[Expr | None]:
-    kind, count, units = node.op_type, w.fixed_size(0), r.fixed_size(2)
+    kind, count = node.op_type, w.fixed_size(0)
+    features, units = w.fixed_size(2), r.fixed_size(2)
     bias = None if is_filled_with(bias, 0) else bias
     stored = [w, r, *([bias] if bias else [])]
     if not all(can_hold(node, weight) and weight.role == w.role for weight in stored):
         raise Refusal("Keras needs weights that belong to this layer alone")
-    if not isinstance(x.dims[2], int):
-        raise Refusal("the number of features is not fixed")
     wants_state = any(map(is_used, node.outputs[1:])) or is_shared(w)
     options = _activations(kind, activations, count) | {
         "use_bias": None if bias else False,
@@ -85,9 +84,9 @@ def recurrent(
     ]
     if count == 2:
         inner = getattr(layers, _LAYERS[kind])(units, **options, dtype=layer_dtype(x.data_type))
-        layer = KerasLayer("Bidirectional", inner, weights=weights)
+        layer = KerasLayer("Bidirectional", inner, weights=weights, features=features)
     else:
-        layer = KerasLayer(_LAYERS[kind], units, **options, weights=weights)
+        layer = KerasLayer(_LAYERS[kind], units, **options, weights=weights, features=features)
 
     sequence = x if layout else _batch_major(x, writer)
     states = [initial_h, initial_c][: 1 + (kind == "LSTM")]

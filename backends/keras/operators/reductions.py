@@ -13,7 +13,8 @@ from irconv.codegen.statements import unpack
 from irconv.graph.dims import is_anonymous
 
 from ..words import (
-    helpers,
+    at_least_float32,
+    cast,
     last_as_negative,
     one_or_all,
     op,
@@ -24,6 +25,7 @@ from ..words import (
 if TYPE_CHECKING:
     pass
 
+from .arithmetic import divide_integers
 
 _REDUCTIONS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
 
@@ -49,9 +51,15 @@ def reduce(
         may_be_empty = any(size == 0 or is_anonymous(size) for size in x.dims)
         options["initial"] = _limit(dtype, is_lowest=name == "max") if may_be_empty else None
     if name == "mean" and not x.is_float:
-        return helpers.divide_towards_zero(*(ops.sum(y, **options) for y in (x, ops.ones_like(x))))
-    y: Expr = getattr(ops, name)(x, **options)
-    return y
+        total, count = (ops.sum(y, **options) for y in (x, ops.ones_like(x)))
+        return divide_integers(total, count, dtype)
+    wide = _accumulator(dtype) if name in ("sum", "prod") else dtype
+    return cast(getattr(ops, name)(cast(x, dtype, wide), **options), wide, dtype)
+
+
+def _accumulator(dtype: ir.DataType) -> ir.DataType:
+    """In float16, a running sum stops growing at 2,048."""
+    return at_least_float32(dtype) if dtype.is_floating_point() else dtype
 
 
 def _limit(dtype: ir.DataType, *, is_lowest: bool) -> Any:
@@ -75,7 +83,8 @@ def cumsum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> 
     if exclusive:
         shifted = ops.pad(y, [(int(other == along), 0) for other in range(x.rank)])
         y = sliced(shifted, x.rank, {along: slice(-1)})
-    y = ops.cumsum(y, axis=along)
+    dtype, wide = x.data_type, _accumulator(x.data_type)
+    y = cast(ops.cumsum(cast(y, dtype, wide), axis=along), wide, dtype)
     return ops.flip(y, along) if reverse else y
 
 

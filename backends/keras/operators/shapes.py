@@ -22,6 +22,7 @@ from ..words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
+    cast,
     helpers,
     last_as_negative,
     one_or_all,
@@ -181,7 +182,7 @@ def expand(x: Tensor, sizes: Tensor, *, out: Tensor) -> Expr:
     own: list[Dim] = [*[1] * added, *x.dims]
     repeats = [1 if a == b else b if a == 1 else "" for a, b in zip(own, out.dims, strict=True)]
     if is_static(repeats):
-        return ops.tile(x, tuple(repeats))
+        return _tiled(x, repeats)
     wanted = sizes.integers()
     target = [*[1] * (out.rank - len(wanted)), *wanted]
     for axis, (size, repeat) in enumerate(zip(target, repeats, strict=True)):
@@ -194,7 +195,12 @@ def expand(x: Tensor, sizes: Tensor, *, out: Tensor) -> Expr:
 
 @op("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Expr:
-    return ops.tile(x, tuple(repeats.integers()))
+    return _tiled(x, repeats.integers())
+
+
+def _tiled(x: Tensor, repeats: Sequence[Integer]) -> Expr:
+    wide = ir.DataType.INT32 if x.data_type == ir.DataType.UINT16 else x.data_type  # for TensorFlow
+    return cast(ops.tile(cast(x, x.data_type, wide), tuple(repeats)), wide, x.data_type)
 
 
 @op("Pad")
