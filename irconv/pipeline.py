@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import irconv
-from irconv import events, passes, registry, verify
+from irconv import events, passes, registry, verification
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.staging import check_destination, folder_size, staged
@@ -114,7 +114,7 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
         if reduced:
             checks = reduced.check(model, path)
         else:
-            checks = verify.check_conversion(imported, edits, model, backend, path, checking)
+            checks = verification.check_conversion(imported, edits, model, backend, path, checking)
 
         files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
         report = Report(

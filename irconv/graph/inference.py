@@ -54,9 +54,17 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
         sizes: Sizes = None
         if inferred.tensor_type.HasField("shape"):
             sizes = [_size(dim) for dim in inferred.tensor_type.shape.dim]
-        set_dims(output, refine(node, sizes))
+        sizes = refine(node, sizes)
+        if sizes is None and output.shape is not None and _has_settled_rank(node):
+            sizes = [None] * len(output.shape)  # as declared; the sizes may be for other inputs
+        set_dims(output, sizes)
     if any(isinstance(size, int) and size < 0 for size in dims(node.outputs[0]) or ()):
         raise _misfit(node, "its input is too small")
+
+
+def _has_settled_rank(node: ir.Node) -> bool:
+    """Whether an output has the same rank, whatever the sizes of the inputs are."""
+    return node.op_type != "Squeeze" and all(v is None or v.shape is not None for v in node.inputs)
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> Dim | None:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from irconv import events
 from irconv.edits import Edits
 from irconv.errors import InputError, MismatchError, UnsupportedError
 from irconv.files.staging import folder_size
@@ -25,15 +24,15 @@ from irconv.precision.calibration import read_calibration
 from irconv.precision.noise import measure_noise
 from irconv.registry import Backend, Imported, Reduction, Written
 from irconv.report import Check
-from irconv.verify import check_conversion
-from irconv.verify.artifact import artifact
-from irconv.verify.blind import earlier_tensors
-from irconv.verify.comparison import compare
-from irconv.verify.given import read_sample
-from irconv.verify.measure import HALF, SINGLE
-from irconv.verify.samples import find_samples
-from irconv.verify.steps import QUANTISERS
-from irconv.verify.subject import Sample, Subject
+from irconv.verification import check_conversion
+from irconv.verification.artifact import artifact
+from irconv.verification.blind import earlier_tensors
+from irconv.verification.comparison import compare
+from irconv.verification.given import read_sample
+from irconv.verification.measure import HALF, SINGLE
+from irconv.verification.samples import find_samples
+from irconv.verification.steps import QUANTISERS
+from irconv.verification.subject import Sample, Subject
 
 _MAX_CHECKED = 64
 
@@ -97,7 +96,7 @@ class Reduced(Backend):
 
     def _check_half(self, written: Subject, graph: Subject) -> Check:
         real = [*self._given(), *self._calibration[:8]]
-        samples = real or find_samples(graph, SINGLE)
+        samples = real or self._drawn
         inner = earlier_tensors(graph, samples, graph.values)
         tolerance = self._checking.tolerance
         try:
@@ -109,18 +108,26 @@ class Reduced(Backend):
 
     def _feeds(self, model: ir.Model) -> list[list[Array]]:
         """The user's data, else whatever the model runs on, in the layout of its ports."""
-        samples = self._calibration or self._given()
-        if not samples:
-            try:
-                with events.on_warning(lambda repeated: None):
-                    samples = find_samples(Subject("rewritten IR", model), SINGLE)
-            except (CannotRunError, InputError):
-                return []
+        try:
+            samples = self._calibration or self._given() or self._drawn
+        except CannotRunError:
+            return []
         perms = [metadata.perm(port) for port in model.graph.inputs]
         return [
             [x.transpose(p).copy() if p else x for x, p in zip(sample.inputs, perms, strict=True)]
             for sample in samples
         ]
+
+    @functools.cached_property
+    def _drawn(self) -> list[Sample]:
+        source = Subject("IR", self._imported.model, prepare=self._edits.source_inputs)
+        try:
+            return find_samples(source, SINGLE)
+        except InputError as error:
+            raise InputError(
+                "--precision needs inputs on which the source runs, and irconv found none.\n"
+                "Give some with --calibrate FILE.npz."
+            ) from error
 
     def _given(self) -> list[Sample]:
         path, pixels = self._checking.sample, self._checking.pixels

@@ -15,9 +15,9 @@ from irconv.files.pictures import Pixels, is_picture, pictures_in
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
-from irconv.verify.given import as_input, read_inputs
-from irconv.verify.pictures import PictureInput
-from irconv.verify.subject import Sample, Subject
+from irconv.verification.given import as_input, read_inputs
+from irconv.verification.pictures import PictureInput
+from irconv.verification.subject import Sample, Subject
 
 MAX_PICTURES = 500
 _FEW = 10

@@ -17,9 +17,9 @@ from irconv import events
 from irconv.errors import MismatchError
 from irconv.graph.read import Array, is_op, reads
 from irconv.report import Check
-from irconv.verify.measure import behind, difference
-from irconv.verify.steps import is_random
-from irconv.verify.subject import Sample, Subject, is_float
+from irconv.verification.measure import behind, difference
+from irconv.verification.steps import is_random
+from irconv.verification.subject import Sample, Subject, is_float
 
 INT8 = 0.25
 _LEAST_SPREAD = 0.05

@@ -13,7 +13,7 @@ from irconv import events
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError, Runner
 from irconv.registry import Backend
-from irconv.verify.subject import Subject
+from irconv.verification.subject import Subject
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from irconv import events
 from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
-from irconv.verify.measure import behind
-from irconv.verify.noise import lrn_drift, nudge_noise
-from irconv.verify.ranges import draw, ranges_to_try
-from irconv.verify.sizes import Shapes, has_dynamic_axes, shapes_to_try
-from irconv.verify.steps import is_random, is_step
-from irconv.verify.subject import Sample, Subject, Tensors
+from irconv.verification.measure import behind
+from irconv.verification.noise import lrn_drift, nudge_noise
+from irconv.verification.ranges import draw, ranges_to_try
+from irconv.verification.sizes import Shapes, has_dynamic_axes, shapes_to_try
+from irconv.verification.steps import is_random, is_step
+from irconv.verification.subject import Sample, Subject, Tensors
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8

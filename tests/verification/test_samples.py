@@ -5,11 +5,11 @@ import pytest
 
 import irconv
 from irconv import registry
-from irconv.verify.measure import difference
-from irconv.verify.samples import find_samples
-from irconv.verify.subject import Subject
+from irconv.verification.measure import difference
+from irconv.verification.samples import find_samples
+from irconv.verification.subject import Subject
 from tests.support.graphs import parse, random, reference
-from tests.verify.support import convert, saved
+from tests.verification.support import convert, saved
 
 DENSE = "(float[N,4] x) => (float[N,3] y) { [fc] z = MatMul(x, w)  [act] y = Tanh(z) }"
 

@@ -18,15 +18,15 @@ import onnx_ir as ir
 from irconv.graph import metadata
 from irconv.graph.build import Builder
 from irconv.graph.read import Array, array, is_op, is_stored
-from irconv.verify.measure import difference, magnitude
-from irconv.verify.steps import (
+from irconv.verification.measure import difference, magnitude
+from irconv.verification.steps import (
     QUANTISERS,
     is_fair_choice,
     is_random,
     is_step,
     open_choices,
 )
-from irconv.verify.subject import Sample, Subject, Tensors, fits_numpy, is_float
+from irconv.verification.subject import Sample, Subject, Tensors, fits_numpy, is_float
 
 _SHAKES = (1, 0.1, 0.01) * 10
 _MANY_OUTCOMES = 4

@@ -5,9 +5,9 @@ import pytest
 
 import irconv
 from irconv.graph.edit import set_attr
-from irconv.verify.steps import is_fair_choice
+from irconv.verification.steps import is_fair_choice
 from tests.support.graphs import parse, random, reference
-from tests.verify.support import alter_weight, bump, convert, saved, tamper
+from tests.verification.support import alter_weight, bump, convert, saved, tamper
 
 # The first two columns of z tie, and lie on a step of each function below.
 X = np.float32([[2.5, 2.5, 0.25, 1.25], [2.5, 2.5, 1.75, 0.75]])

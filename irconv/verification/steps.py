@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.read import Array, attr, is_op, operand, scalar
-from irconv.verify.subject import Tensors, is_float
+from irconv.verification.subject import Tensors, is_float
 
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _STEPS = (

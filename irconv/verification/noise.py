@@ -13,9 +13,9 @@ from irconv.graph.edit import remove_unused
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, attr, is_op, required
 from irconv.graph.runtime import CannotRunError
-from irconv.verify.measure import behind, difference, magnitude
-from irconv.verify.steps import is_step
-from irconv.verify.subject import Sample, Subject, Tensors
+from irconv.verification.measure import behind, difference, magnitude
+from irconv.verification.steps import is_step
+from irconv.verification.subject import Sample, Subject, Tensors
 
 _TRIALS = 4
 _ROUNDING = {ir.DataType.FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11}

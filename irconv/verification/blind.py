@@ -11,10 +11,10 @@ import onnx_ir as ir
 from irconv.graph.metadata import is_watched
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, is_op, producer, reads
-from irconv.verify.locate import in_batches
-from irconv.verify.measure import behind, magnitude
-from irconv.verify.steps import is_random, is_step
-from irconv.verify.subject import Sample, Subject, is_float
+from irconv.verification.locate import in_batches
+from irconv.verification.measure import behind, magnitude
+from irconv.verification.steps import is_random, is_step
+from irconv.verification.subject import Sample, Subject, is_float
 
 _STILL = 0.01
 """A tensor that other inputs move by less than this part of its size is as good as constant."""

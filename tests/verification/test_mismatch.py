@@ -10,7 +10,7 @@ from irconv import cli, pipeline, registry
 from irconv.graph.edit import set_attr
 from tests.support.artifacts import TARGETS
 from tests.support.graphs import parse, random
-from tests.verify.support import alter_weight, bump, convert, tamper
+from tests.verification.support import alter_weight, bump, convert, tamper
 
 
 def classifier(gain=1.0, end="y = Softmax(logits)", result="float[N,5] y", bias=0.0):

@@ -12,13 +12,13 @@ from irconv.errors import MismatchError
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
 from irconv.report import Check
-from irconv.verify.blind import hidden_by_softmax
-from irconv.verify.locate import first_difference
-from irconv.verify.measure import Difference, behind, default_tolerance, difference
-from irconv.verify.noise import rounding_noise
-from irconv.verify.steps import is_random, is_step
-from irconv.verify.subject import Sample, Subject, Tensors
-from irconv.verify.ties import Follower, cannot_follow, deciding_tensors, hang_on_ties
+from irconv.verification.blind import hidden_by_softmax
+from irconv.verification.locate import first_difference
+from irconv.verification.measure import Difference, behind, default_tolerance, difference
+from irconv.verification.noise import rounding_noise
+from irconv.verification.steps import is_random, is_step
+from irconv.verification.subject import Sample, Subject, Tensors
+from irconv.verification.ties import Follower, cannot_follow, deciding_tensors, hang_on_ties
 
 _NOISE_MARGIN = 8
 _TIES = "near ties fell differently"

@@ -16,8 +16,8 @@ from irconv.files.pictures import Pixels, is_picture
 from irconv.graph.dims import dims, is_anonymous, rank
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import Array
-from irconv.verify.pictures import PictureInput
-from irconv.verify.subject import Recording, Sample, Tensors, named_values
+from irconv.verification.pictures import PictureInput
+from irconv.verification.subject import Recording, Sample, Tensors, named_values
 
 
 def read_sample(

@@ -21,13 +21,13 @@ from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.registry import Backend, Imported
 from irconv.report import Check
-from irconv.verify.artifact import artifact
-from irconv.verify.blind import earlier_tensors
-from irconv.verify.comparison import compare
-from irconv.verify.given import read_expected, read_sample
-from irconv.verify.measure import default_tolerance
-from irconv.verify.samples import find_samples
-from irconv.verify.subject import Sample, Subject, fits_numpy
+from irconv.verification.artifact import artifact
+from irconv.verification.blind import earlier_tensors
+from irconv.verification.comparison import compare
+from irconv.verification.given import read_expected, read_sample
+from irconv.verification.measure import default_tolerance
+from irconv.verification.samples import find_samples
+from irconv.verification.subject import Sample, Subject, fits_numpy
 
 _NAMES = ("IR against source", "rewritten IR against IR", "artifact against rewritten IR")
 _NO_REFERENCE = (

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from irconv.graph.dims import Dim, dims
 from irconv.graph.read import Array
-from irconv.verify.measure import Difference
-from irconv.verify.subject import Sample, Subject
+from irconv.verification.measure import Difference
+from irconv.verification.subject import Sample, Subject
 
 _BATCH_ELEMENTS = 1 << 26
 _GROWTH = 32
