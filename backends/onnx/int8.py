@@ -18,7 +18,7 @@ from irconv.graph.read import Array, attr, is_op, is_stored, reads, required
 
 _PER_CHANNEL_OPSET = 13
 _BETWEEN_LAYERS = (
-    *("Add", "Mul", "Concat", "Split", "Pad", "Resize", "LeakyRelu", "Sigmoid"),
+    *("Add", "Mul", "Concat", "Split", "Resize", "LeakyRelu", "Sigmoid"),
     *("MaxPool", "AveragePool", "GlobalAveragePool"),
 )
 

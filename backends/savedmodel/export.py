@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import onnx_ir as ir
 
 from irconv.codegen.loading import import_generated
+from irconv.errors import UnsupportedError
+from irconv.files.mapped import release
 from irconv.registry import Written
 
-from ..keras import KerasBackend
 from ..keras.session import isolated
+from ..keras.subclass import SubclassWriter
+from ..keras.writer import Program
 from .signature import import_tensorflow, quiet, save
 
 
-def export(model: ir.Model, path: Path) -> Written:
+def export(
+    model: ir.Model, path: Path, adapt: Callable[[ModuleType], None] | None = None
+) -> Written:
+    """`adapt` may change the generated module before its model is built.
+
+    The model is a subclass. Only its trace is kept, and that of a Functional one has detours.
+    """
+    program = SubclassWriter(model).write()
     with tempfile.TemporaryDirectory(prefix="irconv-") as scratch, quiet():
-        KerasBackend().write(model, folder := Path(scratch, "keras"))
-        return isolated(lambda: _save(import_generated(folder / "model.py").load(), model, path))
+        (source := Path(scratch, "model.py")).write_text(program.source, encoding="utf-8")
+
+        def work() -> Written:
+            module = import_generated(source)
+            if adapt:
+                adapt(module)
+            return _save(_filled(module.build(), program), model, path)
+
+        return isolated(work)
+
+
+def _filled(network: Any, program: Program) -> Any:
+    for name, tensors in program.weights.items():
+        holder = getattr(network, name)
+        for variable, tensor in zip(getattr(holder, "weights", [holder]), tensors, strict=True):
+            variable.assign(elements := tensor.numpy())
+            release(elements)
+    return network
 
 
 def _save(network: Any, model: ir.Model, path: Path) -> Written:
@@ -31,7 +58,15 @@ def _save(network: Any, model: ir.Model, path: Path) -> Written:
     root.trainable_variables = [variable.value for variable in network.trainable_variables]
 
     def compute(*inputs: Any) -> Sequence[Any]:
-        results = network(inputs[0] if len(inputs) == 1 else list(inputs), training=False)
+        try:
+            results = network(inputs[0] if len(inputs) == 1 else list(inputs), training=False)
+        except ValueError as error:
+            if "enters the loop with shape" not in str(error):
+                raise
+            raise UnsupportedError(
+                "A loop carries a tensor whose shape changes, which TensorFlow cannot trace.\n"
+                "Use --to keras, and call the model eagerly."
+            ) from error
         return [tf.convert_to_tensor(result) for result in tf.nest.flatten(results)]
 
     return save(root, compute, model, path)

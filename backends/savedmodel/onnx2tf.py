@@ -116,12 +116,13 @@ def write_saved_model(model: ir.Model, path: Path) -> Written:
         root = tf.train.Checkpoint(onnx2tf=tf.saved_model.load(str(folder)))
         signature = root.onnx2tf.signatures[KEY]
         inputs = [port.name or "" for port in copy.graph.inputs]
-        if lost := {port.name for port in copy.graph.outputs} - signature.structured_outputs.keys():
-            raise failure(f"its model lacks the output {lost.pop()}")
+        outputs = {f"output_{index}": port for index, port in enumerate(copy.graph.outputs)}
+        if (found := signature.structured_outputs.keys()) != outputs.keys():
+            raise failure(f"its model has the outputs {', '.join(found)}")
 
         def compute(*tensors: Any) -> Sequence[Any]:
             results = signature(**dict(zip(inputs, tensors, strict=True)))
-            return [_arranged(results[port.name], port, orders) for port in copy.graph.outputs]
+            return [_arranged(results[key], port, orders) for key, port in outputs.items()]
 
         return save(root, compute, model, path)
 

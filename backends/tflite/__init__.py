@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from irconv.graph.runtime import Runner
+    from irconv.options import Precision
     from irconv.registry import Pass
 
 
@@ -56,13 +57,17 @@ class TfliteBackend(Backend):
         from .flatbuffer import write_tflite
 
         with tempfile.TemporaryDirectory(prefix="irconv-") as scratch:
-            written = self._export(model, saved := Path(scratch, "saved"))
+            saved = Path(scratch, "saved")
+            written = self._export(model, saved, reduction.precision if reduction else None)
             events.step("Running TensorFlow's converter")
             write_tflite(convert(saved, model, written, reduction), written, path)
         return written
 
-    def _export(self, model: ir.Model, path: Path) -> Written:
-        return self._exporter.write(model, path)
+    def _export(self, model: ir.Model, path: Path, precision: Precision | None) -> Written:
+        from ..savedmodel.export import export
+        from .substitutes import substitute
+
+        return export(model, path, lambda module: substitute(module, precision))
 
 
 class TfliteByOnnx2tf(TfliteBackend):
@@ -86,7 +91,7 @@ class TfliteByOnnx2tf(TfliteBackend):
             write_tflite(result.read_bytes(), written, path)
         return written
 
-    def _export(self, model: ir.Model, path: Path) -> Written:
+    def _export(self, model: ir.Model, path: Path, precision: Precision | None) -> Written:
         from ..savedmodel.onnx2tf import write_saved_model
 
         return write_saved_model(model, path)

@@ -24,17 +24,19 @@ _SCOPE = re.compile(r'"([^"@]+)@')
 
 def convert(saved: Path, model: ir.Model, ports: Written, reduction: Reduction | None) -> bytes:
     """An operator without an int8 kernel stays in float32, as do the ports."""
-    tf = import_tensorflow()
+    tf, is_int8 = import_tensorflow(), reduction is not None and reduction.precision == "int8"
     with quiet(), warnings.catch_warnings(action="ignore"):
         converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), signature_keys=[KEY])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        # Infinity stays what it is, except for the quantiser, which aborts the process on it.
+        converter.canonicalizing_inf_as_min_max_float = is_int8
         if reduction:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if reduction and reduction.precision == "fp16":
-            converter.target_spec.supported_types = [tf.float16]
-        elif reduction:
-            feeds = [dict(zip(ports.input_names, x, strict=True)) for x in reduction.feeds()]
-            converter.representative_dataset = lambda: iter(feeds)
+            if is_int8:
+                feeds = [dict(zip(ports.input_names, x, strict=True)) for x in reduction.feeds()]
+                converter.representative_dataset = lambda: iter(feeds)
+            else:
+                converter.target_spec.supported_types = [tf.float16]
         try:
             return bytes(converter.convert())
         except Exception as error:  # its errors have no common base

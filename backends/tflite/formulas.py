@@ -14,6 +14,8 @@ from irconv.passes.lowering.windows import window_of
 _SMALL = 0.25
 """Below this, a formula would lose digits to cancellation, and a Taylor series takes over."""
 _TERMS = 6
+_SATURATED = 20
+"""Past this a sigmoid is 1, and far past it TFLite's is NaN."""
 # Abramowitz and Stegun, Handbook of Mathematical Functions: 7.1.26 and 4.4.49.
 _ERF_SCALE = 0.3275911
 _ERF = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
@@ -68,7 +70,7 @@ def atan(op: Ops, x: Expr) -> Expr:
 
 def mish(op: Ops, x: Expr) -> Expr:
     """Through a sigmoid, so that every step has a range that int8 can hold."""
-    p = op.Sigmoid(x)
+    p = op.Sigmoid(op.Min(x, _SATURATED))
     q = p * (2 - p)
     return x * (q / (2 - q))
 
