@@ -11,7 +11,7 @@ import torch
 
 from irconv.errors import UnsupportedError
 from irconv.graph.runtime import CannotRunError, open_session
-from irconv.verify.measure import default_tolerance, difference
+from irconv.verification.measure import default_tolerance, difference
 
 from .inputs import MAX_ELEMENTS
 from .network import Input, Network, to_array

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from irconv.errors import InputError
+from irconv.errors import InputError, NoShapesError
 from irconv.files.arrays import is_numpy_file, read_arrays
 from irconv.graph.read import Array
 from irconv.options import Reading
@@ -34,7 +34,7 @@ def find_inputs(network: Network, options: Reading) -> list[Input]:
     lacking = [n for n in required if n not in names] if is_named else required[len(names) :]
     if lacking or not names:
         flags = " ".join(f"--input-shape {name}=..." for name in lacking or parameters[:1] or ["x"])
-        raise InputError(
+        raise NoShapesError(
             f"{network.description} does not record the shapes of its inputs.\n"
             f"Give {flags} (such as batch,3,224,224 or 1,128:int64), or --sample FILE.npz."
         )

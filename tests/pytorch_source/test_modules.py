@@ -174,6 +174,18 @@ def test_layers_that_are_refused(module, message):
         irconv.load(module, input_shape="x=5,2,3")
 
 
+def test_shapes_are_known_behind_a_split(tmp_path):
+    def pieces(self, x):
+        first, last = x.split(3, 1)
+        return self.fc(last.split([1, 2], 2)[1].unbind(1)[1] + first.chunk(2, 2)[0][:, 0])
+
+    module = Function(pieces)
+    module.fc = nn.Linear(2, 2)
+    report = convert(module, tmp_path, input_shape="x=batch,5,3")
+    assert report.outputs[0].shape == ["batch", 2]
+    assert isinstance(generated(tmp_path / "torch").load().fc, nn.Linear)
+
+
 def test_the_check_is_against_pytorch(tmp_path):
     module = Function(lambda _, x: x * (2 if torch.compiler.is_exporting() else 3))
     with pytest.raises(irconv.MismatchError):

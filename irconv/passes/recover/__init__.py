@@ -7,7 +7,7 @@ import onnx_ir as ir
 from irconv.graph.edit import rewrite
 from irconv.passes.fold import fold_constants
 
-from . import activations, dense, masks, norms, recurrent
+from . import activations, dense, masks, norms, recurrent, splits
 
 
 def recover_layers(model: ir.Model) -> None:
@@ -19,6 +19,8 @@ def recover_layers(model: ir.Model) -> None:
     Likewise LayerNormalization, GroupNormalization, Gelu, HardSwish, Mish, and a convolution's
     bias. Weights keep their values and their roles.
     """
+    while rewrite(model, splits.piece):
+        fold_constants(model)  # the shapes that are known now may tell the next split's lengths
     rules = (
         activations.activation,
         norms.layer_norm,
