@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 import traceback
@@ -14,6 +16,7 @@ from irconv.cli.batch import batch
 from irconv.cli.convert import convert
 from irconv.cli.formats import formats
 from irconv.cli.inspect import inspect
+from irconv.cli.verify import verify
 
 BUG = 3
 
@@ -25,6 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(convert)
+app.command()(verify)
 app.command()(inspect)
 app.command()(batch)
 app.command()(formats)
@@ -49,6 +53,9 @@ def _root(
 
 
 def main() -> None:
+    # Importing a framework makes millions of objects that live on, and collecting them is futile.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # Leave by an exception when terminated, so that a half-written output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
