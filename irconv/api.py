@@ -16,6 +16,7 @@ from irconv.rewriting import apply_passes
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
+    from irconv.diffing.verdict import Verdict
 
 
 def convert(
@@ -91,6 +92,37 @@ def inspect(
 ) -> inspection.Inspection:
     """List a model's ports and layers, and what keeps a target from taking it."""
     return inspection.inspect(keywords.reading(locals()))
+
+
+def verify(
+    a: object,
+    b: object = None,
+    *,
+    weights: FilePath | None = None,
+    from_: str | None = None,
+    dialect: str | None = None,
+    input_shape: ShapeSpecs = None,
+    outputs: Names = None,
+    weights_b: FilePath | None = None,
+    from_b: str | None = None,
+    dialect_b: str | None = None,
+    input_shape_b: ShapeSpecs = None,
+    outputs_b: Names = None,
+    trust: bool = False,
+    sample: FilePath | None = None,
+    pixels: str | None = None,
+    expect: FilePath | None = None,
+    tolerance: float | None = None,
+    report: FilePath | None = None,
+) -> Verdict:
+    """Compare `b` with `a`, and `a` with the tensors in `expect`.
+
+    Raises a `MismatchError` with the first `layer` that differs, and the whole `verdict`.
+    """
+    options = keywords.verification(locals())
+    from irconv import diffing
+
+    return diffing.verify(*options)
 
 
 def batch(

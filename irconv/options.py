@@ -115,8 +115,12 @@ class Writing:
     dump_passes: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.report and self.report.suffix.lower() != ".json":
-            raise InputError(f"--report writes a .json file, and {self.report} is none.")
+        check_report_name(self.report)
+
+
+def check_report_name(report: Path | None) -> None:
+    if report and report.suffix.lower() not in (".json", ".html"):
+        raise InputError(f"--report writes a .json or an .html file, and {report} is neither.")
 
 
 def parse_source(source: object) -> object:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import irconv
-from irconv import events, passes, registry, verification
+from irconv import events, page, passes, registry, verification
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.staging import check_destination, folder_size, staged
@@ -111,11 +111,6 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
         events.step(f"Writing {backend.name}")
         path = outputs.enter_context(staged(writing.output, sources, force=writing.force))
         written = (reduced or backend).write(model, path)
-        if reduced:
-            checks = reduced.check(model, path)
-        else:
-            checks = verification.check_conversion(imported, edits, model, backend, path, checking)
-
         files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
         report = Report(
             irconv=irconv.__version__,
@@ -127,15 +122,33 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
             files=sorted(file.name for file in files),
             passes=applied,
             paths_read=list(dict.fromkeys(sources)),
-            warnings=list(warnings),
-            checks=checks,
             engine=writing.engine or next(iter(backend.engines), None),
             precision=editing.precision,
             size=folder_size(path.parent),
-            float_size=reduced.float_size if reduced else None,
         )
+
+        def check() -> None:
+            try:
+                if reduced:
+                    report.checks, report.float_size = (
+                        reduced.check(model, path),
+                        reduced.float_size,
+                    )
+                else:
+                    report.checks = verification.check_conversion(
+                        imported, edits, model, backend, path, checking
+                    )
+            finally:
+                report.warnings = list(warnings)
+
+        if page.is_page(writing.report):
+            from irconv.page.conversion import check_with_page
+
+            check_with_page(check, report, imported.model, backend, writing, report_copy)
+        else:
+            check()
         for place in path / FILE_NAME if backend.is_folder else None, report_copy:
-            if place:
+            if place and not page.is_page(place):
                 place.write_text(report.to_json(), encoding="utf-8")
     return report
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from irconv.graph.read import Array
     from irconv.graph.runtime import Runner
+    from irconv.report import Report
 
     Pass = Callable[[ir.Model], object]
 
@@ -101,6 +102,10 @@ class Frontend(Format):
         A layer that cannot be translated becomes `Builder.refuse`, so that it can be cut off.
         """
 
+    def read_weights(self, options: Reading) -> Imported | None:
+        """The weights alone, under the file's own names, of a source that `read` gives a graph."""
+        return None
+
     def sole_file(self, options: Reading) -> Path:
         """The source, for a format whose one file holds the weights."""
         if not isinstance(options.source, Path):
@@ -121,6 +126,8 @@ class Backend(Format):
     """Those that `write_reduced` takes."""
     engines: ClassVar[tuple[str, ...]] = ()
     """The words after `--engine`, the default first."""
+    code_is_a_copy: ClassVar[bool] = False
+    """Whether the artifact holds the model twice: as data, and as a model.py for `build`."""
 
     def with_engine(self, engine: str | None) -> Backend:
         """The back end that writes this target by one of `engines`."""
@@ -148,16 +155,24 @@ class Backend(Format):
     def open(self, path: Path) -> Runner:
         """Load the artifact from disk, as its user would."""
 
+    def build(self, path: Path) -> object:
+        """With `code_is_a_copy`: the live model that the artifact's code gives."""
+        raise NotImplementedError
+
+    def usage(self, path: Path, report: Report) -> str:
+        """The lines of Python that load the artifact as `model`."""
+        return ""
+
 
 def frontends() -> dict[str, Frontend]:
-    return _installed("irconv.frontends")
+    return installed("irconv.frontends")
 
 
 def backends() -> dict[str, Backend]:
-    return _installed("irconv.backends")
+    return installed("irconv.backends")
 
 
-def _installed(group: str) -> dict[str, Any]:
+def installed(group: str) -> dict[str, Any]:
     found = {}
     for entry in sorted(entry_points(group=group), key=lambda entry: entry.name):
         try:

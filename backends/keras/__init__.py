@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 
     from irconv.graph.runtime import Runner
     from irconv.registry import Pass
+    from irconv.report import Report
 
 
 class KerasBackend(Backend):
     name = "keras"
     description = "a folder with model.py and model.keras, for Keras 3"
     is_folder = True
+    code_is_a_copy = True
     layout = "nhwc"
     channels_last = frozenset(
         {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
@@ -52,6 +54,18 @@ class KerasBackend(Backend):
         from .folder import write_folder
 
         return write_folder(model, path)
+
+    def build(self, path: Path) -> object:
+        from irconv.codegen.loading import import_generated
+
+        from .session import isolated
+
+        return isolated(lambda: import_generated(path / "model.py").load())
+
+    def usage(self, path: Path, report: Report) -> str:
+        if report.needs_source:
+            return f"import runpy\n\nmodel = runpy.run_path({str(path / 'model.py')!r})['load']()"
+        return f"import keras\n\nmodel = keras.models.load_model({str(path / 'model.keras')!r})"
 
     def open(self, path: Path) -> Runner:
         from .folder import open_folder

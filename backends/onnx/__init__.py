@@ -11,6 +11,7 @@ from irconv.files.onnx_writer import write_onnx
 from irconv.graph.inference import infer_shapes
 from irconv.graph.runtime import Runner, open_session
 from irconv.registry import Backend, Reduction, Written
+from irconv.report import Report
 
 
 class OnnxBackend(Backend):
@@ -38,6 +39,9 @@ class OnnxBackend(Backend):
 
             write_int8(copy, path, reduction.feeds())
         return _ports(model)
+
+    def usage(self, path: Path, report: Report) -> str:
+        return f"import onnxruntime\n\nmodel = onnxruntime.InferenceSession({str(path)!r})"
 
     def open(self, path: Path) -> Runner:
         return open_session(path)

@@ -15,6 +15,7 @@ from irconv.registry import Backend, Written
 
 if TYPE_CHECKING:
     from irconv.registry import Pass
+    from irconv.report import Report
 
 
 class TorchBackend(Backend):
@@ -50,6 +51,9 @@ class TorchBackend(Backend):
         (path / "model.py").write_text(source, encoding="utf-8")
         write_safetensors(writer.state, path / "model.safetensors")
         return Written(input_names, [port.name or "" for port in model.graph.outputs])
+
+    def usage(self, path: Path, report: Report) -> str:
+        return f"import runpy\n\nmodel = runpy.run_path({str(path / 'model.py')!r})['load']()"
 
     def open(self, path: Path) -> Runner:
         import torch

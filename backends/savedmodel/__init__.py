@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from irconv.graph.runtime import Runner
     from irconv.registry import Pass
+    from irconv.report import Report
 
 ONNX2TF = "onnx2tf"
 
@@ -49,6 +50,12 @@ class SavedModelBackend(Backend):
         from .export import export
 
         return export(model, path)
+
+    def usage(self, path: Path, report: Report) -> str:
+        return (
+            f"import tensorflow as tf\n\nsaved = tf.saved_model.load({str(path)!r})\n"
+            "model = saved.signatures['serving_default']"
+        )
 
     def open(self, path: Path) -> Runner:
         from .signature import open_saved_model

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from irconv.graph.runtime import Runner
     from irconv.options import Precision
     from irconv.registry import Pass
+    from irconv.report import Report
 
 
 class TfliteBackend(Backend):
@@ -46,6 +47,12 @@ class TfliteBackend(Backend):
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
         return self._convert(model, path, reduction)
+
+    def usage(self, path: Path, report: Report) -> str:
+        return (
+            "import tensorflow as tf\n\n"
+            f"model = tf.lite.Interpreter({str(path)!r}).get_signature_runner()"
+        )
 
     def open(self, path: Path) -> Runner:
         from .flatbuffer import open_tflite

@@ -13,6 +13,7 @@ from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
 from irconv.report import Check
 from irconv.verification.blind import hidden_by_softmax
+from irconv.verification.depth import note_profile
 from irconv.verification.locate import first_difference
 from irconv.verification.measure import Difference, behind, default_tolerance, difference
 from irconv.verification.noise import rounding_noise
@@ -59,7 +60,16 @@ class _Comparison:
         self._other.run(samples, inner if self._other.is_graph else ())
         inner = self._obtain(samples, [*inner, *self._doubtful_logits(samples)])
         for sample in samples:
-            self._check_sample(sample, [*inner, *self._want.outputs])
+            try:
+                self._check_sample(sample, [*inner, *self._want.outputs])
+            except MismatchError:
+                note_profile(self._got, self._want, sample, self._tolerance, None)
+                raise
+        check = self._summary(name, samples, inner)
+        note_profile(self._got, self._want, samples[0], self._tolerance, check)
+        return check
+
+    def _summary(self, name: str, samples: Sequence[Sample], inner: Sequence[str]) -> Check:
         if not self._errors:
             return Check(name, detail="; ".join(["nothing was left to compare", *self._remarks]))
         sizes = {tuple(array.shape for array in sample.inputs) for sample in samples}

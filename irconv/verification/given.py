@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv import events
+from irconv.codegen.names import identifier
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.arrays import read_arrays
@@ -41,14 +42,19 @@ def read_inputs(path: Path, model: ir.Model) -> list[Array]:
     return [arrays[name] for name in names]
 
 
-def read_expected(path: Path, model: ir.Model) -> Recording:
+def read_expected(
+    path: Path, model: ir.Model, aliases: Mapping[str, ir.Value] | None = None
+) -> Recording:
     """Outputs and inner tensors, by their names or by those of their layers."""
     outputs = [port.name or "" for port in model.graph.outputs]
     values = named_values(model)
     known = {layer_name(node): node.outputs[0] for node in model.graph}
     known = {layer: value for layer, value in known.items() if value.name in values}
     known |= values | dict(zip(outputs, model.graph.outputs, strict=True))
-    arrays = _named(read_arrays(path), outputs, known=list(known))
+    arrays = read_arrays(path)
+    cleaned = {name: known[identifier(name)] for name in arrays if identifier(name) in known}
+    known = cleaned | known | dict(aliases or {})
+    arrays = _named(arrays, outputs, known=list(known))
     tensors = {
         known[name].name or "": _as_result(known[name], array)
         for name, array in arrays.items()

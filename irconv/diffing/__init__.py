@@ -1,0 +1,62 @@
+"""`verify`: compare any two models, or a model and recorded tensors.
+
+sides, ports    read each model, run it as it is on disk, and pair the inputs and outputs
+traces          bring both graphs into one form, and compute all their tensors
+pairing         find the tensors that both have
+locating        measure each layer, alone and in its place, and choose the one at fault
+causes          try the changes that might make that layer agree
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import irconv
+from irconv import events, page
+from irconv.diffing.models import compare_models
+from irconv.diffing.recorded import compare_recorded
+from irconv.diffing.sides import built_by_code, open_side
+from irconv.diffing.verdict import ModelsDifferError, Verdict
+from irconv.errors import InputError
+from irconv.files.staging import check_destination, staged
+from irconv.options import Checking, Reading, check_report_name
+
+
+def verify(a: Reading, b: Reading | None, checking: Checking, report: Path | None) -> Verdict:
+    """Raises `ModelsDifferError` on a mismatch, after the report is written."""
+    if b is None and not checking.expect:
+        raise InputError("Name a second model, or give recorded outputs with --expect.")
+    check_report_name(report)
+    warnings: dict[str, None] = {}
+    with events.on_warning(warnings.setdefault):
+        sides = [first := open_side("A", a, hints=a)]
+        sides += filter(None, [built_by_code(first, a)])
+        if b:
+            sides.append(second := open_side("B", b, hints=a))
+            sides += filter(None, [built_by_code(second, b)])
+        sources = [file for side in sides for file in side.files]
+        sources += filter(None, [checking.sample, checking.expect])
+        if report:
+            check_destination(report, sources, force=True)
+        with_depth = page.is_page(report)
+        comparisons = [compare_models(first, x, checking, with_depth=with_depth) for x in sides[1:]]
+        if checking.expect:
+            comparisons.insert(0, compare_recorded(first, checking.expect, checking))
+    verdict = Verdict(
+        irconv=irconv.__version__,
+        models={side.label: side.facts for side in sides},
+        comparisons=comparisons,
+        not_checked=[check for side in sides for check in side.not_checked],
+        warnings=list(warnings),
+    )
+    if report:
+        text = verdict.to_json()
+        if with_depth:
+            from irconv.page.verification import page_of
+
+            text = page_of(verdict, first, second if b else first).to_html()
+        with staged(report, sources, force=True) as path:
+            path.write_text(text, encoding="utf-8")
+    if verdict.mismatch:
+        raise ModelsDifferError(verdict)
+    return verdict

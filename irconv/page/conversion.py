@@ -1,0 +1,113 @@
+"""The page for a conversion, whether it passed its checks or not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from irconv.errors import MismatchError
+from irconv.files.staging import staged
+from irconv.options import Writing
+from irconv.page.document import Outcome, Page, layers_of
+from irconv.page.plot import Curve
+from irconv.registry import Backend
+from irconv.report import Check, Report
+from irconv.verification.depth import Profile, profiling
+
+
+def check_with_page(
+    check: Callable[[], None],
+    report: Report,
+    source: ir.Model,
+    backend: Backend,
+    writing: Writing,
+    stand_in: Path | None,
+) -> None:
+    """Make the checks, and write the page to `stand_in`, which moves into place with the output.
+
+    After a mismatch there is no output, and the page goes to its place at once.
+    """
+    assert writing.report is not None and stand_in is not None
+
+    def write(path: Path, mismatch: MismatchError | None) -> None:
+        found = _page(report, source, backend, writing.output, profiles, mismatch)
+        path.write_text(found.to_html(), encoding="utf-8")
+
+    with profiling() as profiles:
+        try:
+            check()
+        except MismatchError as mismatch:
+            with staged(writing.report, report.paths_read, force=True) as path:
+                write(path, mismatch)
+            raise
+    write(stand_in, None)
+
+
+def _page(
+    report: Report,
+    source: ir.Model,
+    backend: Backend,
+    output: Path,
+    profiles: Sequence[Profile],
+    mismatch: MismatchError | None,
+) -> Page:
+    layers, checks = layers_of(source), report.checks
+    outcome, findings = _judge(checks)
+    if mismatch:
+        checks = [profile.check or _failed(profile) for profile in profiles]
+        first, *rest = str(mismatch).splitlines()
+        headline, _, detail = first.partition(": the tensor ")
+        details = [f"The tensor {detail}"] * bool(detail)
+        outcome, findings = "differs", [headline + "." * bool(detail), *details, *rest]
+    measured = dict.fromkeys(layer for profile in profiles for layer in profile.errors)
+    depth = _merged([layer.name for layer in layers if layer.name in measured], list(measured))
+    position = {layer: index for index, layer in enumerate(depth)}
+    errors: dict[str, float] = {}
+    for profile in profiles:
+        errors |= {name: max(e, errors.get(name, 0)) for name, e in profile.errors.items()}
+    files = report.source["files"]
+    assert isinstance(files, list)
+    return Page(
+        title=f"{files[0] if files else 'A live model'} \N{RIGHTWARDS ARROW} {output.name}",
+        subtitle=f"From {report.source['format']} to {report.target}",
+        outcome=outcome,
+        findings=findings,
+        checks=checks,
+        layers=layers,
+        warnings=report.warnings,
+        tolerance=profiles[-1].tolerance if profiles else 0,
+        depth=depth,
+        curves=[Curve(p.name, {position[x]: e for x, e in p.errors.items()}) for p in profiles],
+        marked=position.get(mismatch.layer or "") if mismatch else None,
+        errors=errors,
+        ports=[*(("input", p) for p in report.inputs), *(("output", p) for p in report.outputs)],
+        passes=report.passes,
+        usage="" if mismatch else backend.usage(output, report),
+    )
+
+
+def _judge(checks: Sequence[Check]) -> tuple[Outcome, list[str]]:
+    errors = [check.error for check in checks if check.error is not None]
+    if not errors:
+        return "unchecked", ["The model was written, and no check was made."]
+    findings = ["Every check that could be made passed."]
+    findings.append(f"The largest error is {max(errors):.1e}.")
+    if skipped := [check.name for check in checks if not check.made]:
+        findings.append(f"Not checked: {'; '.join(skipped)}.")
+    return "agrees", findings
+
+
+def _failed(profile: Profile) -> Check:
+    worst = max(profile.errors.values(), default=float("inf"))
+    return Check(profile.name, worst, profile.tolerance, "failed; this is its worst layer")
+
+
+def _merged(known: list[str], measured: Sequence[str]) -> list[str]:
+    """A layer that a pass added goes behind the one that was measured before it."""
+    seen = set(known)
+    for index, layer in enumerate(measured):
+        if layer not in seen:
+            known.insert(known.index(measured[index - 1]) + 1 if index else 0, layer)
+    return known
