@@ -142,3 +142,29 @@ def test_past_the_size_limit_the_weights_lie_beside_the_model(source, tmp_path, 
 def test_bad_options(source, tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     assert_refused(tmp_path, message, source, **{"output": "out.onnx"} | options)
+
+
+@pytest.mark.parametrize("target", ["onnx", "torch"])
+def test_the_same_input_gives_the_same_bytes(tmp_path, target, monkeypatch):
+    text = """(float[N,3,H,W] x) => (y, z) {
+        c = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)  t = Transpose(g)  m = Mul(c, t)
+        y = MaxPool<kernel_shape=[2,2], dilations=[2,2], pads=[0,1,1,0]>(m)  z = Shape(y)
+    }"""
+    onnx.save(parse(text, w=(4, 3, 3, 3), g=(1, 1, 4)), tmp_path / "a.onnx")
+    contents = []
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        command(
+            "convert",
+            tmp_path / "a.onnx",
+            "--to",
+            target,
+            "-o",
+            tmp_path / seed / "out",
+            "--no-verify",
+        )
+        contents.append(
+            [f.read_bytes() for f in sorted((tmp_path / seed).rglob("*")) if f.is_file()]
+        )
+    assert contents[0]
+    assert contents[0] == contents[1]
