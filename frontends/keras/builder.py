@@ -27,6 +27,8 @@ Type = ir.DataType
 
 ORIGIN = "irconv.keras.variable"
 END = np.iinfo(np.int64).max
+MASKS_END_AT_RECURRENT_LAYERS = (3, 16)
+"""From this release on, they and TimeDistributed obey a mask, but do not pass it on."""
 
 
 def origin(value: Value) -> tuple[tuple[str, ...], int] | None:

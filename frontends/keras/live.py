@@ -58,8 +58,6 @@ class Describer:
         `arguments` turns symbolic tensors for the ports into the call's args and kwargs.
         """
         keras, live = package_of(layer.live), layer.live
-        for part in live._flatten_layers(False, False):
-            self.layer(part, (*layer.path, part.name))
         inputs = [keras.Input(batch_shape=tuple(p.shape or ()), dtype=p.dtype) for p in ports]
         args, kwargs = arguments(inputs)
         with _leaving_no_nodes(live), suppress(Exception):  # it runs the user's code
@@ -85,7 +83,10 @@ class Describer:
             )
             layer.kind, layer.inner = "Functional", self._network(inputs, outputs, path)
         else:
-            if is_built_in(module) and layer.kind != "Lambda":
+            if not is_built_in(module):  # its parts own their weights
+                for part in live._flatten_layers(False, False) if package_of(live) else ():
+                    self.layer(part, (*path, part.name))
+            elif layer.kind != "Lambda":
                 with suppress(NotImplementedError, TypeError, ValueError):
                     layer.config = map_nest(self._constant, decoded(live.get_config()))
             is_named = layer.config or not layer.kind.endswith("OpLambda")

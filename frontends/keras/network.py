@@ -57,6 +57,9 @@ class Call:
     args: Sequence[Any] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
 
+    def reads(self) -> list[Call]:
+        return [x.call for x in flatten([self.args, self.kwargs]) if isinstance(x, Result)]
+
 
 @dataclass(frozen=True)
 class Result:
@@ -71,7 +74,21 @@ class Network:
     outputs: Any
 
     def calls(self) -> list[Call]:
-        """The calls that the outputs need, each after those that it reads."""
+        """The calls that the outputs need, in the order in which Keras makes them.
+
+        That order shows, since attention takes the mask off the tensors that it reads.
+        """
+        needed = self._needed()
+        depths, layer_depths = dict[Call, int](), dict[Layer, int]()
+        for call in reversed(needed):
+            depth = max(depths.get(call, 0), layer_depths.get(call.layer, 0))
+            depths[call] = layer_depths[call.layer] = depth
+            for read in call.reads():
+                depths[read] = max(depth + 1, depths.get(read, 0))
+        return sorted(filter(needed.__contains__, depths), key=lambda call: -depths[call])
+
+    def _needed(self) -> dict[Call, None]:
+        """Each after those that it reads."""
         done: dict[Call, None] = {}
         seen = {result.call for result in flatten(self.inputs)}
         pending = [(result.call, False) for result in reversed(flatten(self.outputs))]
@@ -81,9 +98,8 @@ class Network:
                 done[call] = None
             elif call not in seen:
                 seen.add(call)
-                reads = [x for x in flatten([call.args, call.kwargs]) if isinstance(x, Result)]
-                pending += [(call, True), *((read.call, False) for read in reversed(reads))]
-        return list(done)
+                pending += [(call, True), *((read, False) for read in reversed(call.reads()))]
+        return done
 
 
 @dataclass(frozen=True)

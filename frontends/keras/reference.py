@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,17 +44,16 @@ def open_in_keras(
     def run(arrays: Sequence[Array]) -> list[Array]:
         with runtime.reporting("Keras fails", CannotRunError):
             known = {name: to_tensor(array) for name, array in zip(given, arrays, strict=True)}
+            trace = _Trace(known)
             argument = pack(root, ports, [known.get(name, _ABSENT) for name in inputs])
             is_whole = given == inputs and set(wanted) <= set(outputs)
             if root.inner is None or (is_whole and all(map(_fits, ports, arrays))):
                 results = model(argument, training=False)
             else:
-                trace = _Trace(known)
                 results = trace.enter(root, [argument], {})
-                known = trace.tensors
             known.update(zip(outputs, flatten(results), strict=False))
         if missing := [name for name in wanted if known.get(name, _ABSENT) is _ABSENT]:
-            raise CannotRunError(f"Keras does not show the tensor {missing[0]}")
+            raise CannotRunError(trace.complaint or f"Keras does not show the tensor {missing[0]}")
         return [to_array(known[name]) for name in wanted]
 
     if strangers := [name for name in given if root.inner is None and name not in inputs]:
@@ -73,19 +72,25 @@ def _fits(port: Port, array: Array) -> bool:
 class _Trace(Walk):
     """Calls the layers one by one: to see inner tensors, to start at them, or at another size."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, tensors: dict[str, Any]) -> None:
+        """`tensors` holds those that are given, and gets the others."""
         super().__init__()
-        self.tensors = dict(given)
+        self._tensors = tensors
+        self.complaint = ""
 
     def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if any(x is _ABSENT for x in flatten([args, kwargs])):
             return _ABSENT
         if "training" in inspect.signature(layer.live.call).parameters:
             kwargs = {"training": False} | kwargs
-        return layer.live(*args, **kwargs)
+        try:
+            return layer.live(*args, **kwargs)
+        except Exception as error:  # which matters only if the layer has not been cut off
+            self.complaint = self.complaint or runtime.reason(error)
+            return _ABSENT
 
     def record(self, name: str, tensor: Any) -> Any:
-        return self.tensors.setdefault(name, tensor)
+        return self._tensors.setdefault(name, tensor)
 
     def missing(self, first: Any) -> Any:
         return _ABSENT

@@ -45,6 +45,8 @@ class Entry:
             name = self.renames.get(key, key)
             if name in signature.parameters or "config" in signature.parameters:
                 keywords[name] = value
+            elif key == "training" and value and key not in self.ignores:
+                raise UnsupportedError("it is called with training=True")
             elif not self._is_inert(key, value):
                 raise UnknownError(f"irconv does not know the option {key}={value!r:.40}")
         try:

@@ -96,7 +96,7 @@ def relu6(b: LayerBuilder, x: Value) -> Value:
 
 @op("LeakyRelu")
 @layer("LeakyReLU", masks=True, renames={"alpha": "negative_slope"})
-def leaky_relu(b: LayerBuilder, x: Value, *, negative_slope: float = 0.2) -> Value:
+def leaky_relu(b: LayerBuilder, x: Value, negative_slope: float = 0.2) -> Value:
     return b.LeakyRelu(x, alpha=float(negative_slope))
 
 
@@ -123,7 +123,7 @@ def celu(b: LayerBuilder, x: Value, *, alpha: float = 1.0) -> Value:
 
 
 @op("Gelu")
-def gelu(b: LayerBuilder, x: Value, *, approximate: bool = False) -> Value:
+def gelu(b: LayerBuilder, x: Value, approximate: bool = False) -> Value:
     return b.Gelu(x, approximate="tanh" if approximate else None)
 
 
@@ -178,14 +178,14 @@ def glu(b: LayerBuilder, x: Value, *, axis: int = -1) -> Value:
 
 
 @op("Softmax")
-def softmax(b: LayerBuilder, x: Value, *, axis: Any = -1) -> Value:
+def softmax(b: LayerBuilder, x: Value, axis: Any = -1) -> Value:
     if len(axes := _axes(b, x, axis)) == 1:
         return b.Softmax(x, axis=axes[0])
     return b.Exp(log_softmax(b, x, axis=axes))
 
 
 @op("LogSoftmax")
-def log_softmax(b: LayerBuilder, x: Value, *, axis: Any = -1) -> Value:
+def log_softmax(b: LayerBuilder, x: Value, axis: Any = -1) -> Value:
     if len(axes := _axes(b, x, axis)) == 1:
         return b.LogSoftmax(x, axis=axes[0])
     return b.Sub(x, b.ReduceLogSumExp(x, axes))

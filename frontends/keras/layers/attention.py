@@ -29,7 +29,7 @@ def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bia
 
 @layer(
     "MultiHeadAttention GroupedQueryAttention GroupQueryAttention",
-    ignores="flash_attention query_shape key_shape value_shape output_shape",
+    ignores="flash_attention softmax_robust_masking query_shape key_shape value_shape output_shape",
     renames={"num_query_heads": "num_heads", "head_dim": "key_dim"},
 )
 def multi_head_attention(
@@ -92,6 +92,9 @@ def multi_head_attention(
         y = project(b, y, kernel, b.weight("bias", None) if use_bias else None, axes=2)
     if query_mask:
         b.masks[y] = query_mask
+    if b.release[0] > 2 and b.current.kind == "MultiHeadAttention":
+        for x in query, value, key or value:  # later readers of these see no mask
+            b.masks.pop(x, None)
     return [y, shares] if return_attention_scores else y
 
 

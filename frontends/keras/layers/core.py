@@ -7,7 +7,7 @@ from typing import Any
 
 from irconv.graph.dims import is_static, static_dims
 
-from ..builder import LayerBuilder, Type, Value, rank_of, shape_of
+from ..builder import MASKS_END_AT_RECURRENT_LAYERS, LayerBuilder, Type, Value, rank_of, shape_of
 from ..table import layer
 from .activations import activate
 
@@ -96,7 +96,8 @@ def time_distributed(
         y = b.call(inner, [steps], options)
         if y.shape is not None:
             y = b.Reshape(y, b.sizes(b.Shape(x, end=2), b.Shape(y, start=1)))
-    if mask is not None and (b.release[0] == 2 or inner.kind == "Dense"):
+    b.masks.pop(y, None)
+    if mask is not None and b.release < MASKS_END_AT_RECURRENT_LAYERS:
         b.masks[y] = mask
     return y
 

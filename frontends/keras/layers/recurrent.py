@@ -9,7 +9,7 @@ from typing import Any
 
 from irconv.errors import UnsupportedError
 
-from ..builder import LayerBuilder, Type, Value, shape_of
+from ..builder import MASKS_END_AT_RECURRENT_LAYERS, LayerBuilder, Type, Value, shape_of
 from ..network import flatten
 from ..table import Entry, UnknownError, layer
 from .activations import activation_name, hard_sigmoid_slope
@@ -190,7 +190,7 @@ def _run(
 def _results(
     b: LayerBuilder, rnn: _Direction, ys: list[Value], finals: list[Value], mask: Value | None
 ) -> Any:
-    if mask is not None and rnn.return_sequences:
+    if mask is not None and rnn.return_sequences and b.release < MASKS_END_AT_RECURRENT_LAYERS:
         b.masks.update(dict.fromkeys(ys, mask))
     results = ys + finals * rnn.return_state
     return results if len(results) > 1 else results[0]

@@ -83,7 +83,7 @@ _alias("zeros_like", "ZerosLike")
 
 
 @layer("tf.shape tf.compat.v1.shape")
-def shape(b: LayerBuilder, x: Value, out_type: str | None = None) -> Value:
+def shape(b: LayerBuilder, x: Value, name: str | None = None, out_type: str | None = None) -> Value:
     return b.Cast(b.Shape(x), to=data_type(out_type or "int32"))
 
 
