@@ -53,9 +53,7 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
         is_follower = is_op(node, *_FOLLOWERS) and not computed.isdisjoint(node.inputs)
         if not (is_layer or is_follower) or not (operands := dict(_operands(model, node))):
             continue
-        if unfit.intersection([*operands.values(), *node.outputs]) or not all(
-            map(_fits, operands.values())
-        ):
+        if any(x in unfit or not _fits(x) for x in (*operands.values(), *node.outputs)):
             kept[layer_name(node)] = None
             continue
         b = Builder(model, node)
@@ -63,7 +61,9 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
             if value not in twins:
                 twins[value] = _narrowed(b, value)
         inputs = [twins[operands[i]] if i in operands else x for i, x in enumerate(node.inputs)]
-        copy = b.node(node.op_type, *inputs, outputs=len(node.outputs), **node.attributes)
+        copy = b.node(
+            node.op_type, *inputs, outputs=len(node.outputs), domain="", **node.attributes
+        )
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.shape = old.shape
             wide = b.Cast(new, to=FLOAT) if old.dtype == FLOAT else new
@@ -77,7 +77,7 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
         events.warn("No layer with weights could be moved to float16.")
     if kept:
         names = ", ".join(list(kept)[:3]) + f" and {len(kept) - 3} more" * (len(kept) > 3)
-        events.warn(f"float16 has not the range for {names}, which stay in float32.")
+        events.warn(f"These layers need more range than float16 has, and stay in float32: {names}.")
 
 
 def _is_weight(value: ir.Value | None) -> bool:

@@ -126,4 +126,5 @@ def _resized(planes: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     if planes.shape[:2] == (height, width):
         return planes
     layers = (Image.fromarray(plane.astype(np.float32)) for plane in planes.transpose(2, 0, 1))
-    return np.stack([x.resize((width, height), Image.Resampling.BILINEAR) for x in layers], -1)
+    resized = (layer.resize((width, height), Image.Resampling.BILINEAR) for layer in layers)
+    return np.stack([np.asarray(layer) for layer in resized], -1)
