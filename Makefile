@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DIGITS := models/digits
 
-.PHONY: demo test test-slow lint docs
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(INSTALLED)
 	@for target in onnx torch keras; do \
@@ -22,6 +22,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict irconv frontends backends
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/run.py
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/operator_table.py
