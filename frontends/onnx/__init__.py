@@ -17,6 +17,8 @@ from .file import borrow, looks_like_onnx, read_model
 from .normalise import normalise, set_input_shapes
 from .reference import open_original
 
+_EXPORTERS_NAMES = (None, "", "main_graph", "torch_jit", "torch-jit-export", "tf2onnx")
+
 
 class OnnxFrontend(Frontend):
     name = "onnx"
@@ -41,6 +43,8 @@ class OnnxFrontend(Frontend):
             raise InputError(f"A {type(source).__name__} is no ONNX model.")
         model = original.clone()
         model.metadata_props[SOURCE] = f"{files[0].name} (ONNX)" if files else "an ONNX model"
+        if files and model.graph.name in _EXPORTERS_NAMES:
+            model.graph.name = files[0].stem
         set_input_shapes(model, options.input_shapes)
         normalise(model)
         is_changed = options.input_shapes or options.inputs or options.outputs
