@@ -31,6 +31,7 @@ from .graph import (
     node_of,
     readers,
 )
+from .operators import hide_selects
 from .tidy import NODE, tidy
 
 OPSET = 18
@@ -66,11 +67,11 @@ def translate(frozen: Frozen) -> ir.Model:
 
 def run_tf2onnx(graph: Any, **options: Any) -> ir.Model:
     """An operator that tf2onnx lacks stays as it is, and is refused if nothing cuts it off."""
-    converted = runtime.load("tf2onnx.tfonnx").process_tf_graph(
-        graph, opset=OPSET, continue_on_error=False, **options
-    )
+    process = runtime.load("tf2onnx.tfonnx").process_tf_graph
+    with (graph or runtime.load("tensorflow").Graph()).as_default():  # it adds functions to that
+        converted = process(graph, opset=OPSET, custom_rewriter=[hide_selects], **options)
     converted.topological_sort(converted.get_nodes())
-    return ir.from_proto(converted.make_model("tensorflow"))
+    return ir.serde.deserialize_model(converted.make_model("tensorflow"))
 
 
 def _lift_weights(graph: GraphDef, frozen: Frozen) -> dict[str, Any]:

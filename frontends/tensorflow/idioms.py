@@ -9,17 +9,9 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static
-from irconv.graph.metadata import Role, set_role
+from irconv.graph.metadata import Role, role, set_role
 from irconv.graph.patterns import Pattern, match, op
 from irconv.graph.read import attr, ints, is_stored, operand, producer, required, scalar
-
-
-def complementary_error_function(b: Builder, node: ir.Node) -> ir.Value | None:
-    """tf2onnx leaves Erfc, which ONNX lacks."""
-    if node.op_type != "Erfc":
-        return None
-    x = required(node)
-    return b.Sub(b.constant(1, x.dtype or node.outputs[0].dtype), b.Erf(x))
 
 
 def gelu(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -50,7 +42,7 @@ def batch_norm(b: Builder, node: ir.Node) -> ir.Value | None:
         return None
     x, epsilon = found["x"], scalar(found["epsilon"])
     names = [name for name in ("gamma", "beta", "mean", "variance") if name in found.values]
-    weights = {name: _stored_behind(found[name]) for name in names}
+    weights: dict[str, ir.Value | None] = {name: _stored_behind(found[name]) for name in names}
     sizes, shapes = dims(x), {dims(found[name]) for name in names}
     if epsilon is None or not sizes or not all(weights.values()) or len(shapes) > 1:
         return None
@@ -100,10 +92,39 @@ def layer_norm(b: Builder, node: ir.Node) -> ir.Value | None:
     return b.LayerNormalization(x, scale, beta, epsilon=epsilon)
 
 
+def convolution_bias(b: Builder, node: ir.Node) -> ir.Value | None:
+    """A bias that is added after the convolution's result is channels-last again."""
+    layers = [op.Conv("x", "w", name="layer"), op.ConvTranspose("x", "w", name="layer")]
+    if not (found := match(node, op.Add(op.Transpose(layers, name="result"), "bias"))):
+        return None
+    layer, perm = found.node("layer"), attr(found.node("result"), "perm")
+    bias, sizes = _stored_behind(found["bias"]), dims(found["bias"]) or ()
+    channels = (dims(found["result"]) or ())[-1:]
+    fits = sizes[-1:] == channels and set(sizes[:-1]) <= {1} and len(sizes) <= len(perm)
+    if not fits or perm[-1] != 1 or role(bias) != Role.PARAMETER:
+        return None
+    y = b.node(layer.op_type, *layer.inputs, b.Reshape(bias, [-1]), **layer.attributes)
+    return b.Transpose(y.outputs[0], perm=perm)
+
+
+def idle_dropout(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Dropout that keeps everything still draws its random numbers."""
+    draws: list[Pattern] = [
+        op.RandomUniform(name="draw"),
+        op.RandomUniformLike("like", name="draw"),
+    ]
+    kept = op.GreaterOrEqual(draws, 0)
+    scaled = op.Mul("x", [op.Cast(kept), op.Floor(op.Add(draws, 1))])
+    if not (found := match(node, [scaled, op.Where(kept, "x", 0)])):
+        return None
+    draw = found.node("draw")
+    return found["x"] if (attr(draw, "low", 0), attr(draw, "high", 1)) == (0, 1) else None
+
+
 def _stored_behind(value: ir.Value) -> ir.Value | None:
     while node := producer(value, "Reshape", "Unsqueeze"):
         value = required(node)
     return value if is_stored(value) else None
 
 
-RULES = (gelu, layer_norm, batch_norm)
+RULES = (gelu, layer_norm, batch_norm, convolution_bias, idle_dropout)

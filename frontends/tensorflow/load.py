@@ -29,6 +29,7 @@ from .graph import (
 )
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_BRANCHING = ("If", "StatelessIf")  # they read variables within their branches
 _EFFECTS = re.compile(r"(Read|Write)File|.*PyFunc.*|MatchingFiles.*|Debug(Identity|Numeric).*")
 _SAVING = re.compile(r"Save(V2|Slices|Dataset.*)?|MergeV2Checkpoints|Create.*Writer")
 _READ = re.compile(r"/(read|ReadVariableOp.*|Read/ReadVariableOp)$")
@@ -54,7 +55,8 @@ def load_graph(path: Path, options: Reading) -> Loaded:
         )
     read = readers(frozen.graph)
     for node in frozen.graph.node:  # freezing leaves a variable's reader, and its name, in place
-        if node.op == "Const" and any(_READ.search(reader.name) for reader in read[node.name]):
+        is_read = any(_READ.search(r.name) or r.op in _BRANCHING for r in read[node.name])
+        if node.op == "Const" and is_read and node.attr["value"].tensor.tensor_shape.dim:
             frozen.weights[node.name] = Weight(re.sub(r"/ReadVariableOp.*", "", node.name))
     return Loaded(frozen, [path])
 
@@ -97,8 +99,8 @@ def load_saved_model(path: Path, options: Reading) -> Loaded:
     owner = tf.saved_model.load(str(folder), tags=list(meta.meta_info_def.tags))
     function = owner.signatures[key]
     function.owner = owner  # which holds the variables
-    inputs = [spec.name for spec in tf.nest.flatten(function.structured_input_signature)]
-    whole = freeze_function(function, inputs, sorted(function.structured_outputs))
+    keys = [spec.name for spec in tf.nest.flatten(function.structured_input_signature)]
+    whole = freeze_function(function, keys, sorted(function.structured_outputs))
     is_changed = options.inputs or options.outputs or options.input_shapes
     return Loaded(_cut(whole, options), files, None if is_changed else function)
 

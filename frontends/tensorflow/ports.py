@@ -27,7 +27,7 @@ from .graph import (
 _NO_RESULT = re.compile(r"NoOp|Assert|Const|Placeholder.*|Switch|Exit|Assign.*|.*Summary.*|Save.*")
 _TRAINING_OP = re.compile(r"(Resource)?(Sparse)?Apply.*")
 _GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
-_TRAINING_FLAG = re.compile("train|learning", re.IGNORECASE)
+_AT_INFERENCE = {"bool": ("train|learning", False), "float32": ("keep_?prob", 1.0)}
 _MOST_LISTED = 20
 
 
@@ -50,8 +50,8 @@ def named(
 
 def default_outputs(graph: GraphDef) -> dict[str, str]:
     """What nothing reads, unless the graph also trains."""
-    read = readers(graph)
-    ends = [name for name in _sources(graph) if not read[name]]
+    used = {node_of(tensor) for node in graph.node for tensor in node.input}
+    ends = [name for name in _sources(graph) if name not in used]
     if not ends or any(_TRAINING_OP.fullmatch(node.op) for node in graph.node):
         raise InputError(
             "The graph does not say which tensors are its results. Name them with --outputs.\n"
@@ -155,16 +155,18 @@ def _shape(name: str, declared: Any, shapes: Mapping[str, Shape]) -> list[int | 
 
 
 def _switch_off_training(graph: GraphDef, fed: set[str]) -> None:
-    """A placeholder that is no input takes its default; a training flag without one is off."""
+    """A placeholder that is no input takes its default; training's switches are set to off."""
     tf = runtime.load("tensorflow")
     for node in (node for node in graph.node if node.name not in fed):
         if node.op == "PlaceholderWithDefault":
             node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
             del node.attr["dtype"], node.attr["shape"]
-        elif node.op == "Placeholder" and node.attr["dtype"].type == tf.bool.as_datatype_enum:
-            if not node.attr["shape"].shape.dim and _TRAINING_FLAG.search(node.name):
-                events.warn(f"{node.name} is taken to be false. To keep it, name it in --inputs.")
+        elif node.op == "Placeholder" and not node.attr["shape"].shape.dim:
+            dtype = tf.as_dtype(node.attr["dtype"].type)
+            pattern, value = _AT_INFERENCE.get(dtype.name, (None, None))
+            if pattern and re.search(pattern, node.name, re.IGNORECASE):
+                events.warn(f"{node.name} is taken to be {value}. To keep it, name it in --inputs.")
                 node.op = "Const"
                 node.attr.pop("shape", None)
                 node.attr.pop("_output_shapes", None)
-                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(False))
+                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))

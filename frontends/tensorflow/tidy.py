@@ -7,8 +7,6 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from irconv.errors import UnsupportedError
-from irconv.graph import refusals
 from irconv.graph.dims import dims, set_dims
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.inference import infer_shapes
@@ -18,6 +16,7 @@ from irconv.graph.read import all_values, is_op, required
 
 from ..onnx.normalise import normalise
 from . import idioms
+from .operators import translate_remaining
 
 NODE = "tensorflow_node"
 _CALLS = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
@@ -28,11 +27,8 @@ def tidy(model: ir.Model, inputs: Mapping[str, str], outputs: Mapping[str, str])
     """`inputs` and `outputs` map the ports' names to those that tf2onnx gave them."""
     _name_ports(model, inputs, outputs)
     _skip_identities(model)
-    rewrite(model, idioms.complementary_error_function)
     normalise(model)
-    for node in model.graph.all_nodes():
-        if node.domain == refusals.DOMAIN:
-            refusals.attach(node, UnsupportedError(f"tf2onnx has no {node.op_type}"))
+    rewrite(model, translate_remaining)
     infer_shapes(model)
     for rule in idioms.RULES:
         rewrite(model, rule)

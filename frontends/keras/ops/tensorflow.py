@@ -82,9 +82,14 @@ _alias("unstack", "Unstack")
 _alias("zeros_like", "ZerosLike")
 
 
-@layer("tf.shape tf.compat.v1.shape")
-def shape(b: LayerBuilder, x: Value, name: str | None = None, out_type: str | None = None) -> Value:
+@layer("tf.shape")
+def shape(b: LayerBuilder, x: Value, out_type: str | None = None) -> Value:
     return b.Cast(b.Shape(x), to=data_type(out_type or "int32"))
+
+
+@layer("tf.compat.v1.shape")
+def old_shape(b: LayerBuilder, x: Value, _name: Any = None, out_type: str | None = None) -> Value:
+    return shape(b, x, out_type)
 
 
 @layer("tf.linalg.matmul", ignores="a_is_sparse b_is_sparse grad_a grad_b", renames={"b": "y"})
