@@ -27,8 +27,10 @@ class CheckpointFrontend(Frontend):
 
         tables = find_tables(self.sole_file(options))
         variables = read_variables(tables)
-        model = weights_model(variables.arrays, tables[0], "TensorFlow")
+        model = weights_model(variables.arrays, tables[0], "TensorFlow", variables.files)
         for key, value in model.graph.initializers.items():
             if alias := variables.names.get(key):
                 value.metadata_props[ALIAS] = alias
-        return Imported(model, variables.files, {"checkpoint": variables.kind})
+        meta = tables[0].with_name(f"{tables[0].name.removesuffix('.index')}.meta")
+        advice = f"Or convert {meta.name}, which holds the graph." if meta.is_file() else ""
+        return Imported(model, variables.files, {"checkpoint": variables.kind}, advice=advice)

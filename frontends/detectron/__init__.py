@@ -18,6 +18,9 @@ class DetectronFrontend(Frontend):
     def recognises(self, source: object) -> bool:
         return isinstance(source, Path) and (is_cfg(source) or holds_blobs(source))
 
+    def is_model(self, path: Path) -> bool:
+        return not is_cfg(path)
+
     def read(self, options: Reading) -> Imported:
         from .detector import read_detector
 

@@ -9,7 +9,7 @@ import base64
 import math
 import struct
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -85,7 +85,7 @@ class Cfg:
             raise InputError(f"{origin} is not valid YAML: {error}") from None
 
     def text(self, key: str) -> str:
-        node = self._root
+        node: Any = self._root
         for part in key.split("."):
             if (node := self._section(node, key).get(part)) is None:
                 return _DEFAULTS[key]

@@ -25,7 +25,7 @@ def detect(net: Net, probabilities: ir.Value, pred_boxes: ir.Value) -> ir.Value:
         least = cfg.number("TEST.SCORE_THRESH", least=-1, most=1)
         most_overlap = cfg.number("TEST.NMS", least=1e-6, most=1)
         kinds, regions = boxes.suppress(b, corners, scores, most_overlap, least_score=least)
-        count = b.Shape(probabilities, end=1)
+        count = b.Max(b.Shape(probabilities, end=1), 1)  # it divides, also where there are none
         places, _ = boxes.sort(b, b.Add(b.Mul(kinds, count), regions))
         every_score = b.Reshape(scores, [-1])
         if (limit := cfg.integer("TEST.DETECTIONS_PER_IM")) > 0:

@@ -43,7 +43,7 @@ def read_detector(source: Path, options: Reading) -> Imported:
     """Every blob is an initializer under its own name, also those that no layer reads."""
     path, cfg_path = files.pair(source, options.weights)
     saved, read = read_pickle(path)
-    model = weights_model(saved, path, "Detectron")
+    model = weights_model(saved, path, "Detectron", read)
     if not cfg_path and not any(name.startswith(_HEAD_BLOBS) for name in model.graph.initializers):
         return Imported(model, read, advice="It holds a backbone, and no detector to rebuild.")
     embedded = saved.get("cfg") if isinstance(saved, dict) else None

@@ -37,7 +37,7 @@ class TheanoFrontend(Frontend):
             saved = _in_order(read_npz(path))
         else:
             saved, files = read_pickle(path)
-        return Imported(weights_model(saved, path, "Theano"), files)
+        return Imported(weights_model(saved, path, "Theano", files), files)
 
 
 def _in_order(arrays: dict[str, object]) -> object:

@@ -19,7 +19,7 @@ _ARCHIVES = {
 # or a class begins.
 _PICKLE = re.compile(
     rb"\x80[\x02-\x05](?!(\x95.{8})?\x8a\x0a\x6c\xfc)[\x95\x8c\]}()c]"
-    rb"|\(*([ld]p\d\r?\n|[\]}]q[\0\1]|c[\w.]+\r?\n\w+\r?\n)",
+    rb"|\(*([ld]p\d\r?\n|[\]}]q[\0\1]|[l\]]?\(?c[\w.]+\r?\n\w+\r?\n)",
     re.DOTALL,
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,6 +64,7 @@ def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
     is_native = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if offset is not None and is_native and dataset.id.get_storage_size():
         return view(data[offset:], dataset.dtype, dataset.shape)
+    check_expansion(math.prod(dataset.chunks or ()) * dataset.dtype.itemsize, len(data))
     unpack = functools.partial(_unpack, path, dataset.name)  # in chunks, perhaps compressed
     return Packed(checked_shape(dataset.shape), dataset.dtype, unpack)
 

@@ -46,7 +46,7 @@ class _Reader:
         saved = self._stream.load()
         # Some scripts call `dump` once for each array, on the one file.
         more = []
-        while self._stream.rest[:1] in (b"\x80", b"c", b"("):
+        while bytes(self._stream.rest[:1]) in (b"\x80", b"c", b"("):
             more.append(self._stream.load())
         return [saved, *more] if more else saved
 
@@ -56,9 +56,7 @@ class _Reader:
         if not isinstance(dtype, np.dtype):
             raise TypeError("an array has no type")
         if dtype.hasobject:
-            inner = Unpickler(stream.rest, ARRAY_MAKERS)
-            objects, stream.rest = inner.load(), inner.rest
-            return objects
+            return stream.load()
         if state.get("numpy_array_alignment_bytes") is not None:
             stream.take(stream.take(1)[0])
         array = view(stream.rest, dtype, state["shape"], as_text(state["order"]) == "F")

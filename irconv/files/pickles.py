@@ -9,11 +9,12 @@ from __future__ import annotations
 import codecs
 import pickletools
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-MAX_STEPS = 20_000_000
+MAX_STEPS = 5_000_000
+_MAX_KEY_BYTES = 1024
 
 Makers = Mapping[str, Callable[..., object]]
 """The allow-list: for each dotted name, our own function that is called in its place."""
@@ -61,7 +62,9 @@ def as_bytes(value: object) -> memoryview:
     return memoryview(as_text(value).encode("utf-8", "surrogateescape"))
 
 
-def as_dict(pairs: Iterable[Any] = ()) -> dict[object, object]:
+def as_dict(pairs: object = ()) -> dict[object, object]:
+    if not isinstance(pairs, list | tuple | zip):
+        raise TypeError("a dict is made of no pairs")
     return {_key(key): value for key, value in pairs}
 
 
@@ -69,6 +72,8 @@ def _key(key: object) -> object:
     """Only flat keys: hashing a deeply nested tuple overflows the C stack."""
     if isinstance(key, tuple) and any(isinstance(part, tuple) for part in key):
         raise ValueError("a key is a nested tuple")
+    if isinstance(key, memoryview | tuple) and len(key) > _MAX_KEY_BYTES:
+        raise ValueError("a key is too long to be a name")
     return as_text(key) if isinstance(key, memoryview) else key
 
 
@@ -82,12 +87,19 @@ class Unpickler:
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, object] = {}
+        self._steps = iter(range(MAX_STEPS))
+        self._allowance = 4 * len(data) + MAX_STEPS
 
     def load(self) -> object:
-        for _ in range(MAX_STEPS):
+        """The next pickle, which may lie within the one that is being read."""
+        around = self._stack, self._outer, self._memo
+        self._stack, self._outer, self._memo = [], [], {}
+        for _ in self._steps:
             opcode = _OPCODES.get(self.take(1)[0], "an unknown opcode")
             if opcode == "STOP":
-                return self._stack.pop()
+                loaded = self._stack.pop()
+                self._stack, self._outer, self._memo = around
+                return loaded
             if not self._change(opcode):
                 made = self._make(opcode)  # may close a mark, and so change the stack
                 self._stack.append(made)
@@ -104,8 +116,8 @@ class Unpickler:
         match opcode:
             case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
                 key = len(self._memo) if opcode == "MEMOIZE" else self._memo_key(opcode)
-                self._memo[key] = top = self._stack[-1]
-                if isinstance(top, Unbuilt):
+                self._memo[key] = self._stack[-1]
+                if isinstance(top := self._stack[-1], Unbuilt):
                     top.memo_keys.append(key)
             case "MARK":
                 self._outer.append(self._stack)
@@ -191,15 +203,25 @@ class Unpickler:
     def _call(self, maker: object, arguments: object) -> object:
         if not isinstance(maker, Global) or not isinstance(arguments, tuple | list):
             raise TypeError("it calls what is no function")
+        self._charge(arguments)
         return self._makers[maker.name](*arguments)
 
     def _build(self, target: object, state: object) -> None:
         if isinstance(target, Unbuilt):
-            target, keys = target.build(state), target.memo_keys
-            self._memo.update(dict.fromkeys(keys, target))
+            self._charge(list(state.values()) if isinstance(state, dict) else state)
+            keys, target = target.memo_keys, target.build(state)
+            while keys:
+                self._memo[keys.pop()] = target
         elif not isinstance(target, dict):  # an OrderedDict's attributes are of no interest
             raise TypeError(f"it gives a state to a {type(target).__name__}")
         self._stack.append(target)
+
+    def _charge(self, arguments: Any) -> None:
+        """By its memo, a small pickle could have one large thing copied again and again."""
+        sized = (x for x in arguments if isinstance(x, str | memoryview | list | tuple | dict))
+        self._allowance -= len(arguments) + sum(map(len, sized))
+        if self._allowance < 0:
+            raise ValueError("it makes far more than it holds")
 
     def _pop(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ import onnx_ir as ir
 
 from irconv import events
 from irconv.errors import InputError
-from irconv.files.stored import Packed, Stored
+from irconv.files.compression import check_expansion
+from irconv.files.stored import Packed, Stored, reading
 from irconv.graph.build import Builder, new_model
 from irconv.graph.metadata import Role
 from irconv.graph.tensors import lazy
@@ -30,6 +31,7 @@ ALIAS = "irconv.alias"
 FACTS = "irconv.facts"
 """On the model: JSON of the numbers and short texts saved beside the weights, such as `epoch`."""
 
+MAX_ARRAYS = 100_000
 MAX_DEPTH = 32
 MAX_ITEMS = 2_000_000
 
@@ -70,12 +72,24 @@ def groups(model: ir.Model) -> list[list[ir.Value]]:
     return found
 
 
-def weights_model(saved: object, path: Path, framework: str) -> ir.Model:
-    """The IR of the arrays in what a file holds, however that is nested."""
+def weights_model(
+    saved: object, path: Path, framework: str, files: Sequence[Path] = ()
+) -> ir.Model:
+    """The IR of the arrays in what a file holds, however that is nested.
+
+    `files` are all that they were read from, if `path` is not the only one.
+    """
     model = new_model(path.stem, f"{path.name} ({framework})")
     builder = Builder(model)
     weights, beside = _unwrapped(saved, path)
-    for place, array in _arrays(weights, path):
+    arrays = list(itertools.islice(_arrays(weights, path), MAX_ARRAYS + 1))
+    if not 0 < len(arrays) <= MAX_ARRAYS:
+        count = f"over {MAX_ARRAYS:,}" if arrays else "no"
+        raise InputError(f"{path} holds {count} arrays of numbers, as no file of weights does.")
+    with reading(path, "file of weights"):  # views and references make much of few bytes
+        file_bytes = sum(file.stat().st_size for file in files or [path])
+        check_expansion(sum(array.nbytes for _, array in arrays), file_bytes)
+    for place, array in arrays:
         name = "/".join(str(part) for part in place or (0,))
         name = f"arr_{name}" if not place or isinstance(place[0], int) else name
         name = name.encode(errors="replace").decode() or "unnamed"
@@ -84,8 +98,6 @@ def weights_model(saved: object, path: Path, framework: str) -> ir.Model:
         value = builder.stored(name, as_tensor(array, f"{path}: {name}"), role)
         if all(isinstance(part, int) for part in place):
             value.metadata_props[POSITION] = ",".join(map(str, place or (0,)))
-    if not model.graph.initializers:
-        raise InputError(f"{path} holds no arrays of numbers, and so no weights.")
     set_facts(model, beside)
     return model
 
