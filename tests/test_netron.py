@@ -14,6 +14,7 @@ from irconv import viewing
 from tests.page.browser import needs_chromium, render, texts
 
 SOURCE = "models/digits/deploy.prototxt"
+DRAWN = "document.body.className == 'default'"
 LAYERS = {"conv1", "bn1", "relu1", "pool1", "conv2", "bn2", "relu2", "pool2", "fc", "prob"}
 
 
@@ -26,10 +27,10 @@ def test_netron_shows_the_layers_names_and_a_shape_on_every_edge(tmp_path, monke
         try:
             line = next(line for line in server.stdout if line.startswith("netron is at"))
             address = re.search(r"http://127\.0\.0\.1:\d+", line)[0]
-            page, log = render(address, tmp_path, "--window-size=700,1300")
+            page, log = render(address, tmp_path, (700, 1300), ready=DRAWN)
         finally:
             server.send_signal(signal.SIGTERM)
-    assert LAYERS <= set(texts(page, ".//*[@id='nodes']//text"))
+    assert set(texts(page, ".//*[@id='nodes']//text")) >= LAYERS
     edges = [
         text.replace("\N{MULTIPLICATION SIGN}", "x")
         for text in texts(page, ".//*[@id='edge-labels']//text")

@@ -55,8 +55,9 @@ class Fault:
         isolated = "not measured" if step.isolated is None else format_error(step.isolated)
         lines = [f"Error in isolation: {isolated}; accumulated: {format_error(step.accumulated)}."]
         lines += [
-            f"Likely cause: {cause.description}. With that undone, the error is {cause.error:.1e}."
-            for cause in self.causes
+            f"Likely cause: {x.description}. "
+            f"With that undone, the error is {format_error(x.error)}."
+            for x in self.causes
         ]
         if not self.causes:
             lines.append("None of the simple causes that were tried explains it.")
@@ -134,4 +135,4 @@ class ModelsDifferError(MismatchError):
 
 
 def format_error(error: float) -> str:
-    return f"{error:.1e}" if math.isfinite(error) else "infinite"
+    return "infinite" if math.isinf(error) else f"{error:.1e}" if error else "0"

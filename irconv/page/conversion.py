@@ -61,12 +61,16 @@ def _page(
         headline, _, detail = first.partition(": the tensor ")
         details = [f"The tensor {detail}"] * bool(detail)
         outcome, findings = "differs", [headline + "." * bool(detail), *details, *rest]
-    measured = dict.fromkeys(layer for profile in profiles for layer in profile.errors)
+    # A pass may merge layers. A tensor counts to the one that the last comparison knew it by.
+    owners = {tensor: layer for profile in profiles for tensor, layer in profile.layers.items()}
+    by_layer = [{owners[tensor]: e for tensor, e in p.errors.items()} for p in profiles]
+    measured = dict.fromkeys(layer for found in by_layer for layer in found)
     depth = _merged([layer.name for layer in layers if layer.name in measured], list(measured))
     position = {layer: index for index, layer in enumerate(depth)}
-    errors: dict[str, float] = {}
-    for profile in profiles:
-        errors |= {name: max(e, errors.get(name, 0)) for name, e in profile.errors.items()}
+    curves = [
+        Curve(profile.name, {position[layer]: error for layer, error in found.items()})
+        for profile, found in zip(profiles, by_layer, strict=True)
+    ]
     files = report.source["files"]
     assert isinstance(files, list)
     return Page(
@@ -79,9 +83,9 @@ def _page(
         warnings=report.warnings,
         tolerance=profiles[-1].tolerance if profiles else 0,
         depth=depth,
-        curves=[Curve(p.name, {position[x]: e for x, e in p.errors.items()}) for p in profiles],
+        curves=curves,
         marked=position.get(mismatch.layer or "") if mismatch else None,
-        errors=errors,
+        errors={layer: max(found.get(layer, 0) for found in by_layer) for layer in depth},
         ports=[*(("input", p) for p in report.inputs), *(("output", p) for p in report.outputs)],
         passes=report.passes,
         usage="" if mismatch else backend.usage(output, report),

@@ -35,7 +35,7 @@ def plot(
         axes.grid(),
         axes.labels(layers, marked),
         tag("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=limit, y2=limit, class_="tolerance"),
-        _text(f"tolerance {tolerance:g}", _WIDTH - _RIGHT - 6, limit - 6, "end", "limit"),
+        _text(f"tolerance {tolerance:g}", _LEFT + 8, limit - 6, "start", "limit"),
         None if marked is None else _mark(axes, marked, layers[marked]),
         (_curve(axes, layers, curve, number) for number, curve in enumerate(curves)),
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",

@@ -21,7 +21,9 @@ class Profile:
     name: str
     tolerance: float
     errors: dict[str, float]
-    """By layer, as accumulated."""
+    """By tensor, as accumulated."""
+    layers: dict[str, str]
+    """The layer that computes each of them."""
     check: Check | None
     """None for the comparison that failed."""
 
@@ -56,5 +58,6 @@ def note_profile(
         for batch in in_batches(graph, [n for n in last.values() if n not in errors], [sample]):
             mine, theirs = got.open(batch)(sample), want.open(batch)(sample)
             errors |= {name: difference(mine[name], theirs[name]).error for name in batch}
-    by_layer = {graph.layer_of(name): errors[name] for name in shared if name in errors}
-    profiles.append(Profile(f"{got.label} against {want.label}", tolerance, by_layer, check))
+    layers = {name: graph.layer_of(name) for name in shared if name in errors}
+    ordered = {name: errors[name] for name in layers}
+    profiles.append(Profile(f"{got.label} against {want.label}", tolerance, ordered, layers, check))
