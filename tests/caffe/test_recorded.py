@@ -9,7 +9,6 @@ from tests.caffe.record import FOLDER, directives
 from tests.support import artifacts
 from tests.support.graphs import assert_close
 
-TARGETS = ["onnx"]
 CASES = sorted(path.stem for path in FOLDER.glob("*.prototxt"))
 
 
@@ -32,7 +31,7 @@ def assert_matches(case, path, report):
             assert_close([result.clip(-1e3)], [outputs[port.name].clip(-1e3)])
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", artifacts.TARGETS)
 @pytest.mark.parametrize("case", CASES)
 def test_computes_what_the_reference_did(case, target, tmp_path):
     source, weights = FOLDER / f"{case}.prototxt", FOLDER / f"{case}.caffemodel"

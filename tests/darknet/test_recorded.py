@@ -10,10 +10,9 @@ from irconv import passes
 from irconv.errors import ConversionWarning
 from irconv.graph.runtime import open_session
 from tests.darknet import cases
-from tests.support.artifacts import run
+from tests.support.artifacts import TARGETS, run
 from tests.support.graphs import assert_close
 
-TARGETS = ["onnx"]
 FULLY_CONVOLUTIONAL = [
     *("antialiasing", "convolutions", "joins", "lrn", "pools", "reorgs", "shared_weights"),
     *("gaussian", "pj_layers", "pj_region", "region", "region_tree", "xnor", "yolo"),
