@@ -89,5 +89,5 @@ def companion(main: Path, name: str) -> Path:
     if path.resolve().parent not in (main.parent.resolve(), main.resolve().parent):
         raise InputError(f"{main} refers to {name!r}, which lies outside its folder.")
     if not path.is_file():
-        raise InputError(f"{main} needs {name} beside it, and there is none.\nCopy it there too.")
+        raise InputError(f"{main} needs {name!r} beside it, and there is none.\nCopy it there.")
     return path
