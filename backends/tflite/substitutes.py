@@ -14,7 +14,7 @@ from irconv.options import Precision
 
 def substitute(module: ModuleType, precision: Precision | None) -> None:
     """Make one generated module call the stand-ins. Keras itself stays as it is."""
-    functions: dict[str, Any] = {"argmax": argmax, "argmin": argmin, "nonzero": nonzero}
+    functions: dict[str, Any] = {f.__name__: f for f in (argmax, argmin, bitwise_not, nonzero)}
     if precision == "int8":
         functions["pad"] = pad
     vars(module).update(
@@ -32,6 +32,11 @@ def argmax(x: Any, axis: int, keepdims: bool = False) -> Any:
 def argmin(x: Any, axis: int, keepdims: bool = False) -> Any:
     places = tf.argmin(x, axis, tf.int32)
     return tf.expand_dims(places, axis) if keepdims else places
+
+
+def bitwise_not(x: Any) -> Any:
+    """TopK reverses the order of integers with it."""
+    return (x.dtype.max if x.dtype.is_unsigned else -1) - x
 
 
 def nonzero(x: Any) -> Any:

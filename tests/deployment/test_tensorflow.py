@@ -129,6 +129,13 @@ def test_what_tflite_cannot_express_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_sorting_integers_needs_no_flex(tmp_path):
+    model = parse(
+        "(int64[4] x) => (int64[3] y, int64[3] places) { y, places = TopK<largest=0>(x, k) }", k=[3]
+    )
+    assert_converts(model, "tflite", tmp_path, inputs=[np.int64([5, -2, 9, 0])])
+
+
 def test_choices_need_no_flex(tmp_path):
     model = parse(
         """(float[N,12,4] boxes, float[N,3,12] scores) => (int64[?,3] kept, int64[N,12] worst) {
