@@ -18,14 +18,7 @@ from irconv.graph.metadata import Role, role
 from irconv.graph.read import required
 
 from .session import import_keras, isolated
-from .words import (
-    DataDependent,
-    KerasLayer,
-    layer_dtype,
-    ops,
-    type_name,
-    with_options,
-)
+from .words import DataDependent, KerasLayer, layer_dtype, ops, type_name, with_options
 from .writer import LOAD, KerasWriter, Program, array_literal, is_literal
 
 # What a model has only once it is compiled or fitted, or only on the torch backend.

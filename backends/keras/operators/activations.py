@@ -13,19 +13,8 @@ from irconv.graph.dims import is_static
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import attr, operand, scalar
 
-from ..weights import (
-    can_learn,
-    is_filled_with,
-    reshaped,
-)
-from ..words import (
-    KerasLayer,
-    at_least_float32,
-    cast,
-    last_as_negative,
-    op,
-    ops,
-)
+from ..weights import can_learn, is_filled_with, reshaped
+from ..words import KerasLayer, at_least_float32, cast, last_as_negative, op, ops
 from .arithmetic import as_number
 
 if TYPE_CHECKING:

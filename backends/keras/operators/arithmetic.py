@@ -14,14 +14,7 @@ from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import let
 from irconv.graph.metadata import Role
 
-from ..words import (
-    KerasLayer,
-    cast,
-    helpers,
-    op,
-    ops,
-    type_name,
-)
+from ..words import KerasLayer, cast, helpers, op, ops, type_name
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter

@@ -14,14 +14,7 @@ from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import Statement, Variable, unpack
 from irconv.graph.dims import dims
 
-from ..words import (
-    MAX_SIZE,
-    DataDependent,
-    op,
-    ops,
-    run_time,
-    type_name,
-)
+from ..words import MAX_SIZE, DataDependent, op, ops, run_time, type_name
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter

@@ -13,21 +13,8 @@ from irconv.codegen.statements import let
 from irconv.graph.dims import Dim, is_static
 from irconv.graph.window import Window
 
-from ..weights import (
-    can_hold,
-    is_shared,
-    split_bias,
-    transposed,
-)
-from ..words import (
-    KerasLayer,
-    compact,
-    helpers,
-    one_or_all,
-    op,
-    ops,
-    sliced,
-)
+from ..weights import can_hold, is_shared, split_bias, transposed
+from ..words import KerasLayer, compact, helpers, one_or_all, op, ops, sliced
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 
@@ -12,9 +12,7 @@ from irconv.codegen.operands import Integer, Tensor
 from irconv.codegen.statements import unpack
 from irconv.graph.dims import Dim, is_static
 
-from ..weights import (
-    can_learn,
-)
+from ..weights import can_learn
 from ..words import (
     MAX_SIZE,
     DataDependent,
@@ -28,9 +26,6 @@ from ..words import (
     run_time,
     sliced,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 @op("Slice")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -12,21 +11,8 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Tensor
 from irconv.graph.read import attr, producer, required
 
-from ..weights import (
-    can_hold,
-    split_bias,
-    transposed,
-)
-from ..words import (
-    KerasLayer,
-    at_least_float32,
-    cast,
-    op,
-    ops,
-)
-
-if TYPE_CHECKING:
-    pass
+from ..weights import can_hold, split_bias, transposed
+from ..words import KerasLayer, at_least_float32, cast, op, ops
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 
@@ -11,20 +11,8 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph.metadata import Role
 
-from ..weights import (
-    can_learn,
-    is_filled_with,
-)
-from ..words import (
-    KerasLayer,
-    cast,
-    helpers,
-    op,
-    ops,
-)
-
-if TYPE_CHECKING:
-    pass
+from ..weights import can_learn, is_filled_with
+from ..words import KerasLayer, cast, helpers, op, ops
 
 
 @op("BatchNormalization")

@@ -14,18 +14,11 @@ from irconv.codegen.statements import let
 from irconv.graph.read import producer
 from irconv.graph.window import Window
 
-from ..words import (
-    KerasLayer,
-    compact,
-    op,
-    ops,
-    type_name,
-)
+from ..words import KerasLayer, compact, op, ops, type_name
+from .convolution import resolve_padding, window_of, zero_padded
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter
-
-from .convolution import resolve_padding, window_of, zero_padded
 
 
 @op("MaxPool")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -16,23 +16,8 @@ from irconv.graph.read import array, attr, is_used, producer, required
 from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
 
-from ..weights import (
-    can_hold,
-    is_filled_with,
-    is_shared,
-)
-from ..words import (
-    KerasLayer,
-    layer_dtype,
-    layers,
-    op,
-    ops,
-    sliced,
-)
-
-if TYPE_CHECKING:
-    pass
-
+from ..weights import can_hold, is_filled_with, is_shared
+from ..words import KerasLayer, layer_dtype, layers, op, ops, sliced
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 
@@ -12,19 +12,7 @@ from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import unpack
 from irconv.graph.dims import is_anonymous
 
-from ..words import (
-    at_least_float32,
-    cast,
-    last_as_negative,
-    one_or_all,
-    op,
-    ops,
-    sliced,
-)
-
-if TYPE_CHECKING:
-    pass
-
+from ..words import at_least_float32, cast, last_as_negative, one_or_all, op, ops, sliced
 from .arithmetic import divide_integers
 
 _REDUCTIONS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}

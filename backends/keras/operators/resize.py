@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 
@@ -10,17 +10,7 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph.dims import quotient
 
-from ..words import (
-    KerasLayer,
-    compact,
-    helpers,
-    op,
-    ops,
-)
-
-if TYPE_CHECKING:
-    pass
-
+from ..words import KerasLayer, compact, helpers, op, ops
 
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
@@ -69,9 +59,8 @@ def resize(
         height, width = out.dims[2:]
         if isinstance(height, int) and isinstance(width, int) and min(height, width) > 1:
             pairs = zip(factors[2:], x.dims[2:], (height, width), strict=True)
-            if sizes or all(
-                isinstance(old, int) and float(f) * old == new for f, old, new in pairs
-            ):
+            exact = (isinstance(old, int) and float(f) * old == new for f, old, new in pairs)
+            if sizes or all(exact):
                 return ops.image.resize(x, (height, width))
         elif sizes and places == "half_pixel":
             new = dict(zip(resized, sizes.integers(), strict=True))

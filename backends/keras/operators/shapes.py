@@ -15,9 +15,7 @@ from irconv.codegen.operands import Integer, Refusal, Tensor
 from irconv.graph.dims import Dim, dims, is_anonymous, is_static
 from irconv.graph.metadata import Role
 
-from ..weights import (
-    is_filled_with,
-)
+from ..weights import is_filled_with
 from ..words import (
     DataDependent,
     KerasLayer,
