@@ -8,7 +8,7 @@ from irconv.errors import ConversionWarning, Error, InputError, MismatchError, U
 
 if TYPE_CHECKING:
     from irconv import passes
-    from irconv.api import batch, convert, inspect, load, verify
+    from irconv.api import batch, convert, inspect, load, transplant, verify
     from irconv.report import Report
 
     __version__: str
@@ -28,6 +28,7 @@ __all__ = [
     "inspect",
     "load",
     "passes",
+    "transplant",
     "verify",
 ]
 
@@ -37,6 +38,7 @@ _HOMES = {
     "convert": "irconv.api",
     "inspect": "irconv.api",
     "load": "irconv.api",
+    "transplant": "irconv.api",
     "verify": "irconv.api",
 }
 

@@ -16,6 +16,7 @@ from irconv.rewriting import apply_passes
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
+    from irconv.transplanting.report import TransplantReport
     from irconv.diffing.verdict import Verdict
 
 
@@ -57,6 +58,45 @@ def convert(
     Raises `InputError`, `UnsupportedError` or `MismatchError`; `output` is then as it was before.
     """
     return pipeline.convert(*keywords.conversion(locals()))
+
+
+def transplant(
+    source: object,
+    into: object = None,
+    *,
+    output: FilePath | None = None,
+    recipe: FilePath | None = None,
+    to: str | None = None,
+    weights: FilePath | None = None,
+    from_: str | None = None,
+    dialect: str | None = None,
+    input_shape: ShapeSpecs = None,
+    inputs: Names = None,
+    outputs: Names = None,
+    into_weights: FilePath | None = None,
+    into_shape: ShapeSpecs = None,
+    trust: bool = False,
+    swap_rb: bool = False,
+    fuse_bn: bool = False,
+    partial: bool = False,
+    dry_run: bool = False,
+    save_recipe: FilePath | None = None,
+    verify: bool = True,
+    sample: FilePath | None = None,
+    expect: FilePath | None = None,
+    pixels: str | None = None,
+    tolerance: float | None = None,
+    report: FilePath | None = None,
+    force: bool = False,
+) -> TransplantReport:
+    """Write the weights of `source` for another model of the same network, and check them.
+
+    `into` is a path, code or a live model, and is itself left as it is.
+    """
+    given = dict(locals())
+    from irconv.transplanting.pipeline import Transplanting, transplant
+
+    return transplant(keywords.reading(given), keywords.checking(given), Transplanting.of(given))
 
 
 def load(

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from irconv.transplanting.report import TransplantReport
 
 
 class Error(Exception):
     """The base of every error that is not a bug in irconv."""
 
     exit_code = 2
+    report: TransplantReport | None = None
+    """From a transplant that had matched the layers before it failed."""
 
 
 class InputError(Error):
     """A file or an option is wrong, or an extra is not installed."""
+
+
+class NoShapesError(InputError):
+    """A model does not record the shapes of its inputs, and none were given."""
 
 
 class UnsupportedError(Error):

@@ -9,6 +9,7 @@ from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
 from . import files, layers  # noqa: F401 (registers the built-in layers)
+from .alone import read_alone
 from .builder import LayerBuilder
 from .registry import register_layer
 from .translate import translate
@@ -38,3 +39,7 @@ class CaffeFrontend(Frontend):
         weights = Weights(net, active, weights_path)
         model = translate(net, active, weights, options)
         return Imported(model, list(dict.fromkeys([net_path, weights.path or net_path])))
+
+    def read_weights(self, options: Reading) -> Imported | None:
+        paths = [path for path in (options.source, options.weights) if isinstance(path, Path)]
+        return next((read_alone(path) for path in paths if files.is_weights(path)), None)

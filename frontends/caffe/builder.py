@@ -16,6 +16,9 @@ from .message import Message
 from .net import Layer
 from .weights import Weights, shared_name
 
+BLOB = "irconv.caffe.blob"
+"""On an initializer: the layer and the index of its blob, as `conv1/0`."""
+
 
 class LayerBuilder(Builder):
     """Adds the nodes of one Caffe layer: `b.LeakyRelu(x, alpha=b.param.negative_slope)`."""
@@ -47,6 +50,7 @@ class LayerBuilder(Builder):
         known: dict[str, ir.Value] = self.graph.meta.setdefault("caffe_shared_blobs", {})
         key = shared_name(self.source, index)
         value = known[key] if key in known else self.stored(f"{self._layer}.{name}", data, role)
+        value.metadata_props.setdefault(BLOB, f"{self.source.name}/{index}")
         if key:
             known[key] = value
         return value

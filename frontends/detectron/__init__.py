@@ -5,6 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from irconv.errors import InputError
+from irconv.files.joblib import read_pickle
+from irconv.graph.weights_alone import weights_model
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
@@ -27,3 +29,10 @@ class DetectronFrontend(Frontend):
         if not isinstance(options.source, Path):
             raise InputError(f"A {type(options.source).__name__} is no Detectron file.")
         return read_detector(options.source, options)
+
+    def read_weights(self, options: Reading) -> Imported | None:
+        for path in options.source, options.weights:
+            if isinstance(path, Path) and holds_blobs(path):
+                saved, files = read_pickle(path)
+                return Imported(weights_model(saved, path, "Detectron"), files)
+        return None

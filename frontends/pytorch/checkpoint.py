@@ -165,19 +165,19 @@ def _choose(groups: Mapping[str, Weights], path: Path, keys: Collection[str]) ->
 
 def _respelled(weights: Weights, keys: Collection[str]) -> Weights:
     own = {key: key for key in keys}
-    own = {_unwrapped(key): key for key in keys} | own
-    renamed = {own.get(k) or own.get(_unwrapped(k), _unwrapped(k)): a for k, a in weights.items()}
+    own = {unwrapped(key): key for key in keys} | own
+    renamed = {own.get(k) or own.get(unwrapped(k), unwrapped(k)): a for k, a in weights.items()}
     if len(renamed) < len(weights):
         return weights
     # A training harness, such as Lightning's, holds the model in an attribute of its own.
-    inner = {own.get(_unwrapped(key.partition(".")[2])): array for key, array in renamed.items()}
+    inner = {own.get(unwrapped(key.partition(".")[2])): array for key, array in renamed.items()}
     is_held = len({key.partition(".")[0] for key in renamed}) == 1 and None not in inner
     if is_held and own.keys().isdisjoint(renamed):
         return {key: array for key, array in inner.items() if key}
     return renamed
 
 
-def _unwrapped(key: str) -> str:
+def unwrapped(key: str) -> str:
     parts = [part for part in key.split(".") if part != "_orig_mod"]
     while len(parts) > 1 and parts[0] in _WRAPPERS:
         del parts[0]

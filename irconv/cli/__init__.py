@@ -16,6 +16,7 @@ from irconv.cli.batch import batch
 from irconv.cli.convert import convert
 from irconv.cli.formats import formats
 from irconv.cli.inspect import inspect
+from irconv.cli.transplant import transplant
 from irconv.cli.verify import verify
 
 BUG = 3
@@ -28,6 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(convert)
+app.command()(transplant)
 app.command()(verify)
 app.command()(inspect)
 app.command()(batch)

@@ -6,10 +6,12 @@ from __future__ import annotations
 def formats() -> None:
     """List the formats that irconv reads and writes."""
     from irconv import registry
+    from irconv.transplanting.formats import weight_formats
 
     for title, known in (
         ("Sources (--from)", registry.frontends()),
         ("Targets (--to)", registry.backends()),
+        ("Weights (transplant --to)", weight_formats()),
     ):
         print(title)
         for name, entry in known.items():

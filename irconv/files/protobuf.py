@@ -67,10 +67,10 @@ def read_varint(data: memoryview, position: int = 0) -> tuple[int, int]:
 
 def header(number: int, size: int) -> bytes:
     """The tag and length that go before a payload of `size` bytes."""
-    return _varint(number << 3 | LENGTH) + _varint(size)
+    return varint(number << 3 | LENGTH) + varint(size)
 
 
-def _varint(value: int) -> bytes:
+def varint(value: int) -> bytes:
     encoded = bytearray()
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)

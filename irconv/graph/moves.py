@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +19,19 @@ MOVES = frozenset(
 )
 _PLAIN_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _EAGER_BYTES = 4096
+_MOVE = "irconv.move"
+
+
+class Move(NamedTuple):
+    """How a tensor was made. `apply` takes arrays of any type, so that it can move others."""
+
+    apply: Callable[..., Array]
+    sources: Sequence[ir.TensorProtocol]
+
+
+def recorded_move(tensor: ir.TensorProtocol) -> Move | None:
+    move: Move | None = tensor.meta.get(_MOVE)
+    return move
 
 
 def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:
@@ -36,9 +50,11 @@ def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:
             return None
         if node.op_type == "Cast" and not {dtype, sources[0].dtype} <= set(_PLAIN_FLOATS):
             return None
-        tensor = derived(_move(node, index), *sources, shape=shape, dtype=dtype)
+        move = Move(_move(node, index), [x.const_value for x in sources if x.const_value])
+        tensor = derived(move.apply, *sources, shape=shape, dtype=dtype)
         is_small = tensor.nbytes <= _EAGER_BYTES
         results.append(ir.Tensor(tensor.numpy().copy(), dtype) if is_small else tensor)
+        results[-1].meta[_MOVE] = move
     return results
 
 

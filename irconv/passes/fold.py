@@ -136,7 +136,7 @@ def _computed(b: Builder, node: ir.Node) -> Sequence[ir.Value] | None:
         return None
     if _size(node.outputs) > _size(operands) + MAX_GROWTH:
         return None
-    results = moved(node) or _run(b.model, node)
+    results = moved(node) or evaluate(b.model, node)
     if results is None:
         return None
     name = operands[0].name if operands and node.op_type == "Transpose" else None
@@ -147,7 +147,7 @@ def _size(values: Sequence[ir.Value]) -> int:
     return sum(math.prod(sizes) for value in values if is_static(sizes := dims(value)))
 
 
-def _run(model: ir.Model, node: ir.Node) -> list[ir.TensorProtocol] | None:
+def evaluate(model: ir.Model, node: ir.Node) -> list[ir.TensorProtocol] | None:
     """Evaluate one node in onnxruntime; onnx's own evaluator is wrong for several operators."""
     copies = [
         value and ir.val(f"x{index}", const_value=value.const_value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ class _Affine(NamedTuple):
     shift: Array
 
 
-def fuse_batch_norm(model: ir.Model) -> None:
+def fuse_batch_norm(model: ir.Model, only: Collection[ir.Node] | None = None) -> None:
     """Fold inference batch norm, and Mul, Div, Add and Sub per channel, into the layer before.
 
     Before: x -> Conv(W, b) -> BatchNormalization(scale, shift, mean, var) -> y
@@ -49,13 +49,15 @@ def fuse_batch_norm(model: ir.Model) -> None:
 
     The layer is a Conv, ConvTranspose, Gemm, MatMul or Linear. One whose output has another reader
     is left alone. A shared weight is copied for each reader that needs it scaled differently.
+    `only` limits it to these layers.
     """
     changes = Changes(model, "fused")
-    for node in model.graph.all_nodes():
+    for node in model.graph.all_nodes() if only is None else only:
         if (layer := Layer.of(node)) and layer.is_foldable:
             _fuse(changes, layer)
     changes.commit()
-    if left := [layer_name(n) for n in model.graph.all_nodes() if is_op(n, "BatchNormalization")]:
+    left = [layer_name(n) for n in model.graph.all_nodes() if is_op(n, "BatchNormalization")]
+    if left and only is None:
         names = ", ".join(left[:3]) + f" and {len(left) - 3} more" * (len(left) > 3)
         events.warn(
             f"Batch norm stays in {names}: it follows no convolution or dense layer "

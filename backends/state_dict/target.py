@@ -1,0 +1,104 @@
+"""A PyTorch module as a model to fill."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+from irconv.frontends.pytorch.export import export
+from irconv.frontends.pytorch.inputs import find_inputs
+from irconv.frontends.pytorch.network import Network, identity, to_array
+from irconv.frontends.pytorch.reference import open_network
+from irconv.frontends.pytorch.sources import build_network
+from irconv.frontends.pytorch.weights import load_weights
+
+from irconv.errors import InputError
+from irconv.graph import refusals
+from irconv.graph.read import Array
+from irconv.options import Code, Reading
+from irconv.registry import Imported
+from irconv.transplanting.formats import Target, WeightFormat, Wrapper
+
+
+class Module(Target):
+    formats = ("torch", "safetensors")
+
+    def __init__(self, options: Reading) -> None:
+        source = options.source
+        if isinstance(source, Code):
+            network = build_network(source)
+        elif isinstance(source, torch.nn.Module):
+            network = Network(source, f"{type(source).__name__} (PyTorch)", is_ours=False)
+        else:
+            raise InputError(f"Name the class or function that gives the model: {source}:Net.")
+        if options.weights:
+            load_weights(network, options.weights, trust=options.trust)
+        network.eval()
+        self._network, self._options, self.files = network, options, list(network.files)
+        self._imported: Imported | None = None
+        if any(x.is_meta or torch.nn.parameter.is_lazy(x) for x in self._state().values()):
+            raise InputError(
+                f"{network.description} has weights without values. Build it on the CPU, "
+                "and call it once if it has lazy layers."
+            )
+
+    def graph(self, inputs: Reading | None = None) -> Imported:
+        network = self._network
+        ports = find_inputs(network, self._by_position(inputs) if inputs else self._options)
+        model, results = export(network, ports)
+        refusals.raise_remaining(model)
+        reference = functools.partial(open_network, network, ports, results)
+        self._imported = Imported(model, self.files, reference=reference)
+        return self._imported
+
+    def variables(self) -> dict[str, ir.TensorProtocol]:
+        state = self._state()
+        return {key: ir.Tensor(to_array(state[key])) for key in self._firsts.values()}
+
+    def key_of(self, initializer: ir.Value) -> str | None:
+        return self._firsts.get(initializer.name or "")
+
+    def save(
+        self, filled: Mapping[str, Array], path: Path, to: WeightFormat, wrapper: Wrapper | None
+    ) -> None:
+        state = self._state()
+        tensors = {
+            key: filled[first] if first in filled else to_array(state[key])
+            for key, first in self._firsts.items()
+        }
+        to.write(tensors, path, None, wrapper)
+
+    @contextmanager
+    def loaded(self, path: Path, to: WeightFormat) -> Iterator[Imported]:
+        assert self._imported is not None
+        load_weights(self._network, path)
+        yield self._imported
+
+    @functools.cached_property
+    def _firsts(self) -> dict[str, str]:
+        """For each key, the first that has the same tensor: tied weights are one variable."""
+        seen: dict[object, str] = {}
+        return {key: seen.setdefault(identity(x), key) for key, x in self._state().items()}
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        with self._network.borrowed() as module:
+            state = module.state_dict(keep_vars=True)
+        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+    def _by_position(self, inputs: Reading) -> Reading:
+        """Another model's inputs keep their names only if `forward` has them all."""
+        parameters = inspect.signature(self._network.module.forward).parameters
+        if all(name in parameters for name in inputs.input_shapes):
+            return inputs
+        names = {name: f"input_{index}" for index, name in enumerate(inputs.input_shapes)}
+        return dataclasses.replace(
+            inputs,
+            input_shapes={names[name]: shape for name, shape in inputs.input_shapes.items()},
+            input_types={names[name]: dtype for name, dtype in inputs.input_types.items()},
+        )

@@ -1,0 +1,231 @@
+"""Read both sides, match, fill, check, write: the one way through a transplant."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import irconv
+from irconv import events, keywords, pipeline
+from irconv.errors import Error, InputError
+from irconv.files.staging import check_destination, staged
+from irconv.graph import metadata
+from irconv.graph.dims import dims
+from irconv.options import Checking, Code, Reading
+from irconv.report import Check
+from irconv.transplanting import checks, report
+from irconv.transplanting.comparison import NAME
+from irconv.transplanting.destination import Into
+from irconv.transplanting.formats import WeightFormat, find_format
+from irconv.transplanting.layers import Network
+from irconv.transplanting.matching.by_place import pair_inputs
+from irconv.transplanting.plan import Plan
+from irconv.transplanting.recipe import Recipe
+from irconv.transplanting.recipe_file import find_recipe, read_recipe, write_recipe
+from irconv.transplanting.report import TransplantReport
+from irconv.transplanting.source import Source, read_source
+
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Transplanting:
+    into: Reading | None = None
+    recipe: Path | None = None
+    output: Path | None = None
+    to: str | None = None
+    swap_rb: bool = False
+    fuse_bn: bool = False
+    partial: bool = False
+    dry_run: bool = False
+    save_recipe: Path | None = None
+    report: Path | None = None
+    force: bool = False
+
+    @classmethod
+    def of(cls, given: keywords.Keywords) -> Transplanting:
+        model = {"source": given["into"], "weights": given["into_weights"], "trust": given["trust"]}
+        into = None
+        if given["into"] is not None:
+            into = keywords.reading(model | {"input_shape": given["into_shape"]})
+        elif given["into_weights"] or given["into_shape"]:
+            raise InputError("--into-weights and --into-shape have no effect without --into.")
+        options = {name: given[name] for name in cls.__dataclass_fields__}
+        for name in "recipe", "output", "save_recipe", "report":
+            options[name] = None if given[name] is None else Path(given[name])
+        return cls(**options | {"into": into})
+
+    def __post_init__(self) -> None:
+        if self.output is None and not self.dry_run:
+            raise InputError("Give the file to write with -o, or only look with --dry-run.")
+        if self.report and self.report.suffix.lower() != ".json":
+            raise InputError(f"--report writes a .json file, and {self.report} is none.")
+        paths = [path.resolve() for path in (self.output, self.save_recipe, self.report) if path]
+        if len(set(paths)) < len(paths):
+            raise InputError("-o, --save-recipe and --report each need a file of their own.")
+
+
+def transplant(reading: Reading, checking: Checking, options: Transplanting) -> TransplantReport:
+    warnings: dict[str, None] = {}
+    with events.on_warning(warnings.setdefault):
+        job = _Job(reading, checking, options)
+        try:
+            job.finish(warnings)
+        except Error as error:
+            job.report.warnings = list(warnings)
+            error.report = job.report
+            raise
+    return job.report
+
+
+class _Job:
+    def __init__(self, reading: Reading, checking: Checking, options: Transplanting) -> None:
+        self._checking, self._options = checking, options
+        recipe_path = find_recipe(options.recipe) if options.recipe else None
+        recipe = read_recipe(recipe_path) if recipe_path else Recipe()
+        flags = ("swap_rb", "fuse_bn", "partial")
+        recipe = dataclasses.replace(recipe, **{f: True for f in flags if getattr(options, f)})  # type: ignore[arg-type]
+        self._kept = _paths(reading, options.into, recipe_path, checking.sample, checking.expect)
+        self._protect(())
+
+        events.step("Reading the target")
+        self._into = into = Into(options.into) if options.into else None
+        self._to = self._choose_format(recipe)
+        events.step("Reading the source")
+        self._source = source = read_source(reading, recipe, into.graph if into else None)
+        self._protect([*source.imported.files, *(into.files if into else ())])
+
+        events.step("Matching the layers")
+        destination = into and into.destination(source.graph if source.has_graph else None, reading)
+        if destination and source.has_graph and destination.network.has_graph:
+            self._source = source = _at_target_size(source, destination.network, reading, recipe)
+        self._plan = plan = Plan(source, destination, into.format if into else self._to, recipe)
+        self.report = TransplantReport(
+            irconv=irconv.__version__,
+            source={"files": [x.name for x in source.imported.files], **source.imported.details},
+            into=[path.name for path in into.files] if into else [],
+            target=self._to.name,
+            matched_by=plan.matching.method,
+            filled=report.filled(plan),
+            left=list(report.left(plan)),
+            dropped=list(report.dropped(plan)),
+        )
+
+    def finish(self, warnings: dict[str, None]) -> None:
+        options, result = self._options, self.report
+        if options.save_recipe:  # at once: it is most wanted where the rest fails
+            with staged(options.save_recipe, self._kept, force=options.force) as path:
+                write_recipe(report.as_recipe(self._plan, result), path)
+        with ExitStack() as outputs:
+            copy = options.report and outputs.enter_context(
+                staged(options.report, self._kept, force=True)
+            )
+            if options.output is None or options.dry_run:
+                result.checks = [Check(NAME, detail="--dry-run was given")]
+                if result.gaps and not self._plan.recipe.partial:
+                    events.warn("This fill is partial, and will need --partial.")
+            else:
+                path = outputs.enter_context(
+                    staged(options.output, self._kept, force=options.force)
+                )
+                self._write(path, options.output)
+            result.warnings = list(warnings)
+            if copy:
+                copy.write_text(result.to_json(), encoding="utf-8")
+
+    def _write(self, path: Path, output: Path) -> None:
+        plan, result, to = self._plan, self.report, self._to
+        if not plan.blocks and not plan.copied:
+            raise InputError(
+                "No layer of the source has a place in the target.\n"
+                "Are the two the same network? If only their names differ, give them in a recipe."
+            )
+        checker = None
+        if self._checking.verify:
+            checker = checks.Checks(plan, self._source.imported, self._checking)
+            result.checks += checker.of_filled_graph()
+        else:
+            result.checks.append(Check(NAME, detail="--no-verify was given"))
+        self._refuse_partial()
+
+        events.step(f"Writing {to.name}")
+        into, wrapper = self._into, plan.recipe.wrapper
+        if into and into.target:
+            into.target.save(plan.filling.values, path, to, wrapper)
+            if checker and plan.target.has_graph:
+                with into.target.loaded(path, to) as written:
+                    result.checks += checker.of_written_model(written)
+        else:
+            like = into.files[0] if into and into.format.name == to.name else None
+            to.write(tensors := plan.tensors(), path, like, wrapper)
+            if checker:
+                result.checks.append(checks.of_written_file(path, tensors))
+        for file in path.parent.iterdir():
+            # An index of the whole folder, as TensorFlow's `checkpoint` is, stays the user's.
+            if not file.name.startswith(path.name) and (output.parent / file.name).exists():
+                file.unlink()
+        result.files = sorted(file.name for file in path.parent.iterdir())
+
+    def _refuse_partial(self) -> None:
+        if (gaps := self.report.gaps) and not self._plan.recipe.partial:
+            lines = [f"{gap.name}: {gap.reason}" for gap in gaps[:_LISTED]]
+            lines += [f"and {len(gaps) - _LISTED} more"] * (len(gaps) > _LISTED)
+            advice = "If that is meant, give --partial. Else match the layers in a recipe."
+            raise InputError("\n".join(["The fill would be partial:", *lines, advice]))
+
+    def _choose_format(self, recipe: Recipe) -> WeightFormat:
+        options, into = self._options, self._into
+        to = find_format(options.to, options.output, into.format.name if into else recipe.to)
+        if into:
+            allowed = into.target.formats if into.target else (into.format.name,)
+            if to.name not in allowed and (
+                into.target or to.convention is not into.format.convention
+            ):
+                raise InputError(
+                    f"The model of --into is saved as {' or '.join(allowed)}, not as {to.name}.\n"
+                    "For another framework, fill it first and then use irconv convert."
+                )
+        elif recipe.to and find_format(recipe.to, None, None).convention is not to.convention:
+            raise InputError(f"The recipe is for {recipe.to}, and the output is {to.name}.")
+        if recipe.wrapper and not to.takes_wrapper:
+            events.warn(f"A file of {to.name} has no place for the recipe's wrapper.")
+        if not options.dry_run:
+            to.check_installed()
+        return to
+
+    def _protect(self, files: Sequence[Path]) -> None:
+        """Refuse outputs that would replace an input, or without --force anything."""
+        self._kept += files
+        options = self._options
+        for path in options.save_recipe, None if options.dry_run else options.output:
+            if path:
+                check_destination(path, self._kept, force=options.force)
+        if options.report:
+            check_destination(options.report, self._kept, force=True)
+
+
+def _paths(*items: Reading | Path | None) -> list[Path]:
+    found: list[object] = []
+    for item in items:
+        found += [item.source, item.weights] if isinstance(item, Reading) else [item]
+    found = [item.module if isinstance(item, Code) else item for item in found]
+    return [item for item in found if isinstance(item, Path)]
+
+
+def _at_target_size(source: Source, target: Network, reading: Reading, recipe: Recipe) -> Source:
+    """Two files often declare different sizes for a network that takes any."""
+    shapes = {}
+    for theirs, mine in pair_inputs(source.graph.model, target.model).items():
+        own, wanted = dims(mine) or (), dims(theirs) or ()
+        if checks.sizes_clash(mine, theirs) and len(own) == len(wanted):
+            sizes = [b if isinstance(b, int) else a for a, b in zip(own, wanted, strict=True)]
+            perm = metadata.perm(mine) or range(len(own))
+            shapes[mine.name or ""] = tuple(sizes[perm.index(axis)] for axis in range(len(own)))
+    if shapes and not reading.input_shapes:
+        with suppress(Error):  # the check will say that the sizes differ
+            resized = dataclasses.replace(reading, input_shapes=shapes)
+            return Source(pipeline.read(resized), recipe)
+    return source

@@ -1,0 +1,85 @@
+"""A recipe: what the user knows about a transplant, and irconv cannot derive."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from irconv.transplanting.formats import Wrapper
+
+
+def matches(patterns: Iterable[str], name: str) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to the source layers that match, and whose weight has `axes` axes."""
+
+    layers: Sequence[str] = (".*",)
+    axes: int | None = None
+    transpose: Sequence[int] = ()
+    flip: bool = False
+    reorder_rows: Sequence[int] = ()
+    flattens: int | None = None
+    """The layer reads a flattened image of so many channels."""
+
+    def applies(self, name: str, rank: int) -> bool:
+        return matches(self.layers, name) and self.axes in (None, rank)
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A constant in the output: one, or one for each tensor that matches `beside`."""
+
+    name: str
+    value: Any
+    beside: str | None = None
+    shape: Sequence[int] | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    description: str = ""
+    to: str | None = None
+    partial: bool = False
+    swap_rb: bool = False
+    fuse_bn: bool = False
+    weights_alone: bool = False
+    filters: str | None = None
+    dense: str | None = None
+    epsilon: float | None = None
+    image_layers: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    rename_pattern: Mapping[str, str] = field(default_factory=dict)
+    words: Mapping[str, str] = field(default_factory=dict)
+    edit: Sequence[Edit] = ()
+    add: Sequence[Addition] = ()
+    wrapper: Wrapper | None = None
+
+    def new_name(self, name: str) -> str | None:
+        """By the table, else by the first pattern that matches the whole name."""
+        if name in self.rename:
+            return self.rename[name]
+        for pattern, template in self.rename_pattern.items():
+            if found := re.fullmatch(pattern, name):
+                return found.expand(template)
+        return None
+
+    def idle_rules(self, layers: Collection[tuple[str, int]]) -> Iterator[str]:
+        """The rules that none of these source layers, each a name and a rank, sets off."""
+        names = {name for name, _ in layers}
+        yield from (f"rename {name}" for name in self.rename if name not in names)
+        for key in "rename_pattern", "drop", "image_layers":
+            for pattern in getattr(self, key):
+                if not any(matches([pattern], name) for name in names):
+                    yield f"{key} {pattern}"
+        for number, edit in enumerate(self.edit, 1):
+            for pattern in edit.layers:
+                if not any(matches([pattern], n) and edit.applies(n, r) for n, r in layers):
+                    yield f"edit {number}, for {pattern}"

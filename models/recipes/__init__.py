@@ -1,0 +1,1 @@
+"""The recipes that `irconv transplant --recipe NAME` knows."""
