@@ -134,7 +134,7 @@ class LayerBuilder(Builder):
             a not in (b, None) for a, b in zip(want, have, strict=True)
         ):
             raise InputError(
-                f"The {name} of {scope.layer.name} has the shape {have}, and the layer needs {want}."
+                f"The {name} of {scope.layer.name} has the shape {have}, where {want} is needed."
                 "\nAre these the model's weights, and does --input-shape suit them?"
             )
         return self.cast(self.variable(variable, f"{self._layer}.{name}", role), scope.dtype)

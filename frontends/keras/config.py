@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from irconv import events
+
 from .network import Call, Description, Layer, Network, Port, Result, flatten, release_of
 
 _OWN_PACKAGES = ("keras", "tf_keras")
@@ -76,6 +78,8 @@ class _Parser:
         if isinstance(config, list):  # a Sequential model, up to Keras 2.2.2
             config = {"layers": config}
         if "output_layers" in config:
+            if class_name not in ("Functional", "Model"):
+                events.warn(f"{class_name} is read as its graph of layers, without any own `call`.")
             layer = Layer("Functional", path, inner=self._network(config, path))
         elif class_name in ("Sequential", "Pipeline"):
             layer = Layer(class_name, path, inner=[self._child(e, path) for e in config["layers"]])

@@ -95,7 +95,7 @@ def _unsafe(keras: Any, trust: bool) -> Any:
 
 def _code(root: Any, registered: dict[str, Any]) -> str | None:
     """The first thing in a config that makes Keras run or import what the file chooses."""
-    for entry in objects(root):
+    for entry in objects(root | {"compile_config": None}):  # which is not loaded
         name, config = entry["class_name"], entry.get("config")
         if name in _CODE:
             return str(name)

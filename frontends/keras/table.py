@@ -49,6 +49,8 @@ class Entry:
                 raise UnsupportedError("it is called with training=True")
             elif not self._is_inert(key, value):
                 raise UnknownError(f"irconv does not know the option {key}={value!r:.40}")
+        while args and args[-1] is None:  # TensorFlow passes on options that were left unset
+            args = args[:-1]
         try:
             bound = signature.bind(builder, *args, **keywords)
         except TypeError as error:

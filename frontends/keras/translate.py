@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from irconv.errors import Error, InputError, UnsupportedError
 from irconv.graph.build import new_model
-from irconv.graph.dims import Dim
+from irconv.graph.dims import Dim, set_dims
 from irconv.graph.read import producer, required
 from irconv.graph.refusals import DOMAIN
 from irconv.options import Shape
@@ -37,12 +37,13 @@ class Translation(Walk):
         self._description, self._keras = description, keras
         self._b = LayerBuilder(new_model(name, source), description.release, self._within)
         self._depth = 0
+        self._shapes: Mapping[str, Shape] = {}
         self._named: set[Value] = set()
         self.traceable: set[str] = set()
         """The results of layers, which Keras can compute too."""
 
     def build(self, shapes: Mapping[str, Shape]) -> ir.Model:
-        b, root = self._b, self._description.model
+        b, root, self._shapes = self._b, self._description.model, shapes
         ports = self._description.inputs or [Port(name, None) for name in shapes]
         if not ports:
             raise InputError("The model does not say what it reads. Give --input-shape NAME=...")
@@ -95,6 +96,9 @@ class Translation(Walk):
         if tensor in self._named or tensor.producer() is None or b.is_weight(tensor):
             with b.layer(name):
                 tensor = self._copy(tensor)
+        if name in self._shapes and _is_refused(tensor):  # the network is to start here
+            tensor.dtype = Type.FLOAT
+            set_dims(tensor, self._shapes[name])
         tensor.name = name
         self._named.add(tensor)
         self.traceable.add(name)
@@ -191,6 +195,8 @@ class Translation(Walk):
 
 
 def _is_refused(value: Value) -> bool:
+    if value.shape is not None:
+        return False
     while copy := producer(value, "Identity"):
         value = required(copy)
     node = value.producer()

@@ -8,10 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
+from irconv.graph.contents import contents
 from irconv.graph.dims import dims, is_static
 from irconv.graph.metadata import Role, role, set_role
 from irconv.graph.patterns import Pattern, match, op
-from irconv.graph.read import attr, ints, is_stored, operand, producer, required, scalar
+from irconv.graph.read import attr, is_stored, operand, producer, required, scalar
 
 
 def gelu(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -71,14 +72,16 @@ def layer_norm(b: Builder, node: ir.Node) -> ir.Value | None:
     mean = op.ReduceMean("x", "axes", name="mean")
     centred = op.Sub("x", mean)
     variance = op.ReduceMean(op.Mul(centred, centred), "other_axes", name="variance")
-    if not (found := match(node, _normalised(mean, variance))):
+    residue = op.ReduceMean(centred, "residue_axes", name="residue")  # zero, but for rounding
+    corrected = op.Max(op.Sub(variance, op.Mul(residue, residue)), 0)
+    if not (found := match(node, _normalised(mean, [variance, corrected]))):
         return None
     x, epsilon, sizes = found["x"], scalar(found["epsilon"]), dims(found["x"])
     if epsilon is None or not sizes or not isinstance(sizes[-1], int):
         return None
-    for name in "mean", "variance":
+    for name in found.values.keys() & {"mean", "variance", "residue"}:
         reduction = found.node(name)
-        is_last = ints(operand(reduction, 1)) in ([-1], [len(sizes) - 1])
+        is_last = contents(operand(reduction, 1)) in ([-1], [len(sizes) - 1])
         if not is_last or not attr(reduction, "keepdims", 1):
             return None
     gamma, beta = (found.values.get(name) for name in ("gamma", "beta"))

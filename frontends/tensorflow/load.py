@@ -50,7 +50,7 @@ def load_graph(path: Path, options: Reading) -> Loaded:
     frozen = _cut(Frozen(graph, {}, {}), options)
     if variables := [node.name for node in frozen.graph.node if node.op in _VARIABLES]:
         raise InputError(
-            f"{path} is not frozen: it lacks the values of {variables[0]} and its other variables.\n"
+            f"{path} is not frozen: it lacks the values of variables such as {variables[0]}.\n"
             "Name the checkpoint's .meta file, or a SavedModel, instead."
         )
     read = readers(frozen.graph)

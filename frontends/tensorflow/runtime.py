@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from irconv import events
 from irconv.errors import Error, InputError
 from irconv.graph.runtime import CannotRunError
 
@@ -34,6 +35,9 @@ def load(module: str) -> Any:
 def quiet() -> Iterator[None]:
     """TensorFlow's native code writes some notices whatever the log level, so stderr is closed."""
     with ExitStack() as undo:
+        own: list[str] = []  # irconv's own warnings wait until they can be seen again
+        undo.callback(_warn, own)
+        undo.enter_context(events.on_warning(own.append))
         undo.enter_context(warnings.catch_warnings(action="ignore"))
         for logger in map(logging.getLogger, _LOGGERS):
             undo.callback(logger.setLevel, logger.level)
@@ -45,6 +49,11 @@ def quiet() -> Iterator[None]:
         os.dup2(sink, _STDERR)
         os.close(sink)
         yield
+
+
+def _warn(messages: list[str]) -> None:
+    for message in messages:
+        events.warn(message)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import SOURCE
@@ -51,6 +52,12 @@ def read_tflite(path: Path, options: Reading) -> Imported:
     set_input_shapes(model, options.input_shapes)
     infer_shapes(model)
     model.graph.name, model.metadata_props[SOURCE] = path.stem, f"{path.name} (TFLite)"
+    operators = {node.op_type for node in model.graph.all_nodes()}
+    if "DequantizeLinear" in operators and "QuantizeLinear" not in operators:
+        events.warn(
+            "TFLite rounds the inputs of this model's int8 layers as it runs, and the converted "
+            "model does not. They may differ by a percent; allow that with --tolerance."
+        )
     reference = functools.partial(_open, path)
     return Imported(model, [path], {"form": "TFLite"}, reference, traceable=list(outputs))
 

@@ -16,6 +16,7 @@ from irconv.graph.read import all_values, is_op, required
 
 from ..onnx.normalise import normalise
 from . import idioms
+from .graph import node_of
 from .operators import translate_remaining
 
 NODE = "tensorflow_node"
@@ -54,7 +55,7 @@ def _name_ports(model: ir.Model, inputs: Mapping[str, str], outputs: Mapping[str
         value.name = name
     graph.outputs.clear()
     for name, tensor in outputs.items():
-        graph.append(copy := ir.node("Identity", [ends[tensor]]))
+        graph.append(copy := ir.node("Identity", [ends[tensor]], name=node_of(tensor)))
         copy.outputs[0].name = f"{name}_output" if name in inputs else name
         graph.outputs.append(copy.outputs[0])
 

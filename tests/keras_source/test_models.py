@@ -103,7 +103,8 @@ def test_other_files(tmp_path):
 
 def test_a_file_is_read_without_keras(tmp_path):
     path = saved(convnet(), tmp_path / "model.keras")
-    script = "import sys, irconv; irconv.load(sys.argv[1]); print({'keras', 'tensorflow'} & {*sys.modules})"
+    script = "import sys, irconv; irconv.load(sys.argv[1]); "
+    script += "print({'keras', 'tensorflow'} & {*sys.modules})"
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, check=True)
     assert result.stdout.strip() == b"set()"
 
@@ -203,8 +204,18 @@ def test_all_refusals_come_at_once():
     x = keras.Input(batch_shape=(1, 4, 3))
     y = L.Dropout(0.5, name="drop")(x, training=True)
     model = keras.Model(x, [L.GRU(2, stateful=True, name="first")(x), y])
-    with pytest.raises(irconv.UnsupportedError, match=r"drop: .*training=True\nfirst: it keeps a state"):
+    with pytest.raises(
+        irconv.UnsupportedError, match=r"drop: .*training=True\nfirst: it keeps a state"
+    ):
         irconv.load(model)
+
+
+def test_a_network_may_start_after_a_refused_layer(tmp_path):
+    parts = [keras.Input(batch_shape=(1, 4, 3)), L.GRU(2, stateful=True, name="gru"), L.Dense(5)]
+    options = {"inputs": "gru", "input_shape": "gru=3,2", "output": tmp_path / "model.onnx"}
+    report = irconv.convert(keras.Sequential(parts), **options)
+    assert report.outputs[0].shape == [3, 5]
+    assert source_check(report).made
 
 
 def test_bad_files(tmp_path):

@@ -161,7 +161,8 @@ def test_quantised_tflite(exported, tmp_path):
     report = irconv.convert(
         lite(exported, tmp_path / "m.tflite", **settings), output=tmp_path / "m.onnx"
     )
-    print(report.checks, report.warnings)
+    assert source_check(report).made
+    assert "QuantizeLinear" in op_types(irconv.load(tmp_path / "m.onnx"))
 
 
 def graph_file(path, build):
