@@ -161,6 +161,8 @@ class Suspect:
             for position in range(max(len(node.inputs), len(twin.inputs)) if twin else 0):
                 assert twin is not None
                 mine, theirs = operand(node, position), operand(twin, position)
+                if is_op(node, "Add", "Mul") and not is_stored(theirs):
+                    theirs = operand(twin, 1 - position)
                 if all(value is None or is_stored(value) for value in (mine, theirs)) and (
                     description := self._compare_weights(node, mine, theirs)
                 ):
@@ -177,7 +179,8 @@ class Suspect:
             return None if is_idle or not lone else f"only {side} has the weight {lone.name}"
         if got.dtype.kind != "f" or want.dtype.kind != "f" or got.size != want.size:
             return None
-        if got.shape == want.shape and np.array_equal(got, want, equal_nan=True):
+        want = _shaped_like(want, got)
+        if np.array_equal(got, want, equal_nan=True):
             return None
         if got.size == 1:
             first, second = _shown(got.item()), _shown(want.item())
@@ -257,6 +260,13 @@ def _shown(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def _shaped_like(weight: Array, other: Array) -> Array:
+    """Axes of size 1 only serve to broadcast, and each layout puts them elsewhere."""
+    return (
+        weight.reshape(other.shape) if weight.squeeze().shape == other.squeeze().shape else weight
+    )
+
+
 def _set_attribute(model: ir.Model, node: ir.Node, name: str, value: object) -> None:
     set_attr(node, name, value)
 
@@ -273,6 +283,6 @@ def _set_weight(model: ir.Model, node: ir.Node, position: int, like: ir.Value | 
     if weight is None:
         weight = np.zeros_like(old)
     elif old is not None:
-        weight = weight.astype(old.dtype, copy=False)
+        weight = _shaped_like(weight, old).astype(old.dtype, copy=False)
     b = Builder(model, node)
     set_operand(node, position, b.stored(b.free_name("trial"), weight, Role.CONSTANT))

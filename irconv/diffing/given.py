@@ -25,7 +25,7 @@ def sample_for(side: Side, model: ir.Model, path: Path, pixels: Pixels | None) -
         return read_sample(path, model, pixels=pixels)
     ports, orders = model.graph.inputs, image_orders(model)
     names = [side.source_name(port) for port in ports]
-    reported = [entry and entry.perm for entry in map(side.reported, ports)]
+    reported = [entry.perm if entry else None for entry in map(side.reported, ports)]
     own = [port.name or "" for port in ports], [None] * len(ports)
     channels_last = [
         to_last(count) if port in orders and orders[port][1] == count - 1 else None

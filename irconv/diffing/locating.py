@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import numpy as np
+import onnx_ir as ir
 
 from irconv.diffing.causes import Suspect
 from irconv.diffing.traces import Trace, exceeds, excerpt, gap, kind, run
@@ -60,7 +61,7 @@ class Examination:
         if not (name := self._culprit(self.differing(ends))):
             return None
         nodes, _ = self._trace.region(name, self._feeds)
-        others = []
+        others: list[ir.Node] = []
         if self._model and self._partners[name] in self._model.steps:
             bounds = {self._partners[fed] for fed in self._feeds if fed in self._partners}
             others, _ = self._model.region(self._partners[name], bounds)

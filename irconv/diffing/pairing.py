@@ -20,6 +20,8 @@ from irconv.graph.read import Array, is_op, is_stored
 from irconv.verification.subject import Tensors, is_float
 
 _MAX_PERMUTED_RANK = 5
+_CLEARLY = 0.5
+"""Another order of axes must leave less than this part of the distance."""
 _REACH = 64
 """How many nodes behind its paired inputs a layer's partner is looked for."""
 
@@ -123,8 +125,11 @@ class Pairing:
             return want
         orders = itertools.permutations(range(want.ndim)) if want.ndim <= _MAX_PERMUTED_RANK else ()
         views = [view for view in map(want.transpose, orders) if view.shape == got.shape]
-        views = views or [want.reshape(got.shape)]
-        return min(views, key=lambda view: gap(got, view).error) if len(views) > 1 else views[0]
+        first, *others = views or [want.reshape(got.shape)]
+        if not others:
+            return first
+        best = min(others, key=lambda view: _distance(got, view))
+        return best if _distance(got, best) < _CLEARLY * _distance(got, first) else first
 
 
 def _label(trace: Trace, name: str) -> tuple[str, str]:
@@ -136,6 +141,12 @@ def _by_unique_label(trace: Trace) -> dict[tuple[str, str], str]:
     for name in trace.steps:
         names[_label(trace, name)].append(name)
     return {label: found[0] for label, found in names.items() if len(found) == 1}
+
+
+def _distance(got: Array, want: Array) -> float:
+    """A mean, so that a few wrong elements do not hide that the others fit."""
+    with np.errstate(all="ignore"):
+        return _mass(np.subtract(got, want, dtype=np.float32))
 
 
 def _mass(tensor: Array) -> float:

@@ -45,8 +45,8 @@ class Alignment:
         model = self._a.model.clone()
         fixed: dict[Dim, int] = {}
         for link in self.inputs:
-            port, theirs = model.graph.inputs[link.a], dims(self._b.model.graph.inputs[link.b])
-            theirs = _permuted(theirs, _inverse(link.perm))
+            port, other = model.graph.inputs[link.a], self._b.model.graph.inputs[link.b]
+            theirs = _permuted(dims(other), _inverse(link.perm))
             if (mine := dims(port)) is None or theirs is None:
                 set_dims(port, mine or theirs)
                 continue

@@ -103,7 +103,7 @@ def excerpt(model: ir.Model, ends: Iterable[str], fed: Collection[str]) -> ir.Mo
     graph, values = model.graph, _by_name(model)
     graph.outputs.clear()
     graph.outputs.extend(values[name] for name in ends)
-    for value in all_values(graph):
+    for value in values.values():
         value.shape = None  # a trial may change them
     for name in fed:
         if (value := values[name]).producer():

@@ -130,7 +130,8 @@ class ModelsDifferError(MismatchError):
     def __init__(self, verdict: Verdict) -> None:
         found = verdict.mismatch
         assert found is not None
-        super().__init__("\n".join(found.describe()), found.fault and found.fault.step.layer)
+        layer = found.fault.step.layer if found.fault else None
+        super().__init__("\n".join(found.describe()), layer)
         self.verdict = verdict
 
 

@@ -97,6 +97,27 @@ def test_fused_batch_norm_and_another_layout(tmp_path):
     assert mismatch(network(w3=bumped), path).layer == "last"
 
 
+def test_a_factor_is_found_on_either_side_and_in_any_rank():
+    text = "(float[1, 2, 3] x) => (float[1, 2, 3] y) <float[%s] w = {1, %s}> {[scale] y = Mul(%s)}"
+    error = mismatch(parsed(text % ("2, 1", 2, "x, w")), parsed(text % ("1, 2, 1", 3, "w, x")))
+    assert (error.layer, causes(error)) == ("scale", ["weight"])
+
+
+def test_a_large_fault_is_not_taken_for_another_order_of_axes():
+    text = """(float[3, 3] x) => (float[3, 3] y) <float[3] w = {%s}>
+        {[scale] t = Mul(x, w) y = Sin(t)}"""
+    error = mismatch(parsed(text % "1, 2, 3"), parsed(text % "-1, -2, -3"))
+    assert (error.layer, causes(error)) == ("scale", ["weight"])
+
+
+def test_a_fault_before_a_loop():
+    text = """(float[2] x, int64 n) => (float[2] y) <float[2] w = {1, %s}, bool go = {1}> {
+        [scale] t = Mul(x, w)
+        y = Loop(n, go, t) <body = g (int64 i, bool c, float[2] u) => (bool d, float[2] v) {
+            d = Identity(c) v = Sin(u)}>}"""
+    assert mismatch(parsed(text % 2), parsed(text % 3)).layer == "scale"
+
+
 def test_ports_are_paired_by_name_before_order():
     a = parsed("(float[2] x, float[2] y) => (float[2] d, float[2] s) {d = Sub(x, y) s = Sin(x)}")
     b = parsed("(float[2] y, float[2] x) => (float[2] s, float[2] d) {d = Sub(x, y) s = Sin(x)}")
