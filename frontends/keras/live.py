@@ -124,6 +124,10 @@ class Describer:
             given = getattr(node, "arguments", None)
             both = [given.args, given.kwargs] if given else [node.call_args, node.call_kwargs]
             call.args, call.kwargs = map_nest(argument, both)
+            if call.layer.kind.startswith("tf."):  # by name, as a file has them
+                names = call.layer.live._call_spec.arg_names[1:]
+                call.kwargs.update(zip(names, call.args[1:], strict=False))
+                call.args = call.args[:1]
         return Network(list(dict.fromkeys(call.layer for call in calls.values())), inputs, outputs)
 
     def _constant(self, item: Any) -> Any:

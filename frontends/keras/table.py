@@ -22,7 +22,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 _COMMON = frozenset({"name", "trainable", "seed", "batch_input_shape", "autocast", "input_dtype"})
-_OFF_UNLESS_SET = frozenset({"training", "mask", "quantization_config", "sparse", "ragged"})
+_OFF_UNLESS_SET = frozenset(
+    {"training", "mask", "quantization_config", "sparse", "ragged"}
+    | {"conjugate", "dim", "squeeze_dims", "output_type"}
+)
 
 
 class UnknownError(UnsupportedError):
@@ -49,8 +52,6 @@ class Entry:
                 raise UnsupportedError("it is called with training=True")
             elif not self._is_inert(key, value):
                 raise UnknownError(f"irconv does not know the option {key}={value!r:.40}")
-        while args and args[-1] is None:  # TensorFlow passes on options that were left unset
-            args = args[:-1]
         try:
             bound = signature.bind(builder, *args, **keywords)
         except TypeError as error:

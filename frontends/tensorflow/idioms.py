@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -106,7 +107,8 @@ def convolution_bias(b: Builder, node: ir.Node) -> ir.Value | None:
     fits = sizes[-1:] == channels and set(sizes[:-1]) <= {1} and len(sizes) <= len(perm)
     if not fits or perm[-1] != 1 or role(bias) != Role.PARAMETER:
         return None
-    y = b.node(layer.op_type, *layer.inputs, b.Reshape(bias, [-1]), **layer.attributes)
+    attributes: dict[str, Any] = dict(layer.attributes)
+    y = b.node(layer.op_type, *layer.inputs, b.Reshape(bias, [-1]), **attributes)
     return b.Transpose(y.outputs[0], perm=perm)
 
 

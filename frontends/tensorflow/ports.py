@@ -82,10 +82,11 @@ def _candidates(graph: GraphDef, known: Mapping[str, str]) -> str:
     if known:
         return f"The signature has {', '.join(known)}."
     sources, read = _sources(graph), readers(graph)
+    sizes = {node.name for node in graph.node if node.op in ("Shape", "Size", "Rank")}
     ends = [
         f"{name}:0"
         for name, own in sources.items()
-        if not any(sources.get(node.name) == own for node in read[name])
+        if not any(sources.get(node.name) == own for node in read[name]) and name not in sizes
     ]
     starts = [_described(node) for node in graph.node if node.op == "Placeholder"]
     listed = ", ".join(ends[:_MOST_LISTED]) + ", ..." * (len(ends) > _MOST_LISTED)

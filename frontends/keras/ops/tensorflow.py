@@ -82,14 +82,9 @@ _alias("unstack", "Unstack")
 _alias("zeros_like", "ZerosLike")
 
 
-@layer("tf.shape")
+@layer("tf.shape tf.compat.v1.shape")
 def shape(b: LayerBuilder, x: Value, out_type: str | None = None) -> Value:
     return b.Cast(b.Shape(x), to=data_type(out_type or "int32"))
-
-
-@layer("tf.compat.v1.shape")
-def old_shape(b: LayerBuilder, x: Value, _name: Any = None, out_type: str | None = None) -> Value:
-    return shape(b, x, out_type)
 
 
 @layer("tf.linalg.matmul", ignores="a_is_sparse b_is_sparse grad_a grad_b", renames={"b": "y"})
