@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from irconv.graph import metadata
-from irconv.graph.dims import dims, is_anonymous
+from irconv.graph.dims import declared, dims
 
 VERSION = 1
 FILE_NAME = "report.json"
@@ -84,4 +84,4 @@ def describe_port(value: ir.Value, target_name: str | None = None) -> Port:
 
 def describe_shape(value: ir.Value) -> list[int | str | None] | None:
     sizes = dims(value)
-    return None if sizes is None else [None if is_anonymous(size) else size for size in sizes]
+    return None if sizes is None else list(map(declared, sizes))

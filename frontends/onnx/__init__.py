@@ -14,7 +14,7 @@ from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
 from .file import borrow, looks_like_onnx, read_model
-from .normalise import normalise, set_input_shapes
+from .normalise import normalise, set_input_shapes, untie_sizes
 from .reference import open_original
 
 _EXPORTERS_NAMES = (None, "", "main_graph", "torch_jit", "torch-jit-export", "tf2onnx")
@@ -45,6 +45,7 @@ class OnnxFrontend(Frontend):
         model.metadata_props[SOURCE] = f"{files[0].name} (ONNX)" if files else "an ONNX model"
         if files and model.graph.name in _EXPORTERS_NAMES:
             model.graph.name = files[0].stem
+        untie_sizes(model)
         set_input_shapes(model, options.input_shapes)
         normalise(model)
         is_changed = options.input_shapes or options.inputs or options.outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,7 +13,7 @@ from onnx_ir.passes.common import InlinePass
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph import refusals
 from irconv.graph.build import OPSET, Builder
-from irconv.graph.dims import Dim, set_dims
+from irconv.graph.dims import Dim, set_dims, untied
 from irconv.graph.edit import remove_unused, replace_node, rewrite
 from irconv.graph.read import array, is_op, is_used
 from irconv.options import Shape
@@ -21,6 +22,26 @@ from irconv.passes.opset import lift_opset
 from irconv.passes.roles import assign_roles
 
 _NOT_A_NAME = ("", "?", "-1", "None", "none", "unknown", "N/A")
+
+
+def untie_sizes(model: ir.Model) -> None:
+    """Do not rely on two axes being equal because they have one name, except for the batch.
+
+    Exporters call every free axis "dynamic", or both an encoder's and a decoder's "sequence", and
+    onnxruntime lets them differ.
+    """
+    first_axis: dict[str, int] = {}
+    numbers = itertools.count(2)
+    for value in model.graph.inputs:
+        sizes = list(value.shape or ())
+        for axis, size in enumerate(sizes):
+            if isinstance(size, int) or size.value is None or size.value in _NOT_A_NAME:
+                continue
+            if size.value in first_axis and (axis or first_axis[size.value]):
+                sizes[axis] = ir.SymbolicDim(untied(size.value, next(numbers)))
+            first_axis.setdefault(size.value, axis)
+        if sizes:
+            value.shape = ir.Shape(sizes)
 
 
 def set_input_shapes(model: ir.Model, shapes: Mapping[str, Shape]) -> None:

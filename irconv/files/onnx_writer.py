@@ -11,7 +11,7 @@ from onnx_ir.passes.common import NameFixPass
 
 from irconv.files.mapped import write_array
 from irconv.files.protobuf import header
-from irconv.graph.dims import is_anonymous
+from irconv.graph.dims import declared, dims, is_static
 from irconv.graph.read import all_values
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -37,8 +37,8 @@ def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
     _separate_scopes(model)
     NameFixPass()(model)
     for value in all_values(model.graph):
-        if value.shape is not None and any(map(is_anonymous, value.shape)):
-            value.shape = ir.Shape([None if is_anonymous(dim) else dim for dim in value.shape])
+        if (sizes := dims(value)) and not is_static(sizes):
+            value.shape = ir.Shape(map(declared, sizes))
     large = {}
     for name, value in model.graph.initializers.items():
         tensor = value.const_value

@@ -19,7 +19,8 @@ Dim = int | str
 Dims = tuple[Dim, ...]
 
 _serial = itertools.count()
-_PRODUCT = re.compile(r"[?\w]+(\*[?\w]+)*")
+_PRODUCT = re.compile(r"[?#\w]+(\*[?#\w]+)*")
+_COPY_NUMBER = re.compile(r"#\d+")
 
 
 def anonymous() -> str:
@@ -28,6 +29,18 @@ def anonymous() -> str:
 
 def is_anonymous(dim: Dim | ir.SymbolicDim) -> bool:
     return "?" in str(dim)
+
+
+def untied(name: str, number: int) -> str:
+    """A size that is declared under the name of another, and may yet differ from it."""
+    return f"{name}#{number}"
+
+
+def declared(size: Dim) -> Dim | None:
+    """A size as the user knows it: None if it has no name."""
+    if isinstance(size, int):
+        return size
+    return None if is_anonymous(size) else _COPY_NUMBER.sub("", size)
 
 
 def is_static(sizes: Sequence[Dim | None] | None) -> TypeGuard[Sequence[int]]:

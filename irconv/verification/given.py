@@ -14,7 +14,7 @@ from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.arrays import read_arrays
 from irconv.files.pictures import Pixels, is_picture
-from irconv.graph.dims import dims, is_anonymous, rank
+from irconv.graph.dims import declared, dims, rank
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import Array
 from irconv.verification.pictures import PictureInput
@@ -90,7 +90,7 @@ def as_input(path: Path, port: ir.Value, array: Array) -> Array:
         len(sizes) != array.ndim
         or any(isinstance(a, int) and a != b for a, b in zip(sizes, array.shape, strict=True))
     ):
-        needed = ", ".join("?" if is_anonymous(size) else str(size) for size in sizes)
+        needed = ", ".join(str(declared(size) or "?") for size in sizes)
         raise InputError(
             f"{path} gives {port.name} the shape {list(array.shape)}, and it needs [{needed}].\n"
             "A sample is in the source's layout. --input-shape changes the model's sizes."

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from irconv.graph.dims import Dim, dims, is_anonymous, is_static
+from irconv.graph.dims import Dim, dims, is_static
 from irconv.graph.read import attr, is_op, is_stored, operand
+from irconv.report import describe_shape
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -45,9 +46,9 @@ def has_dynamic_axes(model: ir.Model) -> bool:
 
 def _axes(port: ir.Value, default_rank: int) -> list[Dim]:
     """Axes without a name are tied by their position, as those of tokens and their mask are."""
-    declared = dims(port)
-    sizes = ["?"] * default_rank if declared is None else declared
-    return [f"?{axis}" if is_anonymous(size) else size for axis, size in enumerate(sizes)]
+    sizes = describe_shape(port)
+    named = [None] * default_rank if sizes is None else sizes
+    return [f"?{axis}" if size is None else size for axis, size in enumerate(named)]
 
 
 def _assignments(
