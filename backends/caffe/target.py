@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from irconv.frontends.caffe.net import Layer, Net
 from irconv.frontends.caffe.translate import translate
 from irconv.frontends.caffe.weights import Weights
 
+from irconv.errors import NoShapesError
 from irconv.graph import refusals
 from irconv.graph.read import Array
 from irconv.graph.tensors import lazy
@@ -26,7 +28,7 @@ from irconv.transplanting.formats import Target, WeightFormat, Wrapper
 _COLOURS = 3
 
 
-class _OptionalWeights(Weights):
+class _OptionalWeights(Weights):  # type: ignore[misc]
     """Stands in for the blobs that there is no file for, or that the file lacks."""
 
     def __init__(self, net: Net, layers: Sequence[Layer], path: Path | None) -> None:
@@ -61,8 +63,12 @@ class Prototxt(Target):
         self._variables: dict[str, ir.TensorProtocol] = {}
         self._counts: dict[str, Array] = {}
         self._held: set[str] = set()
+        self._inputs: list[str] = []
 
     def graph(self, inputs: Reading | None = None) -> Imported:
+        if inputs:
+            shapes = dict(zip(self._inputs, inputs.input_shapes.values(), strict=False))
+            self._options = dataclasses.replace(self._options, input_shapes=shapes)
         model, weights = self._translate(self._options.weights)
         for value in model.graph.initializers.values():
             if (key := self.key_of(value)) and value.const_value is not None:
@@ -98,6 +104,12 @@ class Prototxt(Target):
             layers = self._net.test_layers()
         weights = _OptionalWeights(self._net, layers, path)
         model = translate(self._net, layers, weights, self._options)
+        self._inputs = [port.name or "" for port in model.graph.inputs]
+        if unknown := [port.name for port in model.graph.inputs if port.shape is None]:
+            raise NoShapesError(
+                f"{self._net.path.name} does not tell the shape of its input {unknown[0]}.\n"
+                f"Give it, in the form --into-shape {unknown[0]}=batch,3,224,224."
+            )
         refusals.raise_remaining(model)
         return model, weights
 

@@ -76,8 +76,7 @@ class Comparison:
     def __init__(self, plan: Plan, inputs: dict[ir.Value, ir.Value], tolerance: float) -> None:
         self._plan, self._tolerance = plan, tolerance
         self._source, self._target = plan.source, plan.target
-        self._partner: dict[Origin, Origin] = {**inputs}  # type: ignore[dict-item]
-        self._partner.update(plan.matching.pairs.items())
+        self._partner: dict[Origin, Origin] = dict([*inputs.items(), *plan.matching.pairs.items()])
         self._places = Places(plan.source), Places(plan.target)
         self._unfilled = self._behind_unfilled()
         self._pairs = [

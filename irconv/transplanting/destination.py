@@ -83,6 +83,8 @@ class Into:
         variables = self.target.variables()
         if self.graph:
             return Destination(self.graph, variables, buffers=self._buffers)
+        if self._failure and not variables:
+            raise self._failure
         reason = " ".join(str(self._failure).splitlines()[:2])
         reason = reason.replace("--input-shape", "--into-shape")
         events.warn(f"The target is taken as weights alone, for want of a graph. {reason}")
@@ -94,8 +96,6 @@ class Into:
         try:
             model = target.graph(inputs).model
         except (UnsupportedError, NoShapesError) as error:
-            if not target.variables():
-                raise
             self._failure = error
             return
         for value in model.graph.initializers.values():

@@ -56,7 +56,8 @@ class Transplanting:
         options = {name: given[name] for name in cls.__dataclass_fields__}
         for name in "recipe", "output", "save_recipe", "report":
             options[name] = None if given[name] is None else Path(given[name])
-        return cls(**options | {"into": into})
+        options["into"] = into
+        return cls(**options)
 
     def __post_init__(self) -> None:
         if self.output is None and not self.dry_run:
@@ -86,8 +87,12 @@ class _Job:
         self._checking, self._options = checking, options
         recipe_path = find_recipe(options.recipe) if options.recipe else None
         recipe = read_recipe(recipe_path) if recipe_path else Recipe()
-        flags = ("swap_rb", "fuse_bn", "partial")
-        recipe = dataclasses.replace(recipe, **{f: True for f in flags if getattr(options, f)})  # type: ignore[arg-type]
+        recipe = dataclasses.replace(
+            recipe,
+            swap_rb=recipe.swap_rb or options.swap_rb,
+            fuse_bn=recipe.fuse_bn or options.fuse_bn,
+            partial=recipe.partial or options.partial,
+        )
         self._kept = _paths(reading, options.into, recipe_path, checking.sample, checking.expect)
         self._protect(())
 
@@ -99,7 +104,8 @@ class _Job:
         self._protect([*source.imported.files, *(into.files if into else ())])
 
         events.step("Matching the layers")
-        destination = into and into.destination(source.graph if source.has_graph else None, reading)
+        graph = source.graph if source.has_graph else None
+        destination = into.destination(graph, reading) if into else None
         if destination and source.has_graph and destination.network.has_graph:
             self._source = source = _at_target_size(source, destination.network, reading, recipe)
         self._plan = plan = Plan(source, destination, into.format if into else self._to, recipe)

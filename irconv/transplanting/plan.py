@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import onnx_ir as ir
 
 from irconv import events
 from irconv.errors import InputError
@@ -167,17 +168,17 @@ class Plan:
 
     def _add(self, addition: Addition) -> None:
         variables = self.destination.variables
-        places: dict[str, tuple[tuple[int, ...], np.dtype[np.generic]] | None] = {}
+        places: dict[str, ir.TensorProtocol | None] = {}
         if addition.beside is None:
             places[addition.name] = None
         for key, tensor in variables.items() if addition.beside else ():
             if found := re.fullmatch(addition.beside or "", key):
-                places[found.expand(addition.name)] = tensor.shape.numpy(), tensor.dtype.numpy()
+                places[found.expand(addition.name)] = tensor
         if not places:
             events.warn(f"A rule of the recipe matches nothing: add beside {addition.beside}")
         for key, like in places.items():
             if key in variables:
-                like = variables[key].shape.numpy(), variables[key].dtype.numpy()
+                like = variables[key]
             elif self.target.has_graph:
                 raise InputError(f"The recipe adds {key}, and the target has no such tensor.")
             self.filling.set(key, _constant(addition, key, like, is_fixed=key in variables))
@@ -187,12 +188,14 @@ class Plan:
 def _constant(
     addition: Addition,
     key: str,
-    like: tuple[tuple[int, ...], np.dtype[np.generic]] | None,
+    like: ir.TensorProtocol | None,
     *,
     is_fixed: bool,
 ) -> Array:
     value = np.asarray(addition.value)
-    shape, dtype = like or (value.shape, np.dtype("f4") if value.dtype.kind == "f" else value.dtype)
+    shape, dtype = value.shape, np.dtype("f4") if value.dtype.kind == "f" else value.dtype
+    if like is not None:
+        shape, dtype = tuple(like.shape.numpy()), like.dtype.numpy()
     if not is_fixed:
         shape = shape if addition.shape is None else tuple(addition.shape)
         dtype = np.dtype(addition.dtype or dtype)

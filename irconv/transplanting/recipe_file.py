@@ -77,7 +77,7 @@ def _plain(item: Any) -> Any:
     return {
         field.name: _plain(value)
         for field, value in values.items()
-        if value != field.default and value not in ({}, [])
+        if value != field.default and (value not in ({}, []) or field.default is None)
     }
 
 

@@ -80,7 +80,7 @@ class Sketch:
     def _folded(self, value: ir.Value) -> ir.Value:
         node = value.producer()
         assert node is not None
-        [tensor] = moved(node) or ()
+        [tensor] = moved(node) or []
         self._b.graph.remove(node, safe=True)
         return self._b.parameter("arranged", tensor)
 
