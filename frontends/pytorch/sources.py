@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from irconv import events
+from irconv.codegen.loading import import_generated
 from irconv.errors import InputError
 from irconv.files.diagnose import file_beside
 from irconv.options import Code, Reading
@@ -18,9 +19,11 @@ from irconv.report import FILE_NAME
 
 from .checkpoint import USUAL_PLACES, NeedsTrustError, read_checkpoint, unpickle
 from .code import Factory
+from .generated import first_stranger
 from .kinds import Kind, kind_of
 from .network import Input, Network
 from .program import open_program
+from .quiet import reason
 from .script import open_script
 from .weights import could_fill, load_weights
 
@@ -99,11 +102,24 @@ def _is_random(network: Network, factory: Factory) -> bool:
 
 
 def _open_folder(folder: Path, *, trust: bool) -> Network:
-    """Anyone can write such a folder, so its model.py is code like any other."""
-    code = Code(folder / "model.py", "load")
-    if not trust:
-        raise NeedsTrustError(f"{folder} holds model.py", f"Or name the code itself: {code}")
-    return build_network(code)
+    """Anyone can write such a folder, so its model.py runs untrusted only if it is like ours."""
+    code = Code(file := folder / "model.py", "load")
+    if trust:
+        return build_network(code)
+    if stranger := first_stranger(file.read_bytes()):
+        what = f"{file} has {stranger}, which irconv does not write"
+        raise NeedsTrustError(what, f"Or name the code itself: {code}")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            module = import_generated(file).load()  # with nothing beside it on the import path
+    except Exception as error:  # it may have been edited
+        raise InputError(f"{code} fails: {reason(error)}") from None
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{code} gives a {type(module).__name__}, not a torch.nn.Module.")
+    network = Network(module, "model.py:load (PyTorch)", is_ours=True)
+    network.files = [file]
+    _read_report(network, folder)
+    return network
 
 
 def _read_report(network: Network, folder: Path) -> None:

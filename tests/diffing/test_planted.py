@@ -71,7 +71,7 @@ def test_a_folder_of_code_needs_trust(source, in_torch):
 def test_torch_weight(source, in_torch):
     edit_safetensors(in_torch, "block_conv_2.weight", bumped)
     words = "(block_conv_2.weight in B) differs in 1 of 324 elements"
-    assert_found(source, in_torch, "block/conv-2", "weight", words, trust=True)
+    assert_found(source, in_torch, "block/conv-2", "weight", words)
 
 
 def test_torch_epsilon(source, in_torch):
@@ -86,12 +86,12 @@ def test_torch_padding(source, in_torch):
         in_torch, "self.block_conv_2(", "(lambda t: self.block_conv_2(F.pad(t, (0, 2, 0, 2))))("
     )
     words = "shifted by one: [0, 0, 2, 2] in B, [1, 1, 1, 1] in A"
-    assert_found(source, in_torch, "block/conv-2", "padding", words, trust=True)
+    assert_found(source, in_torch, "block/conv-2", "padding", words)
 
 
 def test_torch_channels(source, in_torch):
     edit_code(in_torch, "self.stem(image)", "self.stem(image.flip(1))")
-    assert_found(source, in_torch, "stem", "reversed", "channels reversed", trust=True)
+    assert_found(source, in_torch, "stem", "reversed", "channels reversed")
 
 
 def test_keras_weight(source, in_keras):

@@ -85,12 +85,10 @@ def test_a_pickled_module_needs_trust(tmp_path):
     np.testing.assert_array_equal(weight(model), source.fc.weight.detach())
 
 
-def test_a_folder_has_its_ports_and_is_code(tmp_path):
+def test_a_folder_has_its_ports(tmp_path):
     source = trained(Tiny())
     first = convert(source, tmp_path, input_shape="my-input=batch,3")
-    with pytest.raises(irconv.InputError, match=r"--trust.*model.py:load"):
-        irconv.load(tmp_path / "torch")
-    second = convert(tmp_path / "torch", tmp_path, "onnx", trust=True)
+    second = convert(tmp_path / "torch", tmp_path, "onnx")
     ports = [[(p.name, p.shape) for p in (*r.inputs, *r.outputs)] for r in (first, second)]
     assert ports[0] == ports[1]
     model = irconv.load(f"{tmp_path}/torch/model.py:load", input_shape="my-input=2,3")
