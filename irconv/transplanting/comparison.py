@@ -182,7 +182,7 @@ class Comparison:
         excess = f"has an error of {found.error:.1e}, and {self._tolerance:g} is allowed"
         lines = [
             f"The target differs from the source, first at the layer {layer}: {cause}.",
-            f"On {feed.description}, its {got.name} {found.reason or excess}.",
+            f"On {feed.description}, {_called(got)} {found.reason or excess}.",
             "Make the two networks alike, or end the source earlier with --outputs. "
             "Nothing was written.",
         ]
@@ -262,6 +262,13 @@ def _logits(value: ir.Value) -> ir.Value | None:
     while (node := value.producer()) and is_op(node, *_RESHAPES):
         value = required(node)
     return required(node) if node and is_op(node, *_SOFTMAX) else None
+
+
+def _called(value: ir.Value) -> str:
+    node = value.producer()
+    if node is None or value.is_graph_output():
+        return f"its tensor {value.name}"
+    return f"a result within {layer_name(node)}"
 
 
 def _step(layer: Layer) -> Step:

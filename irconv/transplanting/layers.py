@@ -118,8 +118,8 @@ class Network:
     """Without a graph: whether images are flattened in that order."""
     is_ordered: bool = True
     unnamed: bool = False
-    joined: set[str] = field(default_factory=set)
-    """The names of the file's layers, of which some may now be parts of others."""
+    names_in_file: set[str] = field(default_factory=set)
+    """Of its layers, some of which may now be parts of others."""
     others: list[str] = field(default_factory=list)
     """The keys of the tensors that are no weights: counters, and an optimiser's state."""
 

@@ -94,7 +94,7 @@ def left(plan: Plan) -> Iterator[Omitted]:
         is_partial = not plan.can_be_checked or key not in plan.destination.buffers
         yield Omitted(key, [key], "it is in no layer that irconv can fill", is_partial)
     if plan.is_described:
-        names = {layer.name for layer in plan.source_keys} | plan.source.joined
+        names = {layer.name for layer in plan.source_keys} | plan.source.names_in_file
         for old, new in plan.recipe.rename.items():
             if old not in names:
                 yield Omitted(new, [], f"the source has no {old}", is_partial=True)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -64,12 +66,24 @@ def read_source(options: Reading, recipe: Recipe, target: Network | None) -> Sou
             raise
         return Source(pipeline.read(with_inputs_of(target, options)), recipe)
     except Error as error:
-        is_asked_for = options.weights or options.inputs or options.outputs
-        if is_asked_for or not (alone := read_alone(options)):
+        if options.weights or options.inputs or options.outputs:
+            raise
+        if not (alone := read_alone(options)):
+            if options.input_shapes and (alone := _without_shapes(options)):
+                return Source(alone, recipe)
             raise
         reason = str(error).splitlines()[:2]
         events.warn(f"The source is read as weights alone, for want of a graph. {' '.join(reason)}")
         return Source(alone, recipe)
+
+
+def _without_shapes(options: Reading) -> Imported | None:
+    """A file of weights alone has no inputs, so `--input-shape` is meant for the target."""
+    with suppress(Error):
+        if isinstance(options.source, Path):
+            imported = pipeline.read(dataclasses.replace(options, input_shapes={}, input_types={}))
+            return imported if weights_alone.is_weights_alone(imported.model) else None
+    return None
 
 
 class Source:
@@ -118,7 +132,7 @@ class Source:
             found, network.others = named_entries(model, self.variables, convention)
             network.is_ordered = is_ordered(self.imported, convention)
         self._warn_of_idle_rules([(entry.name, entry.rank) for entry in found])
-        network.joined = {entry.name for entry in found}
+        network.names_in_file = {entry.name for entry in found}
         for entry in self._joined(found, network):
             epsilon = entries.plain_statistics(entry, recipe.epsilon)
             sketch.add(self._transposed(entry), epsilon)

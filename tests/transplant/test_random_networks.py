@@ -22,7 +22,7 @@ KINDS = ("conv", "conv", "conv_bn", "depthwise", "bn", "add", "subtract", "conca
 
 
 def random_steps(rng):
-    """Each is a kind, the tensors that it reads, and an activation. All that is unread is joined."""
+    """Each is a kind, the tensors that it reads, and an activation. The unread ones are joined."""
     steps = [("stem", [0], None)]
     for _ in range(9):
         kind, known = rng.choice(KINDS), range(1, len(steps) + 1)

@@ -209,3 +209,12 @@ def test_edits_additions_and_idle_rules(tmp_path):
     assert np.array_equal(got["head/b/b"], bias[rows])
     assert got["head/b/v"].tolist() == [1.0] * 8 and got["step"] == 7
     assert report.warnings == ["A rule of the recipe matches nothing: drop absent"]
+
+
+def test_input_shape_goes_to_the_target_if_the_source_has_no_inputs(state_dict, tmp_path):
+    path, recipe = prototxt(tmp_path), write_recipe(tmp_path, RENAME)
+    path.write_text('input: "data"' + path.read_text().split("}", 1)[1])
+    given = {"recipe": recipe, "output": tmp_path / "out.caffemodel"}
+    with pytest.raises(irconv.InputError, match="--into-shape data="):
+        irconv.transplant(state_dict, path, **given)
+    assert not irconv.transplant(state_dict, path, input_shape="data=1,3,4,6", **given).left
