@@ -16,8 +16,8 @@ from irconv.rewriting import apply_passes
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
-    from irconv.transplanting.report import TransplantReport
     from irconv.diffing.verdict import Verdict
+    from irconv.transplanting.report import TransplantReport
 
 
 def convert(

@@ -143,5 +143,7 @@ def _tensor(value: ir.Value) -> Tensor:
     low = float(numbers.min(initial=math.inf, where=is_finite))
     high = float(numbers.max(initial=-math.inf, where=is_finite))
     release(array)
-    bounds = (low, high) if low <= high else (None, None)
-    return Tensor(name, dtype, shape, *bounds, nans, array.size - int(is_finite.sum()) - nans)
+    infinities = array.size - int(is_finite.sum()) - nans
+    if low > high:
+        return Tensor(name, dtype, shape, None, None, nans, infinities)
+    return Tensor(name, dtype, shape, low, high, nans, infinities)

@@ -39,7 +39,8 @@ def reading(given: Keywords) -> Reading:
 
 def editing(given: Keywords) -> Editing:
     as_given = {name: given[name] for name in Editing.__dataclass_fields__ if name in given}
-    return Editing(**as_given | {"calibrate": _path(given, "calibrate")})
+    as_given["calibrate"] = _path(given, "calibrate")
+    return Editing(**as_given)
 
 
 def checking(given: Keywords) -> Checking:

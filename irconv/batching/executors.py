@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import concurrent.futures
+import importlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from irconv.batching.jobs import Job
 from irconv.batching.process import WorkerProcess
@@ -76,10 +78,10 @@ def _run_on_cluster(job: Job, timeout: float | None) -> Result:
 def cluster(address: str) -> Executor:
     """The cluster's workers need irconv, and must see the same files under the same paths."""
     require_extra("--scheduler", "cluster", "distributed")
-    from distributed import Client
+    distributed: Any = importlib.import_module("distributed")  # it has no type annotations
 
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
     return Executor(client.get_executor(pure=False), _run_on_cluster, client.close)
