@@ -46,6 +46,9 @@ class SavedModelBackend(Backend):
     def passes(self) -> Sequence[Pass]:
         return KerasBackend().passes()
 
+    def check_model(self, model: ir.Model) -> None:
+        KerasBackend().check_model(model)
+
     def write(self, model: ir.Model, path: Path) -> Written:
         from .export import export
 

@@ -42,6 +42,10 @@ class TfliteBackend(Backend):
 
         return *self._exporter.passes(), lower_for_tflite
 
+    def check_model(self, model: ir.Model) -> None:
+        """Only running TensorFlow's converter would tell the few operators that it lacks."""
+        self._exporter.check_model(model)
+
     def write(self, model: ir.Model, path: Path) -> Written:
         return self._convert(model, path, None)
 

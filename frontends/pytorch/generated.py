@@ -32,7 +32,7 @@ _SYNTAX = (
     *(ast.Module, ast.FunctionDef, ast.ClassDef, ast.arguments, ast.arg, ast.keyword, ast.Return),
     *(ast.Assign, ast.Expr, ast.If, ast.For, ast.Break, ast.Pass, ast.comprehension, ast.ListComp),
     *(ast.Call, ast.Attribute, ast.Name, ast.Constant, ast.Subscript, ast.Slice, ast.Starred),
-    *(ast.Tuple, ast.List, ast.IfExp, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
+    *(ast.Lambda, ast.Tuple, ast.List, ast.IfExp, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.expr_context),
 )
 _ATTRIBUTE_WORDS = """
@@ -104,6 +104,8 @@ def _is_allowed(node: ast.AST, members: set[str], is_method: bool) -> bool:
             is_module = [*map(ast.unparse, node.bases)] == ["nn.Module"]
             has_only_methods = all(isinstance(line, ast.FunctionDef) for line in node.body)
             return is_module and has_only_methods and not (node.keywords or node.decorator_list)
+        case ast.Lambda():
+            return all(getattr(arg, "arg", "") != "self" for arg in ast.walk(node.args))
         case ast.FunctionDef(name=name):
             names = [arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)]
             first = [arg.arg for arg in node.args.args[:1] if not node.args.posonlyargs]

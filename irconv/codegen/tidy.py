@@ -81,8 +81,8 @@ def _is_temporary(statement: Statement, reads: Counter[Variable]) -> bool:
 def _may_join(first: Statement, then: Statement, reads: Counter[Variable], nesting: int) -> bool:
     if not _is_temporary(first, reads) or first.targets[0] not in then.reads():
         return False
-    if then.starts_line and not first.is_move:
-        return False
+    if (then.starts_line and not first.is_move) or (first.starts_line and then.is_move):
+        return False  # a move goes with the layer that it prepares for
     return first.operators + then.operators <= nesting
 
 

@@ -14,11 +14,14 @@ import pytest
 
 import irconv
 from irconv.batching.summary import FILE_NAME
+from tests.support.artifacts import heed_ctrl_c
 
 
 def start(*words):
     words = [sys.executable, "-m", "irconv", "batch", *map(str, words)]
-    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    )
 
 
 def wait_for(condition):
@@ -56,9 +59,13 @@ def test_a_broken_file_and_a_killed_worker_cost_one_model(zoo, tmp_path):
             assert hashlib.sha256((out / name).read_bytes()).hexdigest() == digest
 
 
-def test_after_ctrl_c_a_second_run_finishes_the_rest(zoo, tmp_path):
-    folder, out = zoo(40), tmp_path / "out"
-    batch = start(folder, "--to", "onnx", "-o", out, "--jobs", 1)
+def test_after_ctrl_c_a_second_run_finishes_the_rest(zoo, save, tmp_path):
+    folder, out = zoo(6), tmp_path / "out"
+    tables = [f'[[models]]\nsource = "{path.name}"\n' for path in sorted(folder.iterdir())]
+    (manifest := folder / "all.toml").write_text("".join(tables))
+    (folder / "m04.onnx").unlink()
+    os.mkfifo(folder / "m04.onnx")  # reading it waits, so the batch cannot finish first
+    batch = start(manifest, "--to", "onnx", "-o", out, "--jobs", 1)
     wait_for((out / "m03.onnx").exists)
     workers = psutil.Process(batch.pid).children()
     batch.send_signal(signal.SIGINT)
@@ -67,8 +74,10 @@ def test_after_ctrl_c_a_second_run_finishes_the_rest(zoo, tmp_path):
     assert not scratch(out)
     assert not any(worker.is_running() for worker in workers)
 
-    found = statuses(irconv.batch(folder, "onnx", output=out, jobs=1))
-    assert (found["m00.onnx"], found["m39.onnx"]) == ("up to date", "converted")
+    (folder / "m04.onnx").unlink()
+    save(folder / "m04.onnx")
+    found = statuses(irconv.batch(manifest, "onnx", output=out, jobs=1))
+    assert (found["m00.onnx"], found["m05.onnx"]) == ("up to date", "converted")
     assert set(found.values()) == {"up to date", "converted"}
 
 
@@ -132,6 +141,6 @@ def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
         (killer := threading.Thread(target=lose_worker)).start()
         summary = irconv.batch(folder, "onnx", output=out, scheduler=cluster.scheduler_address)
         killer.join()
-        assert not victim.is_running() or victim.status() == psutil.STATUS_ZOMBIE
+        wait_for(lambda: not victim.is_running())
     assert set(statuses(summary).values()) == {"converted"}
     assert len(list(out.glob("*.onnx"))) == 30

@@ -13,7 +13,7 @@ import pytest
 
 import irconv
 from irconv.files import onnx_writer
-from tests.support.artifacts import command, run
+from tests.support.artifacts import command, heed_ctrl_c, run
 from tests.support.graphs import assert_close, feeds, parse, reference
 
 MODEL = parse("(float[2,64] x) => (float[2,64] y) { y = MatMul(x, w) }", w=(64, 64))
@@ -107,7 +107,8 @@ def test_a_kill_in_mid_write_keeps_the_old_output(source, tmp_path, number):
         f"w.write_array = lambda *_: os.kill(os.getpid(), {int(number)}); irconv.cli.main()"
     )
     words = ["convert", source, "-o", tmp_path / "out.onnx", "--force"]
-    assert subprocess.run([sys.executable, "-c", code, *words]).returncode not in (0, 1, 2, 3)
+    done = subprocess.run([sys.executable, "-c", code, *words], preexec_fn=heed_ctrl_c)
+    assert done.returncode not in (0, 1, 2, 3)
     assert (tmp_path / "out.onnx").read_text() == "old"
     if number != signal.SIGKILL:
         assert {path.name for path in tmp_path.iterdir()} == {"source.onnx", "out.onnx"}

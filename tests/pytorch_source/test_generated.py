@@ -31,6 +31,7 @@ def test_every_helper_passes():
         "self = torch\nself.load = 1 if False else self.load('f')",
         "def f(self):\n    self.hub = self.hub",
         "class M(nn.Module):\n    def forward(self):\n        self.compile = self.compile()",
+        "self.hub = lambda self: self.hub",
         "def broken(",
     ],
 )

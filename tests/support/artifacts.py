@@ -1,6 +1,7 @@
 """Run what irconv wrote, with inputs and outputs in the source's layout."""
 
 import importlib.util
+import signal
 import subprocess
 import sys
 
@@ -43,6 +44,11 @@ def generated(folder):
     module = sys.modules["model"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def heed_ctrl_c():
+    """For `preexec_fn`: a process inherits it if the tests were started with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def command(*words, **options):
