@@ -70,8 +70,10 @@ class TorchBackend(Backend):
 
 
 def lower_for_torch(model: ir.Model) -> None:
+    from irconv.passes import recover_linear
     from irconv.passes.lowering import lower
 
     from .writer import TorchWriter
 
     lower(model, TorchWriter(model).accepts)
+    recover_linear(model)  # lowering leaves products with weights, too

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import irconv
@@ -32,3 +33,8 @@ def test_all_that_is_refused_comes_in_one_message(tmp_path):
     with pytest.raises(irconv.UnsupportedError, match=r"(?s)first: CumSum.*second: Random"):
         irconv.convert(model, "keras", output=tmp_path / "out", verify=False)
     assert not (tmp_path / "out").exists()
+
+
+def test_zeros_of_either_sign_tie(tmp_path):
+    model = parse("(float[2,3] x) => (y, z) { y = ArgMax<axis=1>(x)  z = ArgMin<axis=1>(x) }")
+    assert_converts(model, "keras", tmp_path, [np.float32([[-0.0, 0, -1], [0, -0.0, 1]])])

@@ -18,6 +18,11 @@ def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
     return ops.floor_divide(ops.subtract(a, ops.fmod(a, b)), b)
 
 
+def unsigned_zeros(x: KerasTensor) -> KerasTensor:
+    """Keras's argmax and argmin take -0.0 to be less than 0.0."""
+    return ops.where(ops.equal(x, 0), ops.zeros_like(x), x)
+
+
 def local_response_norm(
     x: KerasTensor, size: int, alpha: float, beta: float, bias: float
 ) -> KerasTensor:

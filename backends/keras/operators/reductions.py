@@ -12,7 +12,7 @@ from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import unpack
 from irconv.graph.dims import is_anonymous
 
-from ..words import at_least_float32, cast, last_as_negative, one_or_all, op, ops, sliced
+from ..words import at_least_float32, cast, helpers, last_as_negative, one_or_all, op, ops, sliced
 from .arithmetic import divide_integers
 
 _REDUCTIONS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
@@ -61,7 +61,8 @@ def _limit(dtype: ir.DataType, *, is_lowest: bool) -> Any:
 def arg_extreme(x: Tensor, *, axis: int = 0, keepdims: int = 1, node: ir.Node) -> Expr:
     function = getattr(ops, node.op_type.lower())
     axis = last_as_negative(axis, x.rank)
-    return ops.cast(function(x, axis=axis, keepdims=bool(keepdims) or None), "int64")
+    values = helpers.unsigned_zeros(x) if x.is_float else x
+    return ops.cast(function(values, axis=axis, keepdims=bool(keepdims) or None), "int64")
 
 
 @op("CumSum")
