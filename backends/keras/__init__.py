@@ -41,14 +41,11 @@ class KerasBackend(Backend):
         return (recover_linear, merge_padding, lower_for_keras)
 
     def check_model(self, model: ir.Model) -> None:
-        from irconv.passes import set_layout
-
         from .subclass import SubclassWriter
 
         for apply in self.passes():
             apply(model)
-        set_layout(model, "nhwc", self.channels_last)
-        SubclassWriter(model).write()
+        SubclassWriter(model).check()
 
     def write(self, model: ir.Model, path: Path) -> Written:
         from .folder import write_folder

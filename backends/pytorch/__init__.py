@@ -38,7 +38,7 @@ class TorchBackend(Backend):
 
         for apply in self.passes():
             apply(model)
-        TorchWriter(model).write_main()
+        TorchWriter(model).check()
 
     def write(self, model: ir.Model, path: Path) -> Written:
         from irconv.files.safetensors import write_safetensors

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from irconv.cli.terminal import print_table
+
 
 def formats() -> None:
     """List the formats that irconv reads and writes."""
@@ -14,5 +16,4 @@ def formats() -> None:
         ("Weights (transplant --to)", weight_formats()),
     ):
         print(title)
-        for name, entry in known.items():
-            print(f"  {name:<10}{entry.description}")
+        print_table([(f"  {name}", entry.description) for name, entry in known.items()])

@@ -68,20 +68,21 @@ class Writer(ABC):
 
     def accepts(self, node: ir.Node) -> bool:
         """Whether the node can be written as it is; the nodes within it answer for themselves."""
-        try:
-            self.operators.find(node) if subgraphs(node) else self._translate(node)
-        except Refusal:
-            return False
-        return True
+        return self._refusal(node) is None
+
+    def check(self) -> None:
+        """Raise for the nodes that cannot be written, without writing any."""
+        for node in self.model.graph.all_nodes():
+            if refusal := self._refusal(node):
+                self._refuse(node, refusal)
+        self._raise_refusals()
 
     def write_main(self) -> tuple[list[Variable], list[Expr]]:
         """Write the model's graph, and return its parameters and its results."""
         graph = self.model.graph
         parameters = [Variable(value.name or "input", is_pinned=True) for value in graph.inputs]
         results = self.write_graph(graph, parameters)
-        if self._refused:
-            headline = f"These layers have no exact form in {self.framework}:"
-            raise UnsupportedError.listing(headline, self._refused)
+        self._raise_refusals()
         return parameters, results
 
     def write_graph(self, graph: ir.Graph, inputs: Sequence[Expr | None]) -> list[Expr]:
@@ -95,7 +96,7 @@ class Writer(ABC):
                 if node.outputs[0] not in self._provided and not self.integers.follow(node):
                     self._write_node(node)
             except Refusal as refusal:
-                self._refused.append((layer_name(node), f"{node.op_type}: {refusal}"))
+                self._refuse(node, refusal)
                 self._expressions.update(dict.fromkeys(node.outputs, Variable("refused")))
         return [self.operand(value) for value in graph.outputs]
 
@@ -148,6 +149,21 @@ class Writer(ABC):
             return self.stored(value)
         elements = self.integers.of(value)
         return self._expressions[value] if elements is None else self.to_tensor(elements, value)
+
+    def _refusal(self, node: ir.Node) -> Refusal | None:
+        try:
+            self.operators.find(node) if subgraphs(node) else self._translate(node)
+        except Refusal as refusal:
+            return refusal
+        return None
+
+    def _refuse(self, node: ir.Node, refusal: Refusal) -> None:
+        self._refused.append((layer_name(node), f"{node.op_type}: {refusal}"))
+
+    def _raise_refusals(self) -> None:
+        if self._refused:
+            headline = f"These layers have no exact form in {self.framework}:"
+            raise UnsupportedError.listing(headline, self._refused)
 
     def _translate(self, node: ir.Node) -> Expr | Sequence[Expr | None]:
         self.operators.find(node)

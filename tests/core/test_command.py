@@ -41,7 +41,7 @@ def test_help_imports_nothing_heavy():
 def test_formats_lists_both_sides_and_imports_no_framework():
     done = python(without("torch", "tensorflow", "keras"), "formats")
     sources, targets = done.stdout.split("Targets")
-    assert all(name in sources for name in ("caffe", "darknet", "onnx"))
+    assert {"caffe", "darknet", "onnx", "tf-checkpoint"} <= set(sources.split())
     assert all(name in targets for name in ("keras", "onnx", "torch"))
     assert done.stderr == ""
 
@@ -82,6 +82,11 @@ def test_the_base_install_converts_caffe_to_onnx(tmp_path):
     code = without("torch", "tensorflow", "keras", "safetensors")
     done = python(code, "convert", DIGITS / "deploy.prototxt", "-o", tmp_path / "a.onnx")
     assert done.returncode == 0, done.stderr
+
+
+def test_inspect_needs_no_framework():
+    done = python(without("torch", "tensorflow", "keras"), "inspect", DIGITS / "deploy.prototxt")
+    assert "Can go to keras, onnx, savedmodel, tflite, torch." in done.stdout, done.stderr
 
 
 def test_writing_torch_unchecked_needs_no_torch(tmp_path):
