@@ -66,7 +66,7 @@ def read_manifest(path: Path) -> tuple[list[Model], Path | None]:
         advice = "\nIn a path, write / or \\\\, or use 'single quotes'." * ("\\" in str(error))
         raise InputError(f"{path} is no valid TOML: {error}{advice}") from None
     if (version := top.get("version", VERSION)) != VERSION:
-        raise InputError(f"{path} is of version {version}, and this irconv reads {VERSION}.")
+        raise InputError(f"{path} is of version {version!r}, and this irconv reads {VERSION}.")
     if strangers := [key for key in top if key not in _TOP_KEYS]:
         raise InputError(f"{path}: {_unknown(strangers[0], _TOP_KEYS)}")
     defaults, tables = top.get("defaults", {}), top.get("models")

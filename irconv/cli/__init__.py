@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import signal
 import sys
 import traceback
@@ -58,6 +59,8 @@ def main() -> None:
     # Importing a framework makes millions of objects that live on, and collecting them is futile.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot spell
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Leave by an exception when terminated, so that a half-written output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -103,6 +103,13 @@ def test_a_missing_extra_gets_the_pip_command(tmp_path, target, extra):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_name_that_the_locale_cannot_spell(tmp_path):
+    onnx.save(parse('(float[2] x) => ("größe") { "größe" = Relu(x) }'), tmp_path / "a.onnx")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = command("convert", tmp_path / "a.onnx", "-o", tmp_path / "b.onnx", env=ascii_only)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_bad_input_is_exit_2_with_no_traceback(tmp_path):
     done = command("convert", tmp_path / "absent.onnx", "-o", tmp_path / "a.onnx")
     assert (done.returncode, done.stderr) == (2, f"error: {tmp_path}/absent.onnx does not exist.\n")
