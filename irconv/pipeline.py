@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import irconv
 from irconv import events, page, passes, registry, verification
@@ -18,7 +19,10 @@ from irconv.options import Checking, Editing, Reading, Writing
 from irconv.precision import Reduced
 from irconv.registry import Backend, Imported
 from irconv.report import FILE_NAME, Report, describe_port
-from irconv.rewriting import Pass, apply_passes, prepare_dump
+from irconv.rewriting import apply_passes, prepare_dump
+
+if TYPE_CHECKING:
+    from irconv.registry import Pass
 
 
 def read(options: Reading) -> Imported:

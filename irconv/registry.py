@@ -76,9 +76,6 @@ class Format(ABC):
     description: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]] = ()
 
-    def require(self, purpose: str, extra: str, *modules: str) -> None:
-        require_extra(purpose, extra, *modules)
-
 
 class Frontend(Format):
     dialects: ClassVar[tuple[str, ...]] = ()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -14,7 +15,8 @@ from irconv.files.onnx_writer import write_onnx
 from irconv.graph.metadata import layer_name
 from irconv.report import PassRecord
 
-Pass = Callable[[ir.Model], object]
+if TYPE_CHECKING:
+    from irconv.registry import Pass
 
 _DUMP = re.compile(r"\d\d-\w+\.onnx(\.data)?")
 

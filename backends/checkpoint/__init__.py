@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from irconv.registry import require_extra
 from irconv.transplanting.formats import Convention, WeightFormat, Wrapper
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class CheckpointWeights(WeightFormat):
     convention = TENSORFLOW
 
     def check_installed(self) -> None:
-        self.require("Writing a TensorFlow checkpoint", "tensorflow", "tensorflow")
+        require_extra("Writing a TensorFlow checkpoint", "tensorflow", "tensorflow")
 
     def write(
         self, tensors: Tensors, path: Path, like: Path | None, wrapper: Wrapper | None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from irconv.registry import Backend, Written
+from irconv.registry import Backend, Written, require_extra
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -31,7 +31,7 @@ class KerasBackend(Backend):
 
     def check_installed(self, *, verify: bool) -> None:
         framework = os.environ.get("KERAS_BACKEND") or "tensorflow"
-        self.require("Writing Keras", "tensorflow", "keras", framework)
+        require_extra("Writing Keras", "tensorflow", "keras", framework)
 
     def passes(self) -> Sequence[Pass]:
         from irconv.passes import recover_linear

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from irconv.codegen.loading import import_generated
 from irconv.graph.read import Array
 from irconv.graph.runtime import Runner
-from irconv.registry import Backend, Written
+from irconv.registry import Backend, Written, require_extra
 
 if TYPE_CHECKING:
     from irconv.registry import Pass
@@ -26,7 +26,7 @@ class TorchBackend(Backend):
 
     def check_installed(self, *, verify: bool) -> None:
         if verify:
-            self.require("Checking a PyTorch model", "torch", "torch", "safetensors")
+            require_extra("Checking a PyTorch model", "torch", "torch", "safetensors")
 
     def passes(self) -> Sequence[Pass]:
         from irconv.passes import recover_linear

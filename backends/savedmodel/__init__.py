@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from irconv import events
 from irconv.errors import InputError
-from irconv.registry import Backend, Written
+from irconv.registry import Backend, Written, require_extra
 
 from ..keras import KerasBackend
 
@@ -36,7 +36,7 @@ class SavedModelBackend(Backend):
     def check_installed(self, *, verify: bool) -> None:
         from ..keras.session import import_keras
 
-        self.require("Writing a TensorFlow model", "tensorflow", "tensorflow", "keras")
+        require_extra("Writing a TensorFlow model", "tensorflow", "tensorflow", "keras")
         if (framework := import_keras().backend.backend()) != "tensorflow":
             raise InputError(
                 f"Keras runs on {framework} here, and this target needs it to run on TensorFlow.\n"
@@ -72,7 +72,7 @@ class SavedModelByOnnx2tf(SavedModelBackend):
     def check_installed(self, *, verify: bool) -> None:
         from .onnx2tf import find_command
 
-        self.require("Writing a TensorFlow model", "tensorflow", "tensorflow")
+        require_extra("Writing a TensorFlow model", "tensorflow", "tensorflow")
         find_command()
 
     def passes(self) -> Sequence[Pass]:

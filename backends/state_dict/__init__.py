@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from irconv.options import Reading
+from irconv.registry import require_extra
 from irconv.transplanting.formats import Convention, Target, WeightFormat, Wrapper
 
 if TYPE_CHECKING:
@@ -28,12 +29,12 @@ class TorchWeights(WeightFormat):
     takes_wrapper = True
 
     def check_installed(self) -> None:
-        self.require("Writing a .pth file", "torch", "torch")
+        require_extra("Writing a .pth file", "torch", "torch")
 
     def open(self, options: Reading) -> Target | None:
         if isinstance(options.source, Path) and options.source.suffix != ".py":
             return None
-        self.require("Filling a PyTorch model", "torch", "torch", "onnxscript")
+        require_extra("Filling a PyTorch model", "torch", "torch", "onnxscript")
         from .target import Module
 
         return Module(options)

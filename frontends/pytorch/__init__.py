@@ -9,7 +9,7 @@ import functools
 from pathlib import Path
 
 from irconv.options import Reading
-from irconv.registry import Frontend, Imported
+from irconv.registry import Frontend, Imported, require_extra
 
 from .kinds import Kind, kind_of
 from .state_dict import read_state_dict
@@ -29,7 +29,7 @@ class TorchFrontend(Frontend):
     def read(self, options: Reading) -> Imported:
         if weights_alone := read_state_dict(options):
             return weights_alone
-        self.require("Reading a PyTorch model", "torch", "torch", "onnxscript")
+        require_extra("Reading a PyTorch model", "torch", "torch", "onnxscript")
         from .export import export
         from .inputs import find_inputs
         from .reference import open_network

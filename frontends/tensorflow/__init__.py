@@ -6,7 +6,7 @@ from pathlib import Path
 
 from irconv.errors import InputError
 from irconv.options import Reading
-from irconv.registry import Frontend, Imported
+from irconv.registry import Frontend, Imported, require_extra
 
 from .forms import form_of
 
@@ -22,7 +22,7 @@ class TensorFlowFrontend(Frontend):
     def read(self, options: Reading) -> Imported:
         if not isinstance(options.source, Path):
             raise InputError(f"A {type(options.source).__name__} is no TensorFlow file.")
-        self.require("Reading TensorFlow", "tensorflow", "tensorflow", "tf2onnx")
+        require_extra("Reading TensorFlow", "tensorflow", "tensorflow", "tf2onnx")
         from .read import read
 
         return read(options.source, options)

@@ -18,6 +18,9 @@ import onnx_ir as ir
 Dim = int | str
 Dims = tuple[Dim, ...]
 
+FAR = 2**31 - 1
+"""Exporters write "to the end of the axis" as this or as a larger number."""
+
 _serial = itertools.count()
 _PRODUCT = re.compile(r"[?#\w]+(\*[?#\w]+)*")
 _COPY_NUMBER = re.compile(r"#\d+")
@@ -59,6 +62,11 @@ def static_dims(value: ir.Value) -> tuple[int, ...]:
     sizes = dims(value)
     assert is_static(sizes), f"{value.name} has the shape {value.shape}"
     return tuple(sizes)
+
+
+def total_size(values: Iterable[ir.Value]) -> int:
+    """How many elements the values of a fixed shape have together."""
+    return sum(math.prod(sizes) for value in values if is_static(sizes := dims(value)))
 
 
 def rank(value: ir.Value) -> int | None:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from irconv.graph.contents import contents
-from irconv.graph.dims import Dim, Dims, broadcast, dims, product, quotient
+from irconv.graph.dims import FAR, Dim, Dims, broadcast, dims, product, quotient
 from irconv.graph.read import array, attr, ints, operand, required
 from irconv.graph.window import WINDOWED, Window
 
 Sizes = Sequence[Dim | None] | None
 _Rule = Callable[[ir.Node, Dims], Sizes]
 _RULES: dict[str, _Rule] = {}
-_FAR = 2**31 - 1  # exporters write "to the end" as this or as a larger number
 
 
 def refine(node: ir.Node, inferred: Sizes) -> Sizes:
@@ -93,7 +92,7 @@ def _slice(node: ir.Node, x: Dims) -> Sizes:
     steps = contents(operand(node, 4)) or [1] * len(axes)
     sizes: list[Dim | None] = list(x)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        reaches_end = end == x[axis] or (isinstance(end, int) and end >= _FAR)
+        reaches_end = end == x[axis] or (isinstance(end, int) and end >= FAR)
         if not (start == 0 and step == 1 and reaches_end):
             sizes[axis] = 1 if start == -1 and step == 1 and reaches_end else None
         size = x[axis]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.contents import contents
-from irconv.graph.dims import dims, is_static, static_dims
+from irconv.graph.dims import dims, is_static, static_dims, total_size
 from irconv.graph.edit import remove_unused, replace_node, set_attr, set_operand
 from irconv.graph.inference import ShapeError, infer
 from irconv.graph.metadata import Role, role
@@ -134,17 +133,13 @@ def _computed(b: Builder, node: ir.Node) -> Sequence[ir.Value] | None:
         return None
     if any(not isinstance(value.type, ir.TensorType) for value in node.outputs):
         return None
-    if _size(node.outputs) > _size(operands) + MAX_GROWTH:
+    if total_size(node.outputs) > total_size(operands) + MAX_GROWTH:
         return None
     results = moved(node) or evaluate(b.model, node)
     if results is None:
         return None
     name = operands[0].name if operands and node.op_type == "Transpose" else None
     return [b.stored(name or output.name or "const", result, Role.CONSTANT) for result in results]
-
-
-def _size(values: Sequence[ir.Value]) -> int:
-    return sum(math.prod(sizes) for value in values if is_static(sizes := dims(value)))
 
 
 def evaluate(model: ir.Model, node: ir.Node) -> list[ir.TensorProtocol] | None:

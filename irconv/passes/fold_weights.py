@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.dims import dims, is_static
+from irconv.graph.dims import dims, is_static, total_size
 from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.metadata import Role, role
 from irconv.graph.moves import MOVES, moved
@@ -33,7 +30,10 @@ def fold_weight_moves(model: ir.Model) -> None:
             for value in values
             if value.is_graph_output() or any(user not in inside for user in value.consumers())
         ]
-        if _size(ends) == _size(weights) and len({role(weight) for weight in weights}) == 1:
+        if (
+            total_size(ends) == total_size(weights)
+            and len({role(weight) for weight in weights}) == 1
+        ):
             _fold(model, nodes, ends)
     remove_unused(model)
 
@@ -44,10 +44,6 @@ def _is_learned(value: ir.Value) -> bool:
 
 def _data(node: ir.Node) -> list[ir.Value]:
     return [required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)]
-
-
-def _size(values: Iterable[ir.Value]) -> int:
-    return sum(math.prod(sizes) for value in values if is_static(sizes := dims(value)))
 
 
 def _connected_moves(model: ir.Model) -> list[list[ir.Node]]:

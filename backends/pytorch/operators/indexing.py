@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
+from irconv.graph.dims import FAR
 from irconv.graph.read import array, producer, scalar
 
 from ..words import are_learned, helpers, nn, op, torch, unless
 
-_FAR = 2**31 - 1  # exporters write "to the end" as this or as a larger number
 _ALL = slice(None)
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
@@ -48,10 +48,10 @@ def strided_slice(
 
 
 def _bounds(start: Integer, end: Integer, step: int, size: object) -> slice:
-    length = size if isinstance(size, int) else _FAR
+    length = size if isinstance(size, int) else FAR
     from_start = isinstance(start, int) and (start == 0 or start <= -length)
     to_end = isinstance(end, int) and end >= length
-    return slice(None if from_start else start, None if to_end else end, unless(min(step, _FAR), 1))
+    return slice(None if from_start else start, None if to_end else end, unless(min(step, FAR), 1))
 
 
 @op("Gather")
