@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DIGITS := models/digits
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow lint docs bench fuzz
 
 demo: $(INSTALLED)
 	@for target in onnx torch keras; do \
@@ -25,6 +25,12 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py
+
+fuzz: $(INSTALLED)
+	$(BIN)/pip install --quiet atheris
+	for target in tests/fuzzing/targets/[a-z]*.py; do \
+		$(BIN)/python -m tests.fuzzing $$(basename $$target .py) || exit; \
+	done
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/operator_table.py
