@@ -179,8 +179,7 @@ def batch(
     """Convert the models of a manifest or a folder. A job that fails is in the summary."""
     from irconv.batching import run_batch
 
-    warnings: list[str] = []
-    with events.on_warning(warnings.append):
+    with events.collected_warnings() as warnings:
         summary = run_batch(
             Path(source),
             parse_names(to),

@@ -29,6 +29,21 @@ def step(description: str) -> None:
         listener(description)
 
 
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """A list that grows by each new warning meanwhile."""
+    found: list[str] = []
+    seen: set[str] = set()
+
+    def collect(message: str) -> None:
+        if message not in seen:
+            seen.add(message)
+            found.append(message)
+
+    with on_warning(collect):
+        yield found
+
+
 def on_warning(listener: Listener) -> AbstractContextManager[None]:
     return _listen(_on_warning, listener)
 

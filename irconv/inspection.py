@@ -65,8 +65,7 @@ class Inspection:
 
 
 def inspect(options: Reading) -> Inspection:
-    warnings: dict[str, None] = {}
-    with events.on_warning(warnings.setdefault):
+    with events.collected_warnings() as warnings:
         events.step("Reading the source")
         imported = pipeline.read_with_refusals(options)
         graph = (model := imported.model).graph
@@ -79,13 +78,13 @@ def inspect(options: Reading) -> Inspection:
             for name, backend in registry.backends().items()
         }
     return Inspection(
-        source={"files": [file.name for file in imported.files], **imported.details},
+        source=pipeline.describe_source(imported),
         inputs=[describe_port(value) for value in graph.inputs],
         outputs=[describe_port(value) for value in graph.outputs],
         layers=layer_table(model),
         tensors=[] if graph.outputs else [_tensor(value) for value in graph.initializers.values()],
         targets=targets,
-        warnings=list(warnings),
+        warnings=warnings,
         model=model,
     )
 

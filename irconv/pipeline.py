@@ -4,25 +4,57 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import onnx_ir as ir
+
 import irconv
-from irconv import events, page, passes, registry, verification
+from irconv import events, passes, registry
+from irconv.conversion import Conversion
 from irconv.edits import Edits
 from irconv.errors import InputError
-from irconv.files.staging import check_destination, folder_size, staged
+from irconv.files.staging import folder_size
 from irconv.graph import refusals
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Checking, Editing, Reading, Writing
+from irconv.outputs import Outputs
 from irconv.precision import Reduced
-from irconv.registry import Backend, Imported
+from irconv.registry import Backend, Imported, Written
 from irconv.report import FILE_NAME, Report, describe_port
-from irconv.rewriting import apply_passes, prepare_dump
+from irconv.rewriting import apply_passes
 
 if TYPE_CHECKING:
     from irconv.registry import Pass
+
+
+def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
+    backend = choose_backend(editing, checking, writing)
+    with events.collected_warnings() as warnings, Outputs(writing) as outputs:
+        events.step("Reading the source")
+        outputs.spare(reading.source, reading.weights)
+        outputs.spare(checking.sample, checking.expect, editing.calibrate)
+        imported = read(reading)
+        require_graph(imported)
+        edits = Edits(editing, imported.model)
+        outputs.spare(*imported.files, *edits.files)
+        path = outputs.stage()
+        kind = Reduced if editing.precision else Conversion
+        conversion = kind(imported, edits, backend, checking)
+
+        events.step("Rewriting the graph")
+        model = imported.model.clone()
+        applied = apply_passes(model, _passes(edits, backend), outputs.dump_folder())
+
+        events.step(f"Writing {backend.name}")
+        written = conversion.write(model, path)
+        report = _describe(conversion, model, written, path)
+        report.passes, report.warnings, report.paths_read = applied, warnings, outputs.sources
+        report.engine = writing.engine or next(iter(backend.engines), None)
+
+        with outputs.reporting(report, conversion):
+            conversion.check(model, path, report)
+    return report
 
 
 def read(options: Reading) -> Imported:
@@ -68,6 +100,10 @@ def require_graph(imported: Imported) -> None:
         )
 
 
+def describe_source(imported: Imported) -> dict[str, object]:
+    return {"files": [file.name for file in imported.files], **imported.details}
+
+
 def tidying() -> Sequence[Pass]:
     """The passes that every model goes through."""
     return passes.fold_constants, passes.recover_layers
@@ -88,76 +124,8 @@ def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Ba
     return backend
 
 
-def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
-    backend = choose_backend(editing, checking, writing)
-    given = [reading.source, reading.weights, checking.sample, checking.expect, editing.calibrate]
-    sources = [path for path in given if isinstance(path, Path)]
-    check_destination(writing.output, sources, force=writing.force)
-
-    warnings: dict[str, None] = {}
-    with events.on_warning(warnings.setdefault), ExitStack() as outputs:
-        events.step("Reading the source")
-        imported = read(reading)
-        require_graph(imported)
-        edits = Edits(editing, imported.model)
-        sources += [*imported.files, *edits.files]
-        check_destination(writing.output, sources, force=writing.force)
-        report_copy = _stage_report(outputs, writing, sources)
-
-        reduced = Reduced(backend, imported, edits, checking) if editing.precision else None
-
-        events.step("Rewriting the graph")
-        model = imported.model.clone()
-        if writing.dump_passes:
-            _prepare_dump(writing.dump_passes, writing, sources)
-        applied = apply_passes(model, _passes(edits, editing, backend), writing.dump_passes)
-
-        events.step(f"Writing {backend.name}")
-        path = outputs.enter_context(staged(writing.output, sources, force=writing.force))
-        written = (reduced or backend).write(model, path)
-        files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
-        report = Report(
-            irconv=irconv.__version__,
-            source={"files": [file.name for file in imported.files], **imported.details},
-            target=backend.name,
-            inputs=list(map(describe_port, model.graph.inputs, written.input_names)),
-            outputs=list(map(describe_port, model.graph.outputs, written.output_names)),
-            needs_source=written.needs_source,
-            files=sorted(file.name for file in files),
-            passes=applied,
-            paths_read=list(dict.fromkeys(sources)),
-            engine=writing.engine or next(iter(backend.engines), None),
-            precision=editing.precision,
-            size=folder_size(path.parent),
-        )
-
-        def check() -> None:
-            try:
-                if reduced:
-                    report.checks, report.float_size = (
-                        reduced.check(model, path),
-                        reduced.float_size,
-                    )
-                else:
-                    report.checks = verification.check_conversion(
-                        imported, edits, model, backend, path, checking
-                    )
-            finally:
-                report.warnings = list(warnings)
-
-        if page.is_page(writing.report):
-            from irconv.page.conversion import check_with_page
-
-            check_with_page(check, report, imported.model, backend, writing, report_copy)
-        else:
-            check()
-        for place in path / FILE_NAME if backend.is_folder else None, report_copy:
-            if place and not page.is_page(place):
-                place.write_text(report.to_json(), encoding="utf-8")
-    return report
-
-
-def _passes(edits: Edits, editing: Editing, backend: Backend) -> Iterator[Pass]:
+def _passes(edits: Edits, backend: Backend) -> Iterator[Pass]:
+    editing = edits.options
     yield from tidying()
     yield from edits.passes()
     yield from backend.passes()
@@ -169,19 +137,17 @@ def _passes(edits: Edits, editing: Editing, backend: Backend) -> Iterator[Pass]:
         yield functools.partial(passes.set_opset, version=editing.opset)
 
 
-def _prepare_dump(folder: Path, writing: Writing, sources: Sequence[Path]) -> None:
-    if folder.resolve().is_relative_to(writing.output.resolve()):
-        raise InputError("--dump-passes lies in the output. Choose a folder beside it.")
-    if any(source.resolve().parent == folder.resolve() for source in sources):
-        raise InputError("--dump-passes names the source's folder. Choose another.")
-    prepare_dump(folder, force=writing.force)
-
-
-def _stage_report(outputs: ExitStack, writing: Writing, sources: Sequence[Path]) -> Path | None:
-    """Where to write `--report`. It appears after the output does, and replaces an older one."""
-    if writing.report is None:
-        return None
-    if writing.report.resolve().is_relative_to(writing.output.resolve()):
-        raise InputError("--report lies in the output. A folder gets its report.json anyway.")
-    check_destination(writing.report, sources, force=True)
-    return outputs.enter_context(staged(writing.report, sources, force=True))
+def _describe(conversion: Conversion, model: ir.Model, written: Written, path: Path) -> Report:
+    backend = conversion.backend
+    files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
+    return Report(
+        irconv=irconv.__version__,
+        source=describe_source(conversion.imported),
+        target=backend.name,
+        inputs=list(map(describe_port, model.graph.inputs, written.input_names)),
+        outputs=list(map(describe_port, model.graph.outputs, written.output_names)),
+        needs_source=written.needs_source,
+        files=sorted(file.name for file in files),
+        precision=conversion.edits.options.precision,
+        size=folder_size(path.parent),
+    )

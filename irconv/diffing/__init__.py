@@ -27,8 +27,7 @@ def verify(a: Reading, b: Reading | None, checking: Checking, report: Path | Non
     if b is None and not checking.expect:
         raise InputError("Name a second model, or give recorded outputs with --expect.")
     check_report_name(report)
-    warnings: dict[str, None] = {}
-    with events.on_warning(warnings.setdefault):
+    with events.collected_warnings() as warnings:
         sides = [first := open_side("A", a, hints=a)]
         sides += filter(None, [built_by_code(first, a)])
         if b:
@@ -47,7 +46,7 @@ def verify(a: Reading, b: Reading | None, checking: Checking, report: Path | Non
         models={side.label: side.facts for side in sides},
         comparisons=comparisons,
         not_checked=[check for side in sides for check in side.not_checked],
-        warnings=list(warnings),
+        warnings=warnings,
     )
     if report:
         text = verdict.to_json()

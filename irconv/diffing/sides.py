@@ -126,7 +126,7 @@ def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -
     model = imported.model
     for value in all_values(model.graph):
         metadata.set_perm(value, None)  # an earlier conversion's, which is not ours to undo
-    facts: dict[str, object] = {"files": [file.name for file in imported.files], **imported.details}
+    facts = pipeline.describe_source(imported)
     side = functools.partial(Side, label, model, files=imported.files, origin=origin)
     why_not = "irconv does not run that framework. Record its outputs, and give --expect"
     if imported.reference:

@@ -2,58 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import onnx_ir as ir
-
+from irconv.conversion import Conversion
 from irconv.errors import MismatchError
-from irconv.files.staging import staged
-from irconv.options import Writing
 from irconv.page.document import Outcome, Page, layers_of
 from irconv.page.plot import Curve
-from irconv.registry import Backend
 from irconv.report import Check, Report
-from irconv.verification.depth import Profile, profiling
+from irconv.verification.depth import Profile
 
 
-def check_with_page(
-    check: Callable[[], None],
+def page_of(
     report: Report,
-    source: ir.Model,
-    backend: Backend,
-    writing: Writing,
-    stand_in: Path | None,
-) -> None:
-    """Make the checks, and write the page to `stand_in`, which moves into place with the output.
-
-    After a mismatch there is no output, and the page goes to its place at once.
-    """
-    assert writing.report is not None and stand_in is not None
-
-    def write(path: Path, mismatch: MismatchError | None) -> None:
-        found = _page(report, source, backend, writing.output, profiles, mismatch)
-        path.write_text(found.to_html(), encoding="utf-8")
-
-    with profiling() as profiles:
-        try:
-            check()
-        except MismatchError as mismatch:
-            with staged(writing.report, report.paths_read, force=True) as path:
-                write(path, mismatch)
-            raise
-    write(stand_in, None)
-
-
-def _page(
-    report: Report,
-    source: ir.Model,
-    backend: Backend,
+    conversion: Conversion,
     output: Path,
     profiles: Sequence[Profile],
     mismatch: MismatchError | None,
 ) -> Page:
-    layers, checks = layers_of(source), report.checks
+    layers, checks = layers_of(conversion.imported.model), report.checks
     outcome, findings = _judge(checks)
     if mismatch:
         checks = [profile.check or _failed(profile) for profile in profiles]
@@ -88,7 +55,7 @@ def _page(
         errors={layer: max(found.get(layer, 0) for found in by_layer) for layer in depth},
         ports=[*(("input", p) for p in report.inputs), *(("output", p) for p in report.outputs)],
         passes=report.passes,
-        usage="" if mismatch else backend.usage(output, report),
+        usage="" if mismatch else conversion.backend.usage(output, report),
     )
 
 

@@ -1,4 +1,4 @@
-"""`--precision`: a back end that writes fewer bits, the data it calibrates with, and its check.
+"""`--precision`: a conversion that writes fewer bits, the data it calibrates with, and its check.
 
 The float32 artifact is written to a scratch folder and checked as any other. So what the last
 check measures is the loss of precision alone, and its wide tolerance hides no other fault.
@@ -13,18 +13,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from irconv.conversion import Conversion
 from irconv.edits import Edits
 from irconv.errors import InputError, MismatchError, UnsupportedError
 from irconv.files.staging import folder_size
 from irconv.graph import metadata
 from irconv.graph.read import Array, is_op
-from irconv.graph.runtime import CannotRunError, Runner
+from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.precision.calibration import read_calibration
 from irconv.precision.noise import measure_noise
 from irconv.registry import Backend, Imported, Reduction, Written
-from irconv.report import Check
-from irconv.verification import check_conversion
+from irconv.report import Check, Report
 from irconv.verification.artifact import artifact
 from irconv.verification.blind import earlier_tensors
 from irconv.verification.comparison import compare
@@ -37,16 +37,17 @@ from irconv.verification.subject import Sample, Subject
 _MAX_CHECKED = 64
 
 
-class Reduced(Backend):
-    """Another back end, writing in the precision that the options ask for."""
+class Reduced(Conversion):
+    """A conversion that writes in the precision that the options ask for."""
 
-    def __init__(self, full: Backend, imported: Imported, edits: Edits, checking: Checking) -> None:
+    def __init__(
+        self, imported: Imported, edits: Edits, backend: Backend, checking: Checking
+    ) -> None:
         """Refuses, before any work is done, data that do not fit the source."""
+        super().__init__(imported, edits, backend, checking)
         options, source = edits.options, imported.model
         assert options.precision is not None
-        self._full, self._precision, self._checking = full, options.precision, checking
-        self._imported, self._edits = imported, edits
-        self.float_size: int | None = None
+        self._precision = options.precision
         if any(is_op(node, *QUANTISERS) for node in source.graph.all_nodes()):
             raise UnsupportedError("The source is quantised already. Drop --precision.")
         if not any(v.dtype == ir.DataType.FLOAT for node in source.graph for v in node.outputs):
@@ -58,30 +59,29 @@ class Reduced(Backend):
 
     def write(self, model: ir.Model, path: Path) -> Written:
         feeds = functools.partial(self._feeds, model)
-        return self._full.write_reduced(model, path, Reduction(self._precision, feeds))
+        return self.backend.write_reduced(model, path, Reduction(self._precision, feeds))
 
-    def open(self, path: Path) -> Runner:
-        return self._full.open(path)
-
-    def check(self, model: ir.Model, path: Path) -> list[Check]:
+    def check(self, model: ir.Model, path: Path, report: Report) -> None:
         """The ordinary checks in float32, then those of `path`, to which `--tolerance` applies."""
-        options = dataclasses.replace(self._checking, tolerance=None)
+        options = dataclasses.replace(self.checking, tolerance=None)
+        full = Conversion(self.imported, self.edits, self.backend, options)
         with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
             twin = Path(scratch, path.name)
             if options.verify:
-                self._full.write(model, twin)
-                self.float_size = folder_size(twin.parent)
-            checks = check_conversion(self._imported, self._edits, model, self._full, twin, options)
-        label, last = f"{self._precision} artifact", checks.pop()
-        checks.append(dataclasses.replace(last, name=f"float32 {last.name}"))
-        if not last.made:
-            return [*checks, dataclasses.replace(last, name=f"{self._precision} {last.name}")]
-        return [*checks, *self._check_loss(label, model, path)]
+                full.write(model, twin)
+                report.float_size = folder_size(twin.parent)
+            full.check(model, twin, report)
+        last = report.checks.pop()
+        report.checks.append(dataclasses.replace(last, name=f"float32 {last.name}"))
+        if last.made:
+            report.checks += self._check_loss(model, path)
+        else:
+            report.checks.append(dataclasses.replace(last, name=f"{self._precision} {last.name}"))
 
-    def _check_loss(self, label: str, model: ir.Model, path: Path) -> list[Check]:
-        graph, tolerance = Subject("rewritten IR", model), self._checking.tolerance
-        with artifact(self, model, path) as written:
-            written.label = label
+    def _check_loss(self, model: ir.Model, path: Path) -> list[Check]:
+        graph, tolerance = Subject("rewritten IR", model), self.checking.tolerance
+        with artifact(self.backend, model, path, self.write) as written:
+            written.label = f"{self._precision} artifact"
             try:
                 if self._precision == "fp16":
                     return [self._check_half(written, graph)]
@@ -90,7 +90,7 @@ class Reduced(Backend):
                 return [measure_noise(written, graph, g, tolerance) for g in groups if g]
             except CannotRunError as error:
                 raise UnsupportedError(
-                    f"The {label} does not run, although the float32 one does: {error}\n"
+                    f"The {written.label} does not run, although the float32 one does: {error}\n"
                     "Choose another --precision."
                 ) from None
 
@@ -98,7 +98,7 @@ class Reduced(Backend):
         real = [*self._given(), *self._calibration[:8]]
         samples = real or self._drawn
         inner = earlier_tensors(graph, samples, graph.values)
-        tolerance = self._checking.tolerance
+        tolerance = self.checking.tolerance
         try:
             return compare(written, graph, samples, inner, HALF if tolerance is None else tolerance)
         except MismatchError as error:
@@ -120,7 +120,7 @@ class Reduced(Backend):
 
     @functools.cached_property
     def _drawn(self) -> list[Sample]:
-        source = Subject("IR", self._imported.model, prepare=self._edits.source_inputs)
+        source = Subject("IR", self.imported.model, prepare=self.edits.source_inputs)
         try:
             return find_samples(source, SINGLE)
         except InputError as error:
@@ -130,10 +130,10 @@ class Reduced(Backend):
             ) from error
 
     def _given(self) -> list[Sample]:
-        path, pixels = self._checking.sample, self._checking.pixels
+        path, pixels = self.checking.sample, self.checking.pixels
         if path is None:
             return []
-        return [self._edited(read_sample(path, self._imported.model, self._edits, pixels))]
+        return [self._edited(read_sample(path, self.imported.model, self.edits, pixels))]
 
     def _edited(self, sample: Sample) -> Sample:
-        return Sample(self._edits.edited_inputs(sample.inputs), sample.description)
+        return Sample(self.edits.edited_inputs(sample.inputs), sample.description)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,10 +15,17 @@ from irconv.graph.runtime import CannotRunError, Runner
 from irconv.registry import Backend
 from irconv.verification.subject import Subject
 
+Writer = Callable[[ir.Model, Path], object]
+
 
 @contextmanager
-def artifact(backend: Backend, model: ir.Model, path: Path) -> Iterator[Subject]:
-    """To show inner tensors, the back end writes the model again, with them as further outputs."""
+def artifact(
+    backend: Backend, model: ir.Model, path: Path, write: Writer | None = None
+) -> Iterator[Subject]:
+    """To show inner tensors, the back end writes the model again, with them as further outputs.
+
+    `write` is what wrote `path`, if that was not `backend.write`.
+    """
     with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
 
         def start(variant: ir.Model) -> Runner:
@@ -28,7 +35,7 @@ def artifact(backend: Backend, model: ir.Model, path: Path) -> Iterator[Subject]
                 else:
                     probe = Path(tempfile.mkdtemp(dir=scratch), path.name)
                     with events.on_warning(lambda repeated: None):
-                        backend.write(variant, probe)
+                        (write or backend.write)(variant, probe)
                     runner = backend.open(probe)
 
             def run(inputs: Sequence[Array]) -> list[Array]:
