@@ -10,11 +10,12 @@ import onnx_ir as ir
 from irconv import events
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused
-from irconv.graph.inference import find_schema
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import Array, array, is_op, is_stored
 from irconv.graph.runtime import open_session
+from irconv.graph.standard_inference import find_schema
 from irconv.graph.tensors import derived
+from irconv.wording import some_of
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _LIMITS = np.finfo(np.float16)
@@ -61,9 +62,7 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
             if value not in twins:
                 twins[value] = _narrowed(b, value)
         inputs = [twins[operands[i]] if i in operands else x for i, x in enumerate(node.inputs)]
-        copy = b.node(
-            node.op_type, *inputs, outputs=len(node.outputs), domain="", **node.attributes
-        )
+        copy = b.like(node, *inputs)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.shape = old.shape
             wide = b.Cast(new, to=FLOAT) if old.dtype == FLOAT else new
@@ -76,8 +75,7 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
     if not twins:
         events.warn("No layer with weights could be moved to float16.")
     if kept:
-        names = ", ".join(list(kept)[:3]) + f" and {len(kept) - 3} more" * (len(kept) > 3)
-        events.warn(f"These layers need more range than float16 has, and stay in float32: {names}.")
+        events.warn(f"These layers need more range than float16 has, and stay in float32: {some_of(kept)}.")
 
 
 def _is_weight(value: ir.Value | None) -> bool:

@@ -15,7 +15,7 @@ from irconv.graph import refusals
 from irconv.graph.build import OPSET, Builder
 from irconv.graph.dims import Dim, set_dims, untied
 from irconv.graph.edit import remove_unused, replace_node, rewrite
-from irconv.graph.read import array, is_op, is_used
+from irconv.graph.read import array, attr, is_op, is_used
 from irconv.options import Shape
 from irconv.passes.names import name_layers
 from irconv.passes.opset import lift_opset
@@ -130,7 +130,7 @@ def _gather_weights(model: ir.Model) -> set[ir.Value]:
                 model.graph.initializers.add(value)
         for node in graph:
             if is_op(node, "Constant") and "sparse_value" not in node.attributes:
-                tensor = ir.convenience.get_const_tensor(node.outputs[0])
+                tensor = attr(node, "value") or ir.convenience.get_const_tensor(node.outputs[0])
                 assert tensor is not None
                 value = b.stored(node.outputs[0].name or "const", tensor, None)
                 literals.add(value)

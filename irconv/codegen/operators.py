@@ -25,7 +25,7 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph import functions
-from irconv.graph.inference import find_schema
+from irconv.graph.standard_inference import find_schema
 
 Result = Expr | Sequence[Expr | None]
 Function = TypeVar("Function", bound=Callable[..., Result])

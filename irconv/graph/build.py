@@ -14,9 +14,10 @@ import onnx_ir as ir
 from irconv.errors import Error
 from irconv.graph import functions, refusals
 from irconv.graph.dims import Dim, set_dims
-from irconv.graph.inference import find_schema, infer
+from irconv.graph.inference import infer
 from irconv.graph.metadata import SOURCE, Role, layer_name, set_layer_name, set_role
 from irconv.graph.read import Array
+from irconv.graph.standard_inference import find_schema
 
 OPSET = 21  # at 22, onnxruntime has no RoiAlign, MaxRoiPool or GlobalLpPool
 IR_VERSION = 10

@@ -15,16 +15,33 @@ import onnx_ir as ir
 LAYERS = "irconv"
 _CHANNELS_LAST = "irconv.channels_last_"
 
+
+def _attention(operand: str, masking: str) -> str:
+    """On (batch, heads, length, width). A query that sees no key gives zeros."""
+    return f"""<scale> (q, k, v{operand}) => (y) {{
+        factor = Constant<value_float: float = @scale>()  zero = Constant<value_float=0.0>()
+        t = Transpose<perm=[0, 1, 3, 2]>(k)  p = MatMul(q, t)  s = Mul(p, factor)  {masking}
+        w = Softmax(m)  blind = IsNaN(w)  g = Where(blind, zero, w)  y = MatMul(g, v)
+    }}"""
+
+
 _LAYER_BODIES = {
     # The weight is (out, in).
     "Linear": "(x, w) => (y) { t = Transpose(w)  y = MatMul(x, t) }",
     "LinearWithBias": "(x, w, b) => (y) { t = Transpose(w)  p = MatMul(x, t)  y = Add(p, b) }",
     "SiLU": "(x) => (y) { s = Sigmoid(x)  y = Mul(x, s) }",
+    "DotAttention": _attention("", "m = Identity(s)"),
+    "DotAttentionWithBias": _attention(", bias", "m = Add(s, bias)"),
+    "DotAttentionWithMask": _attention(", visible", "low = Log(zero)  m = Where(visible, s, low)"),
 }
 
 
 def is_linear(node: ir.Node | None) -> bool:
     return node is not None and node.domain == LAYERS and node.op_type.startswith("Linear")
+
+
+def is_attention(node: ir.Node) -> bool:
+    return node.domain == LAYERS and node.op_type.startswith("DotAttention")
 
 
 def define_layer(model: ir.Model, name: str) -> None:

@@ -6,10 +6,8 @@ fills in what it leaves unknown.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
-import onnx
 import onnx_ir as ir
 
 from irconv.errors import InputError
@@ -18,9 +16,7 @@ from irconv.graph.dims import Dim, dims, set_dims
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import attr, is_op, operand, required, subgraphs
 from irconv.graph.shape_rules import Sizes, refine
-from irconv.graph.window import POOLS
-
-_MAX_READ_ELEMENTS = 64
+from irconv.graph.standard_inference import RejectedError, ask
 
 
 class ShapeError(InputError):
@@ -49,12 +45,13 @@ def infer(node: ir.Node, model: ir.Model) -> None:
 def _infer_standard(node: ir.Node, opset: int) -> None:
     if any(value is not None and value.type is None for value in node.inputs):
         return
-    for output, inferred in zip(node.outputs, _ask_onnx(node, opset), strict=True):
-        output.type = ir.serde.deserialize_type_proto_for_type(inferred) or output.type
-        sizes: Sizes = None
-        if inferred.tensor_type.HasField("shape"):
-            sizes = [_size(dim) for dim in inferred.tensor_type.shape.dim]
-        sizes = refine(node, sizes)
+    try:
+        answers = ask(node, opset)
+    except RejectedError as error:
+        raise _misfit(node, str(error)) from None
+    for output, answer in zip(node.outputs, answers, strict=True):
+        output.type = ir.serde.deserialize_type_proto_for_type(answer.type) or output.type
+        sizes = refine(node, answer.sizes)
         if sizes is None and output.shape is not None and _has_settled_rank(node):
             sizes = [None] * len(output.shape)  # as declared; the sizes may be for other inputs
         set_dims(output, sizes)
@@ -65,45 +62,6 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
 def _has_settled_rank(node: ir.Node) -> bool:
     """Whether an output has the same rank, whatever the sizes of the inputs are."""
     return node.op_type != "Squeeze" and all(v is None or v.shape is not None for v in node.inputs)
-
-
-def _size(dim: onnx.TensorShapeProto.Dimension) -> Dim | None:
-    return int(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or None
-
-
-@functools.cache
-def find_schema(op_type: str, opset: int) -> onnx.defs.OpSchema:
-    return onnx.defs.get_schema(op_type, opset)
-
-
-def _ask_onnx(node: ir.Node, opset: int) -> list[onnx.TypeProto]:
-    if node.op_type in POOLS:
-        opset = max(opset, 22)  # the first to drop, as runtimes do, a window that is all padding
-    names = [f"x{index}" if value else "" for index, value in enumerate(node.inputs)]
-    outputs = [f"y{index}" for index in range(len(node.outputs))]
-    proto = onnx.NodeProto(op_type=node.op_type, input=names, output=outputs)
-    for attribute in node.attributes.values():
-        ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
-    types, data = {}, {}
-    for name, value in zip(names, node.inputs, strict=True):
-        if value is not None and value.type is not None:
-            types[name] = ir.serde.serialize_type(value.type)
-            if value.shape is not None:
-                ir.serde.serialize_shape_into(types[name], value.shape)
-            if (tensor := value.const_value) is not None and tensor.size <= _MAX_READ_ELEMENTS:
-                data[name] = ir.serde.serialize_tensor(tensor)
-    try:
-        found = onnx.shape_inference.infer_node_outputs(
-            find_schema(node.op_type, opset), proto, types, data
-        )
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        onnx.defs.SchemaError,
-        ValueError,
-    ) as error:
-        raise _misfit(node, str(error).rpartition("Error] ")[2].strip()) from None
-    return [found.get(name, onnx.TypeProto()) for name in outputs]
 
 
 def _misfit(node: ir.Node, reason: str) -> ShapeError:
@@ -118,6 +76,8 @@ def _infer_layer(node: ir.Node) -> None:
     sizes, output.type = dims(x), x.type
     if sizes and functions.is_linear(node):
         sizes = (*sizes[:-1], *(dims(required(node, 1)) or ())[:1])
+    elif sizes and functions.is_attention(node):
+        sizes = (*sizes[:-1], *(dims(required(node, 2)) or ())[-1:])
     set_dims(output, sizes)
 
 

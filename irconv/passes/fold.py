@@ -135,11 +135,21 @@ def _computed(b: Builder, node: ir.Node) -> Sequence[ir.Value] | None:
         return None
     if total_size(node.outputs) > total_size(operands) + MAX_GROWTH:
         return None
-    results = moved(node) or evaluate(b.model, node)
+    results = moved(node) or _filled(node) or evaluate(b.model, node)
     if results is None:
         return None
     name = operands[0].name if operands and node.op_type == "Transpose" else None
     return [b.stored(name or output.name or "const", result, Role.CONSTANT) for result in results]
+
+
+def _filled(node: ir.Node) -> list[ir.TensorProtocol] | None:
+    """ConstantOfShape is most of what exporters leave to evaluate, and needs no session."""
+    if node.op_type != "ConstantOfShape" or not is_static(sizes := dims(node.outputs[0])):
+        return None
+    value = attr(node, "value") or ir.Tensor(np.zeros(1, np.float32))
+    if value.size != 1:
+        return None
+    return [ir.Tensor(np.full(sizes, value.numpy().reshape(())), value.dtype)]
 
 
 def evaluate(model: ir.Model, node: ir.Node) -> list[ir.TensorProtocol] | None:

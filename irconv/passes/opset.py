@@ -12,9 +12,10 @@ from irconv.errors import UnsupportedError
 from irconv.graph.build import IR_VERSION, OPSET, Builder
 from irconv.graph.dims import dims, rank
 from irconv.graph.edit import replace_node, set_attr, set_operand
-from irconv.graph.inference import ShapeError, find_schema, infer
+from irconv.graph.inference import ShapeError, infer
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import array, attr, is_used, operand, required, subgraphs
+from irconv.graph.standard_inference import find_schema
 
 OLDEST = 7
 

@@ -10,9 +10,10 @@ from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused, rewrite
-from irconv.graph.inference import find_schema, infer_shapes
+from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import attr, subgraphs
+from irconv.graph.standard_inference import find_schema
 from irconv.passes.lowering import lower
 from irconv.passes.older.forms import CannotLowerError, to_older_form
 from irconv.passes.older.spellings import spell_out

@@ -9,8 +9,8 @@ import onnx
 import onnx_ir as ir
 
 from irconv.graph.dims import dims, is_static
-from irconv.graph.inference import find_schema
 from irconv.graph.read import array, attr, ints, is_op, operand, producer, required
+from irconv.graph.standard_inference import find_schema
 from irconv.graph.window import WINDOWED, Window
 
 _WINDOW = {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"}

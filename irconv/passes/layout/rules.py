@@ -14,8 +14,8 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, rank
 from irconv.graph.edit import set_attr, set_operand
 from irconv.graph.families import ELEMENTWISE, REDUCTIONS
-from irconv.graph.inference import find_schema
 from irconv.graph.read import attr, ints, is_stored, operand, required
+from irconv.graph.standard_inference import find_schema
 
 from .views import Perm, Views, identity, inverse, permute
 

@@ -10,8 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.inference import find_schema
 from irconv.graph.read import is_used
+from irconv.graph.standard_inference import find_schema
 from irconv.passes.lowering.expr import CannotLowerError, Expr, Ops
 
 _Scope = MutableMapping[str, ir.Value | None]

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from irconv.graph.inference import find_schema
 from irconv.graph.read import attr
+from irconv.graph.standard_inference import find_schema
 from irconv.passes.lowering.expr import Expr, Ops
 
 Outputs = Expr | Sequence[Expr | None] | None
