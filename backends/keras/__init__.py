@@ -35,8 +35,7 @@ class KerasBackend(Backend):
 
     def passes(self) -> Sequence[Pass]:
         from irconv.passes import recover_linear
-
-        from .padding import merge_padding
+        from irconv.passes.merge_padding import merge_padding
 
         return (recover_linear, merge_padding, lower_for_keras)
 

@@ -29,9 +29,10 @@ class TorchBackend(Backend):
             require_extra("Checking a PyTorch model", "torch", "torch", "safetensors")
 
     def passes(self) -> Sequence[Pass]:
-        from irconv.passes import recover_linear
+        from irconv.passes.merge_padding import merge_padding
+        from irconv.passes.recover import recover_attention, recover_linear
 
-        return recover_linear, lower_for_torch
+        return recover_linear, recover_attention, merge_padding, lower_for_torch
 
     def check_model(self, model: ir.Model) -> None:
         from .writer import TorchWriter

@@ -25,6 +25,7 @@ from irconv.graph.window import WINDOWED
 _STARTS_LINE = WINDOWED | {
     *("ConvTranspose", "Gemm", "MatMul", "Linear", "LinearWithBias", "Resize", "LRN", "Softmax"),
     *("GlobalAveragePool", "GlobalMaxPool", "LayerNormalization", "LSTM", "GRU", "RNN"),
+    *("DotAttention", "DotAttentionWithBias", "DotAttentionWithMask"),
 }
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
@@ -35,6 +37,17 @@ def einsum(*operands: Tensor, equation: str, out: Tensor) -> Expr:
 @op("Det")
 def determinant(x: Tensor) -> Expr:
     return torch.linalg.det(x)
+
+
+@op("DotAttention", "DotAttentionWithBias", "DotAttentionWithMask")
+def dot_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, scale: float
+) -> Expr:
+    width = query.dims[-1]
+    is_usual = isinstance(width, int) and math.isclose(scale**2 * width, 1, rel_tol=1e-6)
+    return F.scaled_dot_product_attention(
+        query, key, value, attn_mask=mask, scale=None if is_usual else scale
+    )
 
 
 @op("Attention")

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from irconv.graph.edit import rewrite
 from irconv.passes.fold import fold_constants
 
-from . import activations, dense, masks, norms, recurrent, splits
+from . import activations, attention, dense, masks, norms, recurrent, splits
 
 
 def recover_layers(model: ir.Model) -> None:
@@ -45,3 +45,14 @@ def recover_linear(model: ir.Model) -> None:
     changed = [rewrite(model, rule) for rule in (dense.linear, activations.silu)]
     if any(changed):
         fold_constants(model)
+
+
+def recover_attention(model: ir.Model) -> None:
+    """Recover attention over (batch, heads, length, width) in float32, as a model-local function.
+
+    Before: MatMul(q, Transpose(k)) -> Mul(scale) -> Add(mask) -> Softmax -> MatMul(v)
+    After:  DotAttentionWithBias<scale>(q, k, v, mask)
+
+    It is left apart if dropout stands within it, or if its weights have another reader.
+    """
+    rewrite(model, attention.attention)

@@ -10,7 +10,7 @@ from irconv.graph.read import attr, ints, is_op, operand, producer, required, sc
 
 
 def merge_padding(model: ir.Model) -> None:
-    """Move zero padding into the convolution, where it may turn out to be `padding="same"`.
+    """Move zero padding into the convolution, which frameworks can pad without a copy.
 
     Before: x -> Pad([0, 0, 1, 1, 0, 0, 1, 1]) -> Conv
     After:  x -> Conv<pads=[1, 1, 1, 1]>

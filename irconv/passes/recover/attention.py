@@ -1,0 +1,98 @@
+"""Scaled dot-product attention, which exporters take apart."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.graph import functions
+from irconv.graph.build import Builder
+from irconv.graph.dims import Dims, dims, rank
+from irconv.graph.metadata import Role, role
+from irconv.graph.moves import MOVES
+from irconv.graph.patterns import Match, Pattern, match, op
+from irconv.graph.read import array, attr, is_op, producer, required, scalar, sole_reader
+
+_PRODUCT = op.MatMul("queries", "keys", name="product")
+_SCALED: Pattern = [op.Mul(_PRODUCT, "factor"), op.Div(_PRODUCT, "divisor"), _PRODUCT]
+_WEIGHTS = op.Softmax([op.Add(_SCALED, "mask"), _SCALED], name="weights")
+_GUARDED = op.Where(op.IsNaN(_WEIGHTS, name="guard"), 0, _WEIGHTS)
+_ATTENTION = op.MatMul([_GUARDED, _WEIGHTS], "values")
+
+
+def attention(b: Builder, node: ir.Node) -> ir.Value | None:
+    if not is_op(node, "MatMul") or not (found := match(node, _ATTENTION)) or not _fits(found):
+        return None
+    factor, divisor = (_positive(found.values.get(name)) for name in ("factor", "divisor"))
+    if factor is None or divisor is None:
+        return None
+    (queries, first), (keys, second) = _unscaled(found["queries"]), _unscaled(found["keys"])
+    operands = [queries, b.Transpose(keys, perm=[0, 1, 3, 2]), found["values"]]
+    op_type = "DotAttention"
+    if mask := found.values.get("mask"):
+        visible = _visible(mask)
+        op_type += "WithMask" if visible else "WithBias"
+        operands.append(visible or mask)
+    scale = first * second * factor / divisor
+    return b.node(op_type, *operands, scale=scale, domain=functions.LAYERS).outputs[0]
+
+
+def _fits(found: Match) -> bool:
+    shapes = [dims(found[name]) or () for name in ("queries", "keys", "values")]
+    if any(len(sizes) != 4 or sizes[:2] != shapes[0][:2] for sizes in shapes):
+        return False
+    is_over_keys = attr(found.node("weights"), "axis", -1) in (-1, 3)
+    if not is_over_keys or found["queries"].dtype != ir.DataType.FLOAT:
+        return False
+    if (mask := found.values.get("mask")) is None:
+        return True
+    # A query that sees no key gives zeros. Without the guard, the source gives NaN for it.
+    is_alike = "guard" in found.values or _is_finite(mask)
+    return is_alike and _covers(dims(mask) or (), dims(found["product"]) or ())
+
+
+def _covers(mask: Dims, scores: Dims) -> bool:
+    """Whether the mask broadcasts to the scores, and not they to it."""
+    pairs = zip(reversed(mask), reversed(scores), strict=False)
+    return 2 <= len(mask) <= len(scores) and all(own == 1 or other != 1 for own, other in pairs)
+
+
+def _is_finite(mask: ir.Value) -> bool:
+    """Whether it is put together from integers, booleans and finite stored numbers alone."""
+    pending, seen = [mask], {mask}
+    while pending:
+        value = pending.pop()
+        if value.dtype and not value.dtype.is_floating_point():
+            continue
+        if node := producer(value, *MOVES, "Add", "Expand", "Gather", "Mul", "Sub", "Where"):
+            fresh = {operand for operand in node.inputs if operand} - seen
+            seen |= fresh
+            pending += fresh
+        elif (elements := array(value)) is None or not np.isfinite(elements).all():
+            return False
+    return True
+
+
+def _positive(value: ir.Value | None) -> float | None:
+    """A constant factor, which is 1 if there is none."""
+    if value is None:
+        return 1.0
+    number = scalar(value) if role(value) == Role.CONSTANT and rank(value) in (0, 1) else None
+    return number if number is not None and 1e-12 < number < 1e12 else None
+
+
+def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+    """PyTorch's exporter multiplies both queries and keys by the root of the scale."""
+    scaling = producer(value, "Mul") if sole_reader(value) else None
+    if scaling and (factor := _positive(required(scaling, 1))):
+        return required(scaling), factor
+    return value, 1.0
+
+
+def _visible(mask: ir.Value) -> ir.Value | None:
+    """The condition of `Where(condition, 0, -inf)`."""
+    choice = producer(mask, "Where")
+    if choice is None or dims(required(choice)) != dims(mask):
+        return None
+    ends = [scalar(value) for value in choice.inputs[1:] if role(value) == Role.CONSTANT]
+    return required(choice) if ends == [0, -np.inf] else None
