@@ -1,6 +1,6 @@
 """PyTorch: live modules, code that builds one, .pt2 and TorchScript files, and irconv's folders.
 
-Only `kinds`, `pickles`, `checkpoint` and `state_dict` may be imported without torch.
+Only `kinds`, `pickles`, `safetensors`, `checkpoint` and `state_dict` import without torch.
 """
 
 from __future__ import annotations

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-import json
-import struct
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+import re
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from irconv import events
-from irconv.errors import Error, InputError
-from irconv.files.mapped import map_file
+from irconv.errors import InputError
+from irconv.files.nesting import Children, Place, name_of, walk
+from irconv.files.pickles import Inert
+from irconv.files.stored import reading
 from irconv.graph.read import Array
+from irconv.limits import LimitError, check_arrays
 
 from .kinds import Kind, kind_of
-from .pickles import Inert, SavedTensor, UnreadableStorageError, read_pre_zip, read_zip
+from .pickles import KIND, SavedTensor, UnreadableTensorError, read_pre_zip, read_zip
+from .safetensors import read_safetensors
 
 Weights = dict[str, Array]
 
 USUAL_PLACES = ("state_dict", "model", "model_state_dict", "model_state", "net", "network")
 _WRAPPERS = ("module", "_orig_mod")  # of DataParallel and of torch.compile
-_SAFETENSORS_TYPES = {dtype.short_name().upper(): dtype for dtype in list(ir.DataType)[1:]} | {
-    "BOOL": ir.DataType.BOOL
+_TRAINING = re.compile("optim|sched", re.IGNORECASE)
+_READERS: dict[Kind | None, Callable[[Path], object]] = {
+    Kind.PICKLE: read_zip,
+    Kind.PRE_ZIP: read_pre_zip,
+    Kind.SAFETENSORS: read_safetensors,
 }
 
 
@@ -41,12 +47,20 @@ def read_checkpoint(path: Path, *, trust: bool = False, keys: Collection[str] = 
     `keys` of the model is taken; these also keep their spelling, whatever prefixes they have.
     """
     try:
-        groups = _read_as_data(path)
-    except NeedsTrustError:
-        if not trust:
+        return state_dict_in(read_as_data(path), path, keys)
+    except (NeedsTrustError, LimitError):
+        if not trust or kind_of(path) == Kind.SAFETENSORS:
             raise
-        groups = dict(_state_dicts(unpickle(path), path))
-    return _respelled(_choose(groups, path, keys), keys)
+    return state_dict_in(unpickle(path), path, keys)
+
+
+def state_dict_in(saved: object, path: Path, keys: Collection[str] = ()) -> Weights:
+    """As `read_checkpoint`, of what has been read from `path`."""
+    with reading(path, KIND):
+        groups = _state_dicts(saved, path)
+    spellings = {unwrapped(key): key for key in keys} | {key: key for key in keys}
+    respelled = {place: _respelled(weights, spellings) for place, weights in groups.items()}
+    return _choose(respelled, path, set(keys))
 
 
 def unpickle(path: Path) -> object:
@@ -68,68 +82,58 @@ def unpickle(path: Path) -> object:
         raise InputError(f"{path} does not load: {reason(error)}") from None
 
 
-def _read_as_data(path: Path) -> dict[str, Weights]:
-    readers = {
-        Kind.PICKLE: read_zip,
-        Kind.PRE_ZIP: read_pre_zip,
-        Kind.SAFETENSORS: _read_safetensors,
-    }
+def read_as_data(path: Path) -> object:
+    """All that was saved, with `SavedTensor`s and `Inert`s in it."""
     kind = kind_of(path)
     if kind == Kind.TAR:
         raise NeedsTrustError(f"{path} is in PyTorch's first, tar format, which only torch reads")
-    if kind not in readers:
+    if kind not in _READERS:
         raise InputError(
             f"{path} is no checkpoint of torch.save or safetensors, or it is cut off.\n"
             "Is the download complete?"
         )
     try:
-        return dict(_state_dicts(readers[kind](path), path))
-    except Error:
-        raise
-    except UnreadableStorageError as error:
-        raise NeedsTrustError(f"{path} holds a pickled {error}") from None
-    except Exception as error:  # a damaged pickle may raise anything
-        raise InputError(f"{path} is damaged: {error}.\nIs the download complete?") from None
+        return _READERS[kind](path)
+    except UnreadableTensorError as error:
+        raise NeedsTrustError(f"{path} holds {error}") from None
 
 
-def _read_safetensors(path: Path) -> Weights:
-    data = map_file(path)
-    start = 8 + struct.unpack_from("<Q", data)[0]
-    index = json.loads(bytes(data[8:start]))
-    index.pop("__metadata__", None)
-    weights = {}
-    for name, entry in index.items():
-        first, end = (start + offset for offset in entry["data_offsets"])
-        if end > len(data):
-            raise EOFError(f"it ends within {name}")
-        dtype = _SAFETENSORS_TYPES[entry["dtype"].replace("_", "").replace("E4M3", "E4M3FN")]
-        weights[name] = np.frombuffer(data[first:end], dtype.numpy()).reshape(entry["shape"])
-    return weights
+def _state_dicts(saved: object, path: Path) -> dict[str, Weights]:
+    """Each dict of tensors, by its place."""
+    groups: dict[str, Weights] = {}
+    unread, count = [], 0
+    for place, item in walk(saved, _entries):
+        if isinstance(item, Inert):
+            _refuse_in_place_of_weights(item, place, path)
+            if item.origin.startswith("torch._") and "." in str(place[-1]):
+                unread.append((place, item.origin))
+        elif place and (array := _array(item)) is not None:
+            groups.setdefault(name_of(place[:-1]), {})[str(place[-1])] = array
+            check_arrays(count := count + 1)
+    for place, origin in unread:
+        if name_of(place[:-1]) in groups:
+            raise NeedsTrustError(f"{path} holds {place[-1]} as a pickled {origin}")
+    return groups
 
 
-def _state_dicts(saved: Any, path: Path, place: str = "") -> Iterator[tuple[str, Weights]]:
-    """Each dict of tensors, with its place. For a module that was not loaded there is none."""
-    if callable(getattr(saved, "state_dict", None)) and hasattr(saved, "named_modules"):
-        saved = saved.state_dict()
-    if isinstance(saved, Inert) and (not place or (saved.is_module and place in USUAL_PLACES)):
-        what = "a whole pickled module" if saved.is_module else "a pickled object"
+def _entries(place: Place, item: Any) -> Children:
+    if callable(getattr(item, "state_dict", None)) and hasattr(item, "named_modules"):
+        item = item.state_dict()
+    if isinstance(item, list | tuple) and not place:
+        return list(enumerate(item))
+    if not isinstance(item, Mapping) or (place and _TRAINING.search(str(place[-1]))):
+        return ()
+    return item.items()
+
+
+def _refuse_in_place_of_weights(item: Inert, place: Place, path: Path) -> None:
+    is_module = isinstance(item.state, dict) and {"_modules", "_parameters"} <= item.state.keys()
+    if not place or (is_module and len(place) == 1 and place[0] in USUAL_PLACES):
+        what = "a whole pickled module" if is_module else "a pickled object"
         raise NeedsTrustError(
-            f"{path} holds {what} ({saved.origin})",
+            f"{path} holds {what} ({item.origin})",
             "Else have the module's state_dict() saved, and give that with --weights.",
         )
-    if isinstance(saved, list | tuple) and not place:
-        saved = dict(enumerate(saved))
-    if not isinstance(saved, Mapping):
-        return
-    arrays = {str(key): a for key, value in saved.items() if (a := _array(value)) is not None}
-    if arrays:
-        for key, value in saved.items():
-            if isinstance(value, Inert) and value.origin.startswith("torch._") and "." in str(key):
-                raise NeedsTrustError(f"{path} holds {key} as a pickled {value.origin}")
-        yield place, arrays
-    for key, value in saved.items():
-        if not any(word in str(key).lower() for word in ("optim", "sched")):
-            yield from _state_dicts(value, path, f"{place}/{key}".lstrip("/"))
 
 
 def _array(value: Any) -> Array | None:
@@ -142,30 +146,25 @@ def _array(value: Any) -> Array | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def _choose(groups: Mapping[str, Weights], path: Path, keys: Collection[str]) -> Weights:
-    fitting = [
-        place
-        for place, weights in groups.items()
-        if not _respelled(weights, keys).keys().isdisjoint(keys)
-    ]
+def _choose(groups: Mapping[str, Weights], path: Path, keys: set[str]) -> Weights:
+    fitting = [place for place, weights in groups.items() if not keys.isdisjoint(weights)]
     places = fitting or list(groups)
-    whole = [place for place in fitting if _respelled(groups[place], keys).keys() == set(keys)]
+    whole = [place for place in fitting if groups[place].keys() == keys]
     usual = [place for place in places if place.partition("/")[0] in USUAL_PLACES]
     chosen = next((found for found in (places, whole, usual) if len(found) == 1), None)
     if not places:
         raise InputError(f"{path} holds no dict of tensors.\nSave the module's state_dict().")
     if chosen is None:
-        names = ", ".join(place or "the top level" for place in places)
+        names = ", ".join(place or "the top level" for place in places[:20])
         raise InputError(f"{path} holds several state dicts: {names}.\nSave one by itself.")
     twins = [p for p in places if p != chosen[0] and groups[p].keys() == groups[chosen[0]].keys()]
     if twins:
-        events.warn(f"Of {path.name}, {chosen[0]} was read, and not {', '.join(twins)}.")
+        events.warn(f"Of {path.name}, {chosen[0]} was read, and not {', '.join(twins[:20])}.")
     return groups[chosen[0]]
 
 
-def _respelled(weights: Weights, keys: Collection[str]) -> Weights:
-    own = {key: key for key in keys}
-    own = {unwrapped(key): key for key in keys} | own
+def _respelled(weights: Weights, own: Mapping[str, str]) -> Weights:
+    """`own` gives the model's key for each way to spell it."""
     renamed = {own.get(k) or own.get(unwrapped(k), unwrapped(k)): a for k, a in weights.items()}
     if len(renamed) < len(weights):
         return weights
@@ -179,6 +178,4 @@ def _respelled(weights: Weights, keys: Collection[str]) -> Weights:
 
 def unwrapped(key: str) -> str:
     parts = [part for part in key.split(".") if part != "_orig_mod"]
-    while len(parts) > 1 and parts[0] in _WRAPPERS:
-        del parts[0]
-    return ".".join(parts)
+    return ".".join([*itertools.dropwhile(_WRAPPERS.__contains__, parts[:-1]), *parts[-1:]])

@@ -2,68 +2,61 @@
 
 from __future__ import annotations
 
-import pickle
+import math
 import struct
-import zipfile
-from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from irconv.files.archives import Archive
 from irconv.files.mapped import map_file
+from irconv.files.pickles import Global, Makers, Unpickler, as_text
+from irconv.files.stored import checked_shape, reading
 from irconv.graph.read import Array
+from irconv.limits import check_expansion
 
 from .kinds import members
 
+KIND = "PyTorch checkpoint"
+
 _STORAGE_TYPES = {
-    "BFloat16Storage": ir.DataType.BFLOAT16,
-    "BoolStorage": ir.DataType.BOOL,
-    "ByteStorage": ir.DataType.UINT8,
-    "CharStorage": ir.DataType.INT8,
-    "ComplexDoubleStorage": ir.DataType.COMPLEX128,
-    "ComplexFloatStorage": ir.DataType.COMPLEX64,
-    "DoubleStorage": ir.DataType.DOUBLE,
-    "FloatStorage": ir.DataType.FLOAT,
-    "HalfStorage": ir.DataType.FLOAT16,
-    "IntStorage": ir.DataType.INT32,
-    "LongStorage": ir.DataType.INT64,
-    "ShortStorage": ir.DataType.INT16,
+    f"{module}.{name}Storage": dtype.numpy()
+    for module in ("torch", "torch.cuda")
+    for name, dtype in (
+        ("BFloat16", ir.DataType.BFLOAT16),
+        ("Bool", ir.DataType.BOOL),
+        ("Byte", ir.DataType.UINT8),
+        ("Char", ir.DataType.INT8),
+        ("ComplexDouble", ir.DataType.COMPLEX128),
+        ("ComplexFloat", ir.DataType.COMPLEX64),
+        ("Double", ir.DataType.DOUBLE),
+        ("Float", ir.DataType.FLOAT),
+        ("Half", ir.DataType.FLOAT16),
+        ("Int", ir.DataType.INT32),
+        ("Long", ir.DataType.INT64),
+        ("Short", ir.DataType.INT16),
+    )
 }
 
 
-class Inert:
-    """Stands in for any other class or function: an optimiser's, argparse's, the user's own."""
+class UnreadableTensorError(Exception):
+    """A tensor that only torch can read, such as a quantised one."""
 
-    origin: ClassVar[str]
-    state: object = None
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        self.state = state
-
-    def _ignore(self, *args: object) -> None:
-        pass
-
-    __setitem__ = append = extend = add = _ignore
-
-    @property
-    def is_module(self) -> bool:
-        return isinstance(self.state, dict) and {"_modules", "_parameters"} <= self.state.keys()
+@dataclass(eq=False)
+class _Storage:
+    dtype: np.dtype[Any]
+    data: memoryview | None = None
+    """Set once the pickle has been read: in the pre-zip format the bytes come after it."""
 
 
 @dataclass(frozen=True)
-class _Storage:
-    key: str
-    dtype: np.dtype[Any]
+class _StorageView:
+    storage: _Storage
     start: int
-    contents: Mapping[str, memoryview]
-    """Filled once the pickle has been read: in the pre-zip format the bytes come after it."""
 
 
 @dataclass(frozen=True)
@@ -74,81 +67,86 @@ class SavedTensor:
     strides: tuple[int, ...]
 
     def array(self) -> Array:
-        """A view on the file. numpy checks that it stays within its storage."""
-        storage, size = self.storage, self.storage.dtype.itemsize
+        """A view on the file."""
+        dtype, data, size = self.storage.dtype, self.storage.data, self.storage.dtype.itemsize
         if 0 in self.shape:
-            return np.empty(self.shape, storage.dtype)
-        elements = np.frombuffer(storage.contents[storage.key], np.uint8)
-        start, strides = (storage.start + self.offset) * size, [s * size for s in self.strides]
-        return np.ndarray(self.shape, storage.dtype, elements, start, strides)
+            return np.empty(self.shape, dtype)
+        # numpy's own check overflows, and passes over an empty buffer.
+        steps = ((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        if data is None or (self.offset + sum(steps) + 1) * size > len(data):
+            raise ValueError("a tensor lies outside its storage")
+        check_expansion(math.prod(self.shape) * size, len(data))  # a stride may be 0
+        strides = [stride * size for stride in self.strides]
+        elements = np.frombuffer(data, np.uint8)
+        return np.ndarray(self.shape, dtype, elements, self.offset * size, strides)
 
 
 def read_zip(path: Path, name: str = "data") -> object:
     """The object in an archive's `name.pkl`, with `SavedTensor`s and `Inert`s in it."""
-    data = map_file(path)
-    with zipfile.ZipFile(path) as archive:
+    with reading(path, KIND), Archive(path) as archive:
         files = members(archive)
-        if "byteorder" in files and archive.read(files["byteorder"]) != b"little":
-            raise ValueError("it was saved on a big-endian machine")
-        with archive.open(files[f"{name}.pkl"]) as file:
-            unpickler = _Unpickler(file)
-            saved = unpickler.load()
-        for key in unpickler.item_sizes:
-            info = files[f"{name}/{key}"]
-            if info.compress_type != zipfile.ZIP_STORED:
-                unpickler.contents[key] = memoryview(archive.read(info))
-                continue
-            name_and_extra = struct.unpack_from("<2H", data, info.header_offset + 26)
-            start = info.header_offset + 30 + sum(name_and_extra)
-            unpickler.contents[key] = data[start : start + info.file_size]
+        if "byteorder" in files and archive.content(files["byteorder"]) != b"little":
+            raise UnreadableTensorError("tensors of a big-endian machine")
+        stream = _TorchUnpickler(archive.content(files[f"{name}.pkl"]))
+        saved = stream.load()
+        for key, storage in stream.storages.items():
+            storage.data = archive.content(files[f"{name}/{key}"])
     return saved
 
 
 def read_pre_zip(path: Path) -> object:
     """Three pickles of preamble, the object, its storages' keys, and then each storage's bytes."""
-    with path.open("rb") as file:
-        for _ in range(3):
-            _Unpickler(file).load()
-        unpickler = _Unpickler(file)
-        saved = unpickler.load()
-        keys = _Unpickler(file).load()
-        data = map_file(path)[file.tell() :]
-    for key in keys:
-        end = 8 + struct.unpack_from("<q", data)[0] * unpickler.item_sizes[key]
-        if end > len(data):
-            raise EOFError("it ends within a tensor")
-        unpickler.contents[key], data = data[8:end], data[end:]
+    with reading(path, KIND):
+        stream = _TorchUnpickler(map_file(path))
+        *_, saved, keys = (stream.load() for _ in range(5))
+        for key in keys:
+            storage = stream.storages[as_text(key)]
+            [count] = struct.unpack("<Q", stream.take(8))
+            storage.data = stream.take(count * storage.dtype.itemsize)
     return saved
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, encoding="latin1")
-        self.item_sizes: dict[str, int] = {}
-        self.contents: dict[str, memoryview] = {}
+def _tensor(view: object, offset: object, shape: object, strides: object, *more: Any) -> object:
+    if not isinstance(view, _StorageView):
+        raise TypeError("a tensor has no storage")
+    if more[2:] and isinstance(more[2], dict) and any(bit is True for bit in more[2].values()):
+        raise UnreadableTensorError("a tensor that is yet to be negated or conjugated")
+    start = sum(checked_shape([view.start, offset]))
+    return SavedTensor(view.storage, start, checked_shape(shape), checked_shape(strides))
 
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("collections", "OrderedDict"):
-            return OrderedDict
-        if module in ("torch", "torch.cuda") and name in _STORAGE_TYPES:
-            return _STORAGE_TYPES[name].numpy()
-        if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
-            return lambda *args: SavedTensor(*args[:4])
-        if module == "torch._utils" and name.startswith("_rebuild_parameter"):
-            return lambda tensor, *_: tensor
-        if module == "torch.jit._pickle":  # these tag a list or dict with its TorchScript type
-            return lambda value, *_: value
-        return type("Inert", (Inert,), {"origin": f"{module}.{name}"})
 
-    def persistent_load(self, saved: Any) -> object:
-        if saved[0] == "module":  # the pre-zip format keeps a class's source beside it
+_MAKERS: Makers = {
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+    # These wrap their first argument as a parameter, or tag it with its TorchScript type.
+    **dict.fromkeys(
+        (
+            "torch._utils._rebuild_parameter",
+            "torch._utils._rebuild_parameter_with_state",
+            "torch.jit._pickle.restore_type_tag",
+            *(f"torch.jit._pickle.build_{k}list" for k in ("bool", "double", "int", "tensor")),
+        ),
+        lambda value, *_: value,
+    ),
+}
+
+
+class _TorchUnpickler(Unpickler):
+    skips_strangers = True  # an optimiser's classes, argparse's, the user's own
+
+    def __init__(self, data: memoryview) -> None:
+        super().__init__(data, _MAKERS)
+        self.storages: dict[str, _Storage] = {}
+
+    def persistent(self, saved: Any) -> object:
+        if not isinstance(saved, tuple) or len(saved) > 6 or not isinstance(saved[1], Global):
+            raise TypeError("it refers to what is no storage")
+        if as_text(saved[0]) == "module":  # the pre-zip format keeps a class's source beside it
             return saved[1]
-        _, dtype, key, _device, _count, *view = saved
-        if not isinstance(dtype, np.dtype):
-            raise UnreadableStorageError(dtype.origin)
-        self.item_sizes[key] = dtype.itemsize
-        return _Storage(key, dtype, view[0][1] if view and view[0] else 0, self.contents)
-
-
-class UnreadableStorageError(Exception):
-    """Tensors of a type that only torch can read, such as quantised ones."""
+        _, kind, key, _device, _count, *view = saved
+        if (dtype := _STORAGE_TYPES.get(kind.name)) is None:
+            raise UnreadableTensorError(f"a pickled {kind.name}")
+        storage = self.storages.setdefault(as_text(key), _Storage(dtype))
+        if storage.dtype != dtype:  # torch allows that only where it is empty
+            storage = _Storage(dtype)
+        return _StorageView(storage, view[0][1] if view and view[0] else 0)

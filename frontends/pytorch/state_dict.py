@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
 from irconv.errors import InputError
@@ -10,23 +9,20 @@ from irconv.graph.weights_alone import set_facts, weights_model
 from irconv.options import Reading
 from irconv.registry import Imported
 
-from .checkpoint import NeedsTrustError, read_checkpoint
+from .checkpoint import NeedsTrustError, read_as_data, state_dict_in, unpickle
 from .kinds import Kind, kind_of
-from .pickles import read_pre_zip, read_zip
 
-_PICKLES: dict[Kind | None, Callable[[Path], object]] = {
-    Kind.PICKLE: read_zip,
-    Kind.PRE_ZIP: read_pre_zip,
-}
+_CHECKPOINTS = (Kind.PICKLE, Kind.PRE_ZIP, Kind.TAR, Kind.SAFETENSORS)
 
 
 def read_state_dict(options: Reading) -> Imported | None:
     """None if the source is more than weights, or if only torch can tell."""
     path, kind = options.source, kind_of(options.source)
-    if not isinstance(path, Path) or kind not in (*_PICKLES, Kind.TAR, Kind.SAFETENSORS):
+    if not isinstance(path, Path) or kind not in _CHECKPOINTS:
         return None
     try:
-        weights = read_checkpoint(path, trust=options.trust and kind == Kind.TAR)
+        saved = unpickle(path) if options.trust and kind == Kind.TAR else read_as_data(path)
+        weights = state_dict_in(saved, path)
     except NeedsTrustError:
         if options.trust:
             return None
@@ -34,7 +30,7 @@ def read_state_dict(options: Reading) -> Imported | None:
     if options.weights:
         raise InputError(f"{path} holds weights too. Give the network first, as net.py:Net.")
     model = weights_model(weights, path, "PyTorch")
-    if kind in _PICKLES and isinstance(saved := _PICKLES[kind](path), dict):
+    if kind in (Kind.PICKLE, Kind.PRE_ZIP) and isinstance(saved, dict):
         set_facts(model, saved)
     advice = f"Or name its class as the source: irconv convert net.py:Net --weights {path.name}"
     return Imported(model, [path], advice=advice)

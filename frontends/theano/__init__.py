@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from irconv.files.diagnose import head, is_pickle
+from irconv.files.diagnose import is_pickle, is_zip
 from irconv.files.joblib import read_pickle
 from irconv.files.npy import is_npy, npz_names, read_npy, read_npz
 from irconv.graph.weights_alone import weights_model
@@ -33,7 +33,7 @@ class TheanoFrontend(Frontend):
         files = [path]
         if is_npy(path):
             saved = read_npy(path)
-        elif head(path, 2) == b"PK":
+        elif is_zip(path):
             saved = _in_order(read_npz(path))
         else:
             saved, files = read_pickle(path)

@@ -9,26 +9,18 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-ALWAYS_ALLOWED_BYTES = 256 << 20
-MAX_RATIO = 50  # trained weights shrink by a tenth, and heavily pruned ones to a tenth
+from irconv import limits
 
-_PIECE_BYTES = 1 << 20
+_INPUT_BYTES, _OUTPUT_BYTES = 16 << 10, 1 << 20
 _FAULTS = (zlib.error, lzma.LZMAError, OSError, EOFError)
 _CODECS: dict[bytes, Callable[[], Any]] = {
     rb"\x78[\x01\x5e\x9c\xda]": zlib.decompressobj,
     rb"\x1f\x8b\x08": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
     rb"BZh[1-9]": bz2.BZ2Decompressor,
-    rb"\xfd7zXZ|\x5d\0\0": lambda: lzma.LZMADecompressor(memlimit=ALWAYS_ALLOWED_BYTES),
+    rb"\xfd7zXZ|\x5d\0\0": lambda: lzma.LZMADecompressor(memlimit=limits.ALWAYS_ALLOWED_BYTES),
 }
 # Before 0.10, joblib put `ZF` and the plain length, in hex and padded with spaces, before zlib.
 _ZFILE = re.compile(rb"ZF0x[0-9a-f]+L? +")
-
-
-def check_expansion(plain_bytes: int, file_bytes: int) -> None:
-    if plain_bytes > (limit := max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * file_bytes)):
-        raise ValueError(
-            f"it would unpack to over {limit:,} bytes, too many for a file of {file_bytes:,}"
-        )
 
 
 def peek(start: bytes, size: int) -> bytes:
@@ -41,9 +33,15 @@ def peek(start: bytes, size: int) -> bytes:
 
 
 def decompressed(data: memoryview) -> memoryview:
-    """The plain bytes of zlib, gzip, bzip2, xz or lzma data. Other data comes back as it is."""
-    decompressor, offset = _find_codec(bytes(data[:32]))
-    return _drain(decompressor, data[offset:]) if decompressor else data
+    """The plain bytes of zlib, gzip, bzip2, xz or lzma data. Other data comes back as it is.
+
+    Streams that follow each other, as appending or a parallel compressor leaves them, are joined.
+    """
+    plain, rest = bytearray(), data
+    while (found := _find_codec(bytes(rest[:32])))[0]:
+        decompressor, offset = found
+        rest = _drain(decompressor, rest[offset:], plain, len(data))
+    return data if rest is data else memoryview(plain).toreadonly()
 
 
 def _find_codec(start: bytes) -> tuple[Any, int]:
@@ -52,17 +50,19 @@ def _find_codec(start: bytes) -> tuple[Any, int]:
     return next(codecs, None), offset
 
 
-def _drain(decompressor: Any, data: memoryview) -> memoryview:
-    plain = bytearray()
+def _drain(decompressor: Any, data: memoryview, plain: bytearray, file_bytes: int) -> memoryview:
+    """Add one stream to `plain`, and return what follows it."""
+    end = 0
     try:
-        for start in range(0, len(data), _PIECE_BYTES):
-            pending = data[start : start + _PIECE_BYTES]
-            while not decompressor.eof and (out := decompressor.decompress(pending, _PIECE_BYTES)):
+        while end < len(data) and not decompressor.eof:
+            pending = data[end : end + _INPUT_BYTES]
+            end += len(pending)
+            while not decompressor.eof and (out := decompressor.decompress(pending, _OUTPUT_BYTES)):
                 plain += out
-                check_expansion(len(plain), len(data))
+                limits.check_expansion(len(plain), file_bytes)
                 pending = getattr(decompressor, "unconsumed_tail", memoryview(b""))
     except _FAULTS as error:
         raise ValueError(f"it does not decompress: {error}") from None
     if not decompressor.eof:
         raise EOFError("its compressed data ends early")
-    return memoryview(plain).toreadonly()
+    return data[end - len(decompressor.unused_data) :]

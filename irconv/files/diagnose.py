@@ -26,9 +26,9 @@ _PICKLE = re.compile(
 
 def head(path: Path, size: int = 4096) -> bytes:
     """The first bytes of a file; none for a folder."""
-    if path.is_dir():
-        return b""
     try:
+        if path.is_dir():
+            return b""
         with path.open("rb") as file:
             return file.read(size)
     except OSError as error:
@@ -45,6 +45,10 @@ def is_pickle(path: Path) -> bool:
 
 def is_hdf5(path: Path) -> bool:
     return head(path, 8) == b"\x89HDF\r\n\x1a\n"
+
+
+def is_zip(path: Path) -> bool:
+    return head(path, 2) == b"PK"
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
@@ -78,9 +82,11 @@ def file_beside(
     source: Path, fits: Callable[[Path], bool], kind: str, advice: str = "Give --weights."
 ) -> Path | None:
     """The one fitting file in the source's folder, or the one of them that shares its stem."""
-    found = sorted(
-        path for path in source.parent.iterdir() if path != source and path.is_file() and fits(path)
-    )
+    try:
+        files = sorted(path for path in source.parent.iterdir() if path.is_file())
+    except OSError as error:
+        raise unreadable(source.parent, error) from None
+    found = [path for path in files if path != source and fits(path)]
     found = [path for path in found if path.stem.lower() == source.stem.lower()] or found
     if len(found) > 1:
         names = ", ".join(path.name for path in found)

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from irconv.errors import InputError
-from irconv.files.compression import check_expansion
+from irconv.files import nesting
 from irconv.files.mapped import map_file
 from irconv.files.stored import Packed, Stored, checked_shape, reading, view
+from irconv.limits import check_expansion
 
 
 @contextmanager
@@ -46,15 +47,17 @@ def read_datasets(path: Path, group: str | None = None) -> dict[str, Stored]:
 
 def walk(root: Any, path: Path) -> Iterator[tuple[str, Any]]:
     """The datasets under a group, depth first. A group that is linked twice is entered once."""
-    pending, seen = [("", root)], set()
-    while pending:
-        name, item = pending.pop()
+    seen = set()
+
+    def children(_: nesting.Place, item: Any) -> nesting.Children:
+        if not isinstance(item, h5py.Group) or item.id in seen:
+            return ()
+        seen.add(item.id)
+        return [(key, child(item, key, path)) for key in item]
+
+    for place, item in nesting.walk(root, children):
         if isinstance(item, h5py.Dataset):
-            yield name, item
-        elif isinstance(item, h5py.Group) and item.id not in seen:
-            seen.add(item.id)
-            children = [(f"{name}/{key}".lstrip("/"), child(item, key, path)) for key in item]
-            pending += reversed(children)
+            yield nesting.name_of(place), item
 
 
 def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:

@@ -9,10 +9,11 @@ import numpy as np
 
 from irconv.files.compression import decompressed
 from irconv.files.mapped import map_file
-from irconv.files.npy import read_npy
+from irconv.files.npy import parse_npy
 from irconv.files.pickled_arrays import ARRAY_MAKERS, array_from_state, unpickling
 from irconv.files.pickles import Makers, Unbuilt, Unpickler, as_text
-from irconv.files.stored import companion, reading, view
+from irconv.files.stored import companion, view
+from irconv.limits import check_expansion
 
 _MODULES = [
     f"{package}.{module}"
@@ -25,7 +26,7 @@ def read_pickle(path: Path) -> tuple[object, list[Path]]:
     """What was saved, and every file that it was read from."""
     with unpickling(path, "pickle"):
         reader = _Reader(path)
-        return reader.load(), list(reader.files)
+        return reader.load(), reader.files
 
 
 class _Reader:
@@ -33,14 +34,16 @@ class _Reader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.files: dict[Path, object] = {path: None}
+        self.files = [path]
+        self._companions: dict[Path, object] = {}
+        self._file_bytes = self._plain_bytes = 0
         wrappers: Makers = {
             "NumpyArrayWrapper": lambda: Unbuilt(self._inline),
             "NDArrayWrapper": lambda: Unbuilt(self._beside),
             "ZNDArrayWrapper": lambda: Unbuilt(self._beside),
         }
         makers = {f"{m}.{name}": maker for m in _MODULES for name, maker in wrappers.items()}
-        self._stream = Unpickler(decompressed(map_file(path)), {**ARRAY_MAKERS, **makers})
+        self._stream = Unpickler(self._unpack(path), {**ARRAY_MAKERS, **makers})
 
     def load(self) -> object:
         saved = self._stream.load()
@@ -66,11 +69,21 @@ class _Reader:
     def _beside(self, state: Any) -> object:
         """Before, they were in a .npy file, or compressed and with no header in a .npy.z file."""
         path = companion(self._path, as_text(state["filename"]))
-        if path in self.files:
-            return self.files[path]
-        if "state" in state:
-            with reading(path, "compressed array"):
-                self.files[path] = array_from_state((*state["state"], decompressed(map_file(path))))
-        else:
-            self.files[path] = read_npy(path)
-        return self.files[path]
+        if (place := path.resolve()) not in self._companions:
+            self.files.append(path)
+            with unpickling(path, "joblib array"):
+                data = self._unpack(path)
+                if "state" in state:
+                    self._companions[place] = array_from_state((*state["state"][-3:], data))
+                else:
+                    self._companions[place] = parse_npy(data)
+        return self._companions[place]
+
+    def _unpack(self, path: Path) -> memoryview:
+        """The limit on unpacked size holds for all the files together."""
+        data = map_file(path)
+        plain = decompressed(data)
+        self._file_bytes += len(data)
+        self._plain_bytes += len(plain)
+        check_expansion(self._plain_bytes, self._file_bytes)
+        return plain

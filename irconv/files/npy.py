@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import struct
 import tokenize
 import warnings
 import zipfile
@@ -14,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from irconv.files.compression import check_expansion
-from irconv.files.diagnose import head
+from irconv.files.archives import Archive
+from irconv.files.diagnose import head, is_zip
 from irconv.files.mapped import map_file
 from irconv.files.pickled_arrays import ARRAY_MAKERS, unpickling
 from irconv.files.pickles import Unpickler
@@ -30,7 +29,7 @@ def is_npy(path: Path) -> bool:
 
 def npz_names(path: Path) -> list[str]:
     """The names of the arrays; none if this is no .npz file."""
-    if head(path, 2) != b"PK":
+    if not is_zip(path):
         return []
     try:
         with zipfile.ZipFile(path) as archive:
@@ -43,42 +42,35 @@ def npz_names(path: Path) -> list[str]:
 def read_npy(path: Path) -> object:
     """The array, or the lists and dicts that `numpy.save` pickled in its place."""
     with unpickling(path, ".npy file"):
-        return _parse(map_file(path))
+        return parse_npy(map_file(path))
 
 
 def read_npz(path: Path) -> dict[str, object]:
-    data = map_file(path)
-    with unpickling(path, ".npz file"), zipfile.ZipFile(path) as archive:
+    with unpickling(path, ".npz file"):
+        archive = Archive(path)  # it stays open for the members that are unpacked later
         members = archive.infolist()
-        check_expansion(sum(member.file_size for member in members), len(data))
-        return {m.filename.removesuffix(".npy"): _member(archive, m, data, path) for m in members}
+        return {m.filename.removesuffix(".npy"): _member(archive, m, path) for m in members}
 
 
-def _member(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: memoryview, path: Path
-) -> object:
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ValueError(f"{member.filename} is not compressed as numpy does it")
+def _member(archive: Archive, member: zipfile.ZipInfo, path: Path) -> object:
+    if member.compress_type == zipfile.ZIP_STORED:
+        return parse_npy(archive.content(member))
     with archive.open(member) as file:
         shape, _, dtype = _header(io.BytesIO(file.read(_MAX_HEADER_BYTES)))
-    if member.compress_type == zipfile.ZIP_STORED:
-        name_and_extra = struct.unpack_from("<2H", data, member.header_offset + 26)
-        start = member.header_offset + 30 + sum(name_and_extra)
-        return _parse(data[start : start + member.file_size])
-    packed = Packed(checked_shape(shape), dtype, functools.partial(_inflate, path, member))
     if dtype.hasobject:
-        return packed.unpack()
+        return parse_npy(archive.content(member))
+    packed = Packed(checked_shape(shape), dtype, functools.partial(_inflate, archive, member, path))
     if packed.nbytes > member.file_size:
         raise EOFError(f"{member.filename} is too short for an array of {list(shape)}")
     return packed
 
 
-def _inflate(path: Path, member: zipfile.ZipInfo) -> Any:
-    with unpickling(path, ".npz file"), zipfile.ZipFile(path) as npz, npz.open(member) as file:
-        return _parse(memoryview(file.read(member.file_size)))
+def _inflate(archive: Archive, member: zipfile.ZipInfo, path: Path) -> Any:
+    with unpickling(path, ".npz file"):
+        return parse_npy(archive.content(member))
 
 
-def _parse(data: memoryview) -> object:
+def parse_npy(data: memoryview) -> object:
     start = io.BytesIO(data[:_MAX_HEADER_BYTES])
     shape, is_fortran, dtype = _header(start)
     if dtype.hasobject:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from irconv.errors import InputError
-from irconv.files.pickles import ForbiddenGlobalError, Makers, Unbuilt, as_bytes, as_dict, as_text
-from irconv.files.stored import reading, view
+from irconv.files.pickles import ForbiddenGlobalError, Makers, Unbuilt, as_bytes, as_text
+from irconv.files.stored import checked_shape, reading, view
 
 _PLAIN_TYPE = re.compile(r"[biufc]\d{1,2}|[SU]\d{1,6}|O[48]?")
 
@@ -24,7 +24,7 @@ def unpickling(path: Path, kind: str) -> Iterator[None]:
             yield
     except ForbiddenGlobalError as error:
         raise InputError(
-            f"{path} is a pickle that names {str(error)[:200]!r}, and irconv runs no code from a "
+            f"{path} is a pickle that names {str(error)!r}, and irconv runs no code from a "
             "file.\nIf you trust it, load it where it was made and save its arrays with "
             "numpy.savez."
         ) from None
@@ -50,12 +50,14 @@ def _dtype(code: object, *_: object) -> Unbuilt:
 
 
 def _scalar(dtype: object, data: object) -> object:
+    if isinstance(dtype, np.dtype) and dtype.hasobject:
+        return data
     return np.asarray(array_from_state(((), dtype, False, data)))[()]
 
 
 def _from_buffer(data: object, dtype: object, shape: Any, order: object, axes: Any = None) -> Any:
     array: Any = array_from_state((shape, dtype, as_text(order) == "F", as_bytes(data)))
-    return array if axes is None else array.transpose(axes)
+    return array if axes is None else array.transpose(checked_shape(axes))
 
 
 def _encode(text: object, encoding: object) -> memoryview:
@@ -101,7 +103,6 @@ ARRAY_MAKERS: Makers = {
         )
     },
     "_codecs.encode": _encode,
-    "collections.OrderedDict": as_dict,
     # Theano pickled an array on the GPU as this call on its copy in main memory.
     "theano.sandbox.cuda.type.CudaNdarray_unpickler": lambda array: array,
 }

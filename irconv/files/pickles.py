@@ -11,14 +11,19 @@ import pickletools
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
+
+from irconv.limits import MAX_NAME_LENGTH, LimitError
 
 MAX_STEPS = 5_000_000
-_MAX_KEY_BYTES = 1024
+_MAX_INTEGER_BYTES = 2048  # about as long as Python reads one from text
 
 Makers = Mapping[str, Callable[..., object]]
 """The allow-list: for each dotted name, our own function that is called in its place."""
 
+_ORDERED_DICT = "collections.OrderedDict"
 _OPCODES = {ord(opcode.code): opcode.name for opcode in pickletools.opcodes}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _NUMBERS = {"BININT": "<i", "BININT1": "B", "BININT2": "<H", "BINFLOAT": ">d"}
@@ -44,7 +49,15 @@ class Unbuilt:
     """An object that awaits its state. What `build` makes of that takes its place."""
 
     build: Callable[[Any], object]
-    memo_keys: list[int] = field(default_factory=list, repr=False)
+    memo_keys: list[str] = field(default_factory=list, repr=False)
+
+
+@dataclass(eq=False)
+class Inert:
+    """Stands in for an object whose class or function is not on the allow-list."""
+
+    origin: str
+    state: object = field(default=None, repr=False)
 
 
 def as_text(value: object) -> str:
@@ -62,23 +75,28 @@ def as_bytes(value: object) -> memoryview:
     return memoryview(as_text(value).encode("utf-8", "surrogateescape"))
 
 
-def as_dict(pairs: object = ()) -> dict[object, object]:
-    if not isinstance(pairs, list | tuple | zip):
-        raise TypeError("a dict is made of no pairs")
-    return {_key(key): value for key, value in pairs}
+def _pairs(items: list[Any]) -> object:
+    return zip(items[::2], items[1::2], strict=True)
 
 
-def _key(key: object) -> object:
-    """Only flat keys: hashing a deeply nested tuple overflows the C stack."""
-    if isinstance(key, tuple) and any(isinstance(part, tuple) for part in key):
-        raise ValueError("a key is a nested tuple")
-    if isinstance(key, memoryview | tuple) and len(key) > _MAX_KEY_BYTES:
-        raise ValueError("a key is too long to be a name")
-    return as_text(key) if isinstance(key, memoryview) else key
+def _key_text(key: object) -> str:
+    """Keys serve only as names. And a file can choose integers or tuples whose hashes collide."""
+    parts = key[:8] if isinstance(key, tuple) else (key,)
+    return "/".join(map(_part_text, parts))[: MAX_NAME_LENGTH + 1]
+
+
+def _part_text(part: Any) -> str:
+    if isinstance(part, str | memoryview):
+        return as_text(part[: MAX_NAME_LENGTH + 1])
+    is_short = isinstance(part, int) and part.bit_length() <= 64
+    return str(part) if is_short or isinstance(part, float | np.number) else "_"
 
 
 class Unpickler:
-    """Gives plain Python data. Bytes come as views on `data`, and sets as lists."""
+    """Gives plain Python data. Bytes come as views on `data`, sets as lists, and keys as text."""
+
+    skips_strangers: ClassVar[bool] = False
+    """Whether a name that is not on the allow-list gives an `Inert`, and not an error."""
 
     def __init__(self, data: memoryview, makers: Makers) -> None:
         self.rest = data
@@ -86,11 +104,11 @@ class Unpickler:
         self._makers = makers
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
-        self._memo: dict[int, object] = {}
+        self._memo: dict[str, object] = {}
         self._steps = iter(range(MAX_STEPS))
         self._allowance = 4 * len(data) + MAX_STEPS
 
-    def load(self) -> object:
+    def load(self) -> Any:
         """The next pickle, which may lie within the one that is being read."""
         around = self._stack, self._outer, self._memo
         self._stack, self._outer, self._memo = [], [], {}
@@ -103,7 +121,7 @@ class Unpickler:
             if not self._change(opcode):
                 made = self._make(opcode)  # may close a mark, and so change the stack
                 self._stack.append(made)
-        raise ValueError(f"it holds over {MAX_STEPS:,} items")
+        raise LimitError.past("pickles", f"it has over {MAX_STEPS:,} instructions")
 
     def take(self, size: int) -> memoryview:
         if size > len(self.rest):
@@ -111,11 +129,15 @@ class Unpickler:
         taken, self.rest = self.rest[:size], self.rest[size:]
         return taken
 
+    def persistent(self, saved: Any) -> object:
+        """What the pickle refers to and does not hold, as `torch.save` does its storages."""
+        raise ValueError("it has BINPERSID, which no pickle of arrays has")
+
     def _change(self, opcode: str) -> bool:
         """Carry out an opcode that makes no new object, if it is one."""
         match opcode:
             case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                key = len(self._memo) if opcode == "MEMOIZE" else self._memo_key(opcode)
+                key = str(len(self._memo)) if opcode == "MEMOIZE" else self._memo_key(opcode)
                 self._memo[key] = self._stack[-1]
                 if isinstance(top := self._stack[-1], Unbuilt):
                     top.memo_keys.append(key)
@@ -124,10 +146,12 @@ class Unpickler:
                 self._stack = []
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._pop(1) if opcode == "APPEND" else self._marked()
-                list.extend(self._stack[-1], items)
+                if not isinstance(self._stack[-1], Inert):
+                    list.extend(self._stack[-1], items)
             case "SETITEM" | "SETITEMS":
                 items = self._pop(2) if opcode == "SETITEM" else self._marked()
-                dict.update(self._stack[-1], as_dict(zip(items[::2], items[1::2], strict=True)))
+                if not isinstance(self._stack[-1], Inert):
+                    self._filled(self._stack[-1], _pairs(items))
             case "BUILD":
                 self._build(*self._pop(2))
             case "POP" | "POP_MARK":
@@ -155,14 +179,18 @@ class Unpickler:
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
                 return tuple(self._pop(int(opcode[-1])))
             case "DICT":
-                items = self._marked()
-                return as_dict(zip(items[::2], items[1::2], strict=True))
+                return self._filled({}, _pairs(self._marked()))
             case "GLOBAL":
                 return self._global(self._line().decode(), self._line().decode())
             case "STACK_GLOBAL":
                 return self._global(*map(as_text, self._pop(2)))
             case "REDUCE" | "NEWOBJ":
                 return self._call(*self._pop(2))
+            case "NEWOBJ_EX":
+                return self._call(*self._pop(3)[:2])
+            case "BINPERSID":
+                self._charge(self._stack[-1])
+                return self.persistent(self._stack.pop())
             case "INST":
                 return self._call(self._make("GLOBAL"), self._marked())
             case "OBJ":
@@ -178,6 +206,8 @@ class Unpickler:
         if opcode in _LENGTHS:
             data = self.take(self._number(_LENGTHS[opcode]))
             if opcode.startswith("LONG"):
+                if len(data) > _MAX_INTEGER_BYTES:
+                    raise ValueError("an integer has thousands of digits")
                 return int.from_bytes(data, "little", signed=True)
             if "UNICODE" in opcode:
                 return str(data, "utf-8", "surrogatepass")
@@ -196,32 +226,59 @@ class Unpickler:
         raise ValueError(f"it has {opcode}, which no pickle of arrays has")
 
     def _global(self, module: str, name: str) -> Global:
-        if (dotted := f"{module}.{name}") not in self._makers:
+        dotted = f"{module[:100]}.{name[:100]}"
+        if not (self._is_allowed(dotted) or self.skips_strangers):
             raise ForbiddenGlobalError(dotted)
         return Global(dotted)
 
     def _call(self, maker: object, arguments: object) -> object:
+        if isinstance(maker, Inert):
+            return Inert(maker.origin)
         if not isinstance(maker, Global) or not isinstance(arguments, tuple | list):
             raise TypeError("it calls what is no function")
+        if not self._is_allowed(maker.name):
+            return Inert(maker.name)
         self._charge(arguments)
+        if maker.name == _ORDERED_DICT:  # Python 2 gives it a list of pairs
+            return self._filled({}, arguments[0] if arguments else ())
         return self._makers[maker.name](*arguments)
 
     def _build(self, target: object, state: object) -> None:
         if isinstance(target, Unbuilt):
-            self._charge(list(state.values()) if isinstance(state, dict) else state)
+            self._charge(state)
             keys, target = target.memo_keys, target.build(state)
             while keys:
                 self._memo[keys.pop()] = target
+        elif isinstance(target, Inert):
+            target.state = state
         elif not isinstance(target, dict):  # an OrderedDict's attributes are of no interest
             raise TypeError(f"it gives a state to a {type(target).__name__}")
         self._stack.append(target)
 
-    def _charge(self, arguments: Any) -> None:
+    def _is_allowed(self, name: str) -> bool:
+        return name in self._makers or name == _ORDERED_DICT
+
+    def _filled(self, entries: object, pairs: object) -> object:
+        if not isinstance(entries, dict) or not isinstance(pairs, list | tuple | zip):
+            raise TypeError("a dict is made of no pairs")
+        for key, value in pairs:
+            name = _key_text(key)
+            if name in entries:  # two keys that read alike
+                name = f"{name}_{len(entries)}"
+            if name is not key:
+                self._charge(name)
+            entries[name] = value
+        return entries
+
+    def _charge(self, used: object) -> None:
         """By its memo, a small pickle could have one large thing copied again and again."""
-        sized = (x for x in arguments if isinstance(x, str | memoryview | list | tuple | dict))
-        self._allowance -= len(arguments) + sum(map(len, sized))
+        if isinstance(used, dict):
+            used = list(used.values())
+        parts = [used, *used] if isinstance(used, list | tuple) else [used]
+        sized = (x for x in parts if isinstance(x, str | memoryview | list | tuple | dict))
+        self._allowance -= sum(map(len, sized))
         if self._allowance < 0:
-            raise ValueError("it makes far more than it holds")
+            raise LimitError.past("pickles", "it makes far more than it holds")
 
     def _pop(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]
@@ -230,8 +287,9 @@ class Unpickler:
         items, self._stack = self._stack, self._outer.pop()
         return items
 
-    def _memo_key(self, opcode: str) -> int:
-        return int(self._number(_MEMO_KEYS[opcode]) if opcode in _MEMO_KEYS else self._line())
+    def _memo_key(self, opcode: str) -> str:
+        """As text, for the reason that a dict's keys are."""
+        return str(int(self._number(_MEMO_KEYS[opcode]) if opcode in _MEMO_KEYS else self._line()))
 
     def _number(self, layout: str) -> Any:
         return struct.unpack(layout, self.take(struct.calcsize(layout)))[0]

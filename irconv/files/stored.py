@@ -6,8 +6,8 @@ import math
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from irconv.errors import InputError
-
-MAX_RANK = 32
+from irconv.limits import MAX_NAME_LENGTH, MAX_RANK, LimitError
 
 # All that Python raises where a file's content is not of the type or size that its format says.
 _FAULTS = (
@@ -55,6 +54,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Whatever goes wrong within is the fault of this file, which should be a `kind`."""
     try:
         yield
+    except LimitError as error:
+        raise LimitError(f"{path}: {error}") from None
     except EOFError as error:
         raise InputError(f"{path} is cut off: {error}.\nIs the download complete?") from None
     except _FAULTS as error:
@@ -65,15 +66,18 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def checked_shape(sizes: Sequence[object]) -> tuple[int, ...]:
-    shape = tuple(int(size) for size in sizes if isinstance(size, int | np.integer))
-    if len(shape) != len(sizes) or len(shape) > MAX_RANK or not all(0 <= n < 2**48 for n in shape):
+def checked_shape(sizes: object) -> tuple[int, ...]:
+    if not isinstance(sizes, list | tuple):
+        raise TypeError("an array has no shape")
+    if len(sizes) > MAX_RANK:
+        raise LimitError.past("axes", f"an array has over {MAX_RANK}")
+    if not all(isinstance(size, int | np.integer) and 0 <= size < 2**48 for size in sizes):
         raise ValueError("an array has an impossible shape")
-    return shape
+    return tuple(map(int, sizes))
 
 
 def view(
-    data: memoryview, dtype: np.dtype[Any], sizes: Sequence[object], is_fortran: bool = False
+    data: memoryview, dtype: np.dtype[Any], sizes: object, is_fortran: bool = False
 ) -> NDArray[Any]:
     """The array at the start of `data`, which is not copied."""
     shape = checked_shape(sizes)
@@ -83,11 +87,15 @@ def view(
 
 
 def companion(main: Path, name: str) -> Path:
-    """A file that `main` refers to. It must lie in the same folder, links followed."""
+    """A file that `main` refers to. It must lie within the same folder, links followed."""
     path = main.parent / name
     # A download cache links each of a model's files into one other folder.
-    if path.resolve().parent not in (main.parent.resolve(), main.resolve().parent):
-        raise InputError(f"{main} refers to {name!r}, which lies outside its folder.")
-    if not path.is_file():
-        raise InputError(f"{main} needs {name!r} beside it, and there is none.\nCopy it there.")
-    return path
+    folders = main.parent.resolve(), main.resolve().parent
+    with suppress(OSError, ValueError, RuntimeError):  # a name that no file can have; a loop
+        if len(name) <= MAX_NAME_LENGTH:
+            if not any(map(path.resolve().is_relative_to, folders)):
+                raise InputError(f"{main} refers to {name!r}, which lies outside its folder.")
+            if path.is_file():
+                return path
+    shown = repr(name[:200])[1:-1]
+    raise InputError(f"{main} needs {shown}, which is not beside it.\nCopy it there.")

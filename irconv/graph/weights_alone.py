@@ -9,16 +9,16 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events
+from irconv import events, limits
 from irconv.errors import InputError
-from irconv.files.compression import check_expansion
+from irconv.files.nesting import Children, Place, name_of, walk
 from irconv.files.stored import Packed, Stored, reading
 from irconv.graph.build import Builder, new_model
 from irconv.graph.metadata import Role
@@ -31,14 +31,10 @@ ALIAS = "irconv.alias"
 FACTS = "irconv.facts"
 """On the model: JSON of the numbers and short texts saved beside the weights, such as `epoch`."""
 
-MAX_ARRAYS = 100_000
-MAX_DEPTH = 32
-MAX_ITEMS = 2_000_000
-
 _WRAPPERS = re.compile(r"blobs|model|(model[ _])?(params?|parameters|weights|values)([ _]values)?")
 _STATISTIC = re.compile(r"\b(avg|moving|running)_(mean|var|variance)$")
 
-Place = tuple[str | int, ...]
+_Arrays = list[tuple[Place, Stored]]
 
 
 def is_weights_alone(model: ir.Model) -> bool:
@@ -81,41 +77,38 @@ def weights_model(
     """
     model = new_model(path.stem, f"{path.name} ({framework})")
     builder = Builder(model)
-    weights, beside = _unwrapped(saved, path)
-    arrays = list(itertools.islice(_arrays(weights, path), MAX_ARRAYS + 1))
-    if not 0 < len(arrays) <= MAX_ARRAYS:
-        count = f"over {MAX_ARRAYS:,}" if arrays else "no"
-        raise InputError(f"{path} holds {count} arrays of numbers, as no file of weights does.")
-    with reading(path, "file of weights"):  # views and references make much of few bytes
+    with reading(path, "file of weights"):
+        arrays, beside = _unwrapped(saved, _arrays(saved), path)
+        names = [_name(place) for place, _ in arrays]
+        # Views and references make much of few bytes.
         file_bytes = sum(file.stat().st_size for file in files or [path])
-        check_expansion(sum(array.nbytes for _, array in arrays), file_bytes)
-    for place, array in arrays:
-        name = "/".join(str(part) for part in place or (0,))
-        name = f"arr_{name}" if not place or isinstance(place[0], int) else name
-        name = name.encode(errors="replace").decode() or "unnamed"
+        limits.check_expansion(sum(array.nbytes for _, array in arrays), file_bytes)
+    if not arrays:
+        raise InputError(f"{path} holds no arrays of numbers, so it is no file of weights.")
+    for name, (place, array) in zip(names, arrays, strict=True):
         is_learned = array.dtype.kind not in "biu" and not _STATISTIC.search(name)
         role = Role.PARAMETER if is_learned else Role.BUFFER
-        value = builder.stored(name, as_tensor(array, f"{path}: {name}"), role)
+        value = builder.stored(name, _tensor(array, f"{path}: {name}"), role)
         if all(isinstance(part, int) for part in place):
             value.metadata_props[POSITION] = ",".join(map(str, place or (0,)))
     set_facts(model, beside)
     return model
 
 
-def set_facts(model: ir.Model, saved: Mapping[Any, object]) -> None:
+def set_facts(model: ir.Model, saved: Mapping[str, object]) -> None:
     """Record the entries that are a number, a short text or a few numbers."""
     found = {}
-    for key, value in saved.items():
+    for key, value in itertools.islice(saved.items(), limits.MAX_ARRAYS):
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-            if value.size <= 16:
-                found[_key_text(key)] = value.tolist()
+            if 0 < value.size <= 16 and value.dtype.itemsize <= 8:  # JSON has no long double
+                found[key] = value.tolist()
         elif _is_number(value) or (isinstance(value, str) and len(value) < 256):
-            found[_key_text(key)] = value
+            found[key] = value
     if found:
         model.metadata_props[FACTS] = json.dumps(found)
 
 
-def as_tensor(array: Stored, label: str) -> ir.TensorProtocol:
+def _tensor(array: Stored, label: str) -> ir.TensorProtocol:
     try:
         dtype = ir.DataType.from_numpy(array.dtype.newbyteorder("="))
     except TypeError:
@@ -127,47 +120,45 @@ def as_tensor(array: Stored, label: str) -> ir.TensorProtocol:
     return ir.Tensor(array.view(dtype.numpy()), dtype)
 
 
-def _unwrapped(saved: object, path: Path) -> tuple[object, Mapping[Any, object]]:
+def _name(place: Place) -> str:
+    name = name_of(place or (0,))
+    name = f"arr_{name}" if not place or isinstance(place[0], int) else name
+    return name.encode(errors="replace").decode() or "unnamed"
+
+
+def _unwrapped(saved: object, arrays: _Arrays, path: Path) -> tuple[_Arrays, Mapping[str, object]]:
     """The weights and what lies beside them, as in `{"param values": [...], "mean value": ...}`."""
     if not isinstance(saved, dict):
-        return saved, {}
-    keys = [
-        key
-        for key, value in saved.items()
-        if isinstance(value, dict | list | tuple) and _WRAPPERS.fullmatch(_key_text(key).lower())
-        if any(_arrays(value, path))
-    ]
-    if len(keys) != 1:
-        return saved, {key: value for key, value in saved.items() if not _is_array(value)}
-    beside = {key: value for key, value in saved.items() if key != keys[0]}
-    if others := dict.fromkeys(str(place[0]) for place, _ in _arrays(beside, path)):
+        return arrays, {}
+    holders = {str(place[0]) for place, _ in arrays if len(place) > 1}
+    wrappers = [key for key in holders if _WRAPPERS.fullmatch(key.lower())]
+    if len(wrappers) != 1:
+        return arrays, {key: value for key, value in saved.items() if not _is_array(value)}
+    [wrapper] = wrappers
+    if others := dict.fromkeys(place[0] for place, _ in arrays if place[0] != wrapper):
         names = ", ".join(map(repr, itertools.islice(others, 10)))
-        events.warn(f"Of {path.name}, {keys[0]!r} was read as the weights, and not {names}.")
-    return saved[keys[0]], beside
+        events.warn(f"Of {path.name}, {wrapper!r} was read as the weights, and not {names}.")
+    return [(place[1:], array) for place, array in arrays if place[0] == wrapper], saved
 
 
-def _arrays(saved: object, path: Path) -> Iterator[tuple[Place, Stored]]:
-    pending: list[tuple[Place, Any]] = [((), saved)]
-    count = 0
-    while pending:
-        place, item = pending.pop()
-        children: list[tuple[str | int, object]] = []
+def _arrays(saved: object) -> _Arrays:
+    found = []
+    for place, item in walk(saved, _children):
         if _is_array(item):
-            yield place, item if isinstance(item, Packed) else np.asarray(item)
-        elif isinstance(item, dict):
-            children = [(_key_text(key), value) for key, value in item.items()]
-        elif isinstance(item, list | tuple):
-            # Among arrays, a plain number is a parameter too, and the group's length counts it.
-            if any(map(_is_array, item)):
-                item = [np.array(part) if _is_number(part) else part for part in item]
-            children = list(enumerate(item))
-        count += len(children)
-        if len(place) > MAX_DEPTH or count > MAX_ITEMS:
-            raise InputError(
-                f"{path} nests over {MAX_DEPTH} deep or holds over {MAX_ITEMS:,} items, "
-                "as no file of weights does."
-            )
-        pending += [((*place, key), value) for key, value in reversed(children)]
+            found.append((place, item if isinstance(item, Packed) else np.asarray(item)))
+            limits.check_arrays(len(found))
+    return found
+
+
+def _children(_: Place, item: Any) -> Children:
+    if isinstance(item, dict):
+        return item.items()
+    if not isinstance(item, list | tuple):
+        return ()
+    # Among arrays, a plain number is a parameter too, and the group's length counts it.
+    if any(map(_is_array, item)):
+        item = [np.array(part) if _is_number(part) else part for part in item]
+    return list(enumerate(item))
 
 
 def _is_array(value: object) -> bool:
@@ -176,11 +167,3 @@ def _is_array(value: object) -> bool:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
-
-
-def _key_text(key: object) -> str:
-    parts = key[:MAX_DEPTH] if isinstance(key, tuple) else (key,)
-    return "/".join(
-        str(part)[:1024] if isinstance(part, str | np.generic) or _is_number(part) else "_"
-        for part in parts
-    )

@@ -41,7 +41,7 @@ def test_a_shard_that_is_cut_off_or_missing(tmp_path):
     with pytest.raises(irconv.InputError, match=f"{shard.name} is cut off"):
         irconv.load(folder)
     shard.unlink()
-    with pytest.raises(irconv.InputError, match=f"needs '{shard.name}' beside it"):
+    with pytest.raises(irconv.InputError, match=f"needs {shard.name}, which is not beside it"):
         irconv.load(folder)
 
 

@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import irconv
-from irconv import registry
-from irconv.files import compression
+from irconv import limits, registry
 from irconv.options import Reading
 from tests.weights_alone.arrays import ramp
 from tests.weights_alone.test_containers import RECORDED, arrays_of, pickled
@@ -65,7 +64,7 @@ def test_an_array_of_objects_runs_no_code(save, tmp_path):
         (b"\x80\x02cnumpy\ndtype\n}b.", "gives a state"),
         (b"\x80\x04]\x8e" + (2**60).to_bytes(8, "little"), "cut off"),
         (b"\x80\x02]r\xff\xff\xff\xff.", "no arrays"),
-        (b"\x80\x02})" + b"\x85" * 5000 + b"Ns.", "nested tuple"),
+        (b"\x80\x02})" + b"\x85" * 5000 + b"Ns.", "no arrays"),
         (b"\x80\x02]q\x00h\x00a.", "nests over"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -76,14 +75,14 @@ def test_a_pickle_that_no_library_writes(data, words, tmp_path):
 
 def test_a_small_pickle_cannot_stand_for_a_huge_one(tmp_path):
     assert "would unpack" in refusal(pickled(tmp_path, [ramp(2**16)] * 2000))
-    assert "over 100,000 arrays" in refusal(pickled(tmp_path, [[ramp(1)] * 400] * 400))
+    assert "limit on arrays" in refusal(pickled(tmp_path, [[ramp(1)] * 400] * 400))
     text = b"X" + (10**6).to_bytes(4, "little") + bytes(10**6)
     encode = b"\x80\x02c_codecs\nencode\nq\x00" + text + b"U\x06latin1\x86q\x01"
     assert "far more than" in refusal(written(tmp_path, encode + b"h\x00h\x01R" * 20 + b"."))
 
 
 def test_decompression_is_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(compression, "ALWAYS_ALLOWED_BYTES", 2**20)
+    monkeypatch.setattr(limits, "ALWAYS_ALLOWED_BYTES", 2**20)
     zeros = np.zeros(2**20, np.float32)
     assert "would unpack" in refusal(written(tmp_path, gzip.compress(pickle.dumps([zeros]))))
     np.savez_compressed(tmp_path / "saved.npz", zeros)
