@@ -18,6 +18,7 @@ from irconv.graph.inference import infer
 from irconv.graph.metadata import SOURCE, Role, layer_name, set_layer_name, set_role
 from irconv.graph.read import Array
 from irconv.graph.standard_inference import find_schema
+from irconv.limits import check_nodes
 
 OPSET = 21  # at 22, onnxruntime has no RoiAlign, MaxRoiPool or GlobalLpPool
 IR_VERSION = 10
@@ -130,6 +131,7 @@ class Builder:
             self.graph.insert_before(self._anchor, node)
         else:
             self.graph.append(node)
+        check_nodes(len(self.graph))
         infer(node, self.model)
         return node
 
