@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 from irconv.errors import InputError
@@ -23,7 +22,7 @@ def read_alone(path: Path) -> Imported:
         is_norm = _is_batch_norm(blobs)
         for index, blob in sorted(blobs.items()):
             name = f"{layer}/{STATISTICS[index] if is_norm else index}"
-            if blob.size != math.prod(blob.shape):
+            if not blob.is_whole:
                 raise InputError(
                     f"{path}: {name} has {blob.size:,} numbers for {list(blob.shape)}."
                 )

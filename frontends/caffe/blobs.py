@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import InputError
 from irconv.files import protobuf
-from irconv.files.mapped import release
+from irconv.files.mapped import PIECE_BYTES, release
 from irconv.graph.read import Array
 from irconv.graph.tensors import lazy
 
@@ -18,7 +20,8 @@ from . import schema
 from .message import Entry, Message
 from .prototxt import Block
 
-_NUMBERS = {5: "<f4", 6: "<f4", 8: "<f8", 9: "<f8"}  # data, diff, double_data, double_diff
+_DATA, _DIFF, _DOUBLE_DATA, _DOUBLE_DIFF = 5, 6, 8, 9
+_NUMBERS = {_DATA: "<f4", _DIFF: "<f4", _DOUBLE_DATA: "<f8", _DOUBLE_DIFF: "<f8"}
 _UNPACKED_TAGS = {
     number << 3 | (protobuf.FIXED32 if dtype == "<f4" else protobuf.FIXED64): number
     for number, dtype in _NUMBERS.items()
@@ -32,6 +35,10 @@ class Blob:
     """A view of the file where it holds them in one piece, else a way to read them."""
     size: int
     """How many elements there are, which in a damaged file is not what the shape says."""
+
+    @property
+    def is_whole(self) -> bool:
+        return min(self.shape, default=1) > 0 and self.size == math.prod(self.shape)
 
     def tensor(self, shape: Sequence[int]) -> ir.TensorProtocol:
         elements = self.elements
@@ -55,14 +62,24 @@ Blobs = dict[int, Blob]
 """A layer's blobs, by index. HDF5 leaves out those that another layer owns."""
 
 
+class Numbers(NamedTuple):
+    """A run of a blob's numbers, as a view of the file."""
+
+    field: int
+    elements: Array
+
+
 def read_blob(entry: Entry) -> Blob:
     fields = schema.message("Blob")
     if isinstance(entry, Block):
         header = Message.of(fields, entry)
         pieces = [np.array(header.double_data or header.data, np.float32)]
     elif isinstance(entry, protobuf.Field) and entry.wire_type == protobuf.LENGTH:
-        others, numbers = _scan(entry.payload)
-        header, pieces = Message.from_wire(fields, others), numbers[8] or numbers[5]
+        parts = list(scan(entry.payload))
+        header = Message.from_wire(fields, (x for x in parts if isinstance(x, protobuf.Field)))
+        runs = [x for x in parts if isinstance(x, Numbers)]
+        wanted = _DOUBLE_DATA if any(run.field == _DOUBLE_DATA for run in runs) else _DATA
+        pieces = [run.elements for run in runs if run.field == wanted]
     else:
         raise InputError("`blobs` holds no blob.")
     legacy = ("num", "channels", "height", "width")
@@ -74,14 +91,12 @@ def read_blob(entry: Entry) -> Blob:
     return Blob(shape, pieces[0] if len(pieces) == 1 else lambda: np.concatenate(pieces), count)
 
 
-def _scan(data: memoryview) -> tuple[list[protobuf.Field], dict[int, list[Array]]]:
-    """A blob's small fields, and views of its runs of numbers."""
-    others = []
-    numbers: dict[int, list[Array]] = {number: [] for number in _NUMBERS}
+def scan(data: memoryview) -> Iterator[protobuf.Field | Numbers]:
+    """A blob's small fields, and its runs of numbers."""
     while data:
         if number := _UNPACKED_TAGS.get(data[0]):
             run = _unpacked_run(data, _NUMBERS[number])
-            numbers[number].append(run["value"])
+            yield Numbers(number, run["value"])
             data = data[run.nbytes :]
             continue
         field = next(protobuf.fields(data))
@@ -89,22 +104,28 @@ def _scan(data: memoryview) -> tuple[list[protobuf.Field], dict[int, list[Array]
             dtype = np.dtype(_NUMBERS[field.number])
             if len(field.payload) % dtype.itemsize:
                 raise protobuf.WireError("a blob ends inside a number")
-            numbers[field.number].append(np.frombuffer(field.payload, dtype))
+            yield Numbers(field.number, np.frombuffer(field.payload, dtype))
         else:
-            others.append(field)
+            yield field
         data = data[len(field.encoded) :]
-    return others, numbers
 
 
 def _unpacked_run(data: memoryview, dtype: str) -> Array:
     """The records, each a tag and a number, that repeat the first tag."""
     record = np.dtype([("tag", "u1"), ("value", dtype)])
     records: Array = np.frombuffer(data, record, len(data) // record.itemsize)
-    differs = records["tag"] != data[0]
-    release(records)
     if not records.size:
         raise protobuf.TruncatedError(record.itemsize - len(data))
-    return records[: differs.argmax()] if differs.any() else records
+    start = 0
+    while start < records.size:  # in growing steps, so that a short run costs little
+        ahead = records[start : start + min(start + 16, PIECE_BYTES // record.itemsize)]
+        differs = ahead["tag"] != data[0]
+        if ahead.nbytes > PIECE_BYTES // 8:
+            release(records)
+        if differs.any():
+            return records[: start + differs.argmax()]
+        start += ahead.size
+    return records
 
 
 def _padded(shape: Sequence[int], rank: int) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from irconv.files.diagnose import file_beside, head, is_hdf5
 from irconv.files.mapped import map_file
 from irconv.files.text import decode, read_text
 
-from . import prototxt, schema
+from . import limits, prototxt, schema
 from .blobs import Blobs
 from .message import Message
 from .net import Net
@@ -24,7 +24,7 @@ WEIGHT_SUFFIXES = (".caffemodel",)
 
 _LAYER_NAMES = {100: 1, 2: 4}  # the number of each list of layers, and of a layer's name in it
 _NET_TEXT = re.compile(r"\s*\w+\s*[:{<]")
-_NET_FIELD = re.compile(r"\blayers?\s*:?\s*\[?\s*[{<]|\binput_(dim|shape)\b")
+_NET_FIELD = re.compile(r"\blayers?\s*+:?\s*+\[?\s*+[{<]|\binput_(dim|shape)\b")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
@@ -72,13 +72,15 @@ def weights_beside(source: Path) -> Path:
 def read_net(path: Path) -> Net:
     fields = schema.message("Net")
     if _is_text(path):
-        text = read_text(path)
+        text = read_text(path, limits.MAX_TEXT_BYTES)
         with naming(path):
             net = Net.of(path, Message.of(fields, prototxt.parse(text)))
     else:
         found = _top_level_fields(path)
         with naming(path):
             net = Net.of(path, Message.from_wire(fields, found))
+    with naming(path):
+        limits.check_net(net)
     if not net.layers:
         raise InputError(f"{path} has no layers. {_what_else(net)}")
     return net
@@ -147,7 +149,9 @@ def _may_be_weights(path: Path) -> bool:
 def _top_level_fields(path: Path) -> list[protobuf.Field]:
     data = map_file(path)
     try:
-        return list(protobuf.fields(data))
+        return list(limits.check_fields(protobuf.fields(data)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except protobuf.WireError as error:
         if not _is_caffemodel(path):
             raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,9 +42,16 @@ def find_inputs(
             is_named = not given.keys().isdisjoint(layer.tops)
             if is_named or not is_fed or not is_constant(layer.message.dummy_data_param):
                 sources.append(layer)
+    channels = _channels_read(net, layers, weights)
+
+    @functools.cache
+    def supplied(layer: Layer) -> dict[str, Input]:
+        return {port.name: port for port in _supplied(layer, channels)}
+
     for layer in sources:
-        inputs |= {port.name: port for port in _supplied(layer, layers, weights)}
-    rest = [layer for layer in layers if layer not in sources]
+        inputs |= supplied(layer)
+    replaced = set(sources)
+    rest = [layer for layer in layers if layer not in replaced]
 
     # A net made for training alone has no data layer in this phase; a snapshot may have none.
     elsewhere = {top: layer for layer in net.layers if _is_source(layer) for top in layer.tops}
@@ -51,8 +59,7 @@ def find_inputs(
     for layer in rest:
         for name in (name for name in layer.bottoms if name not in defined):
             if name in elsewhere:
-                supplied = _supplied(elsewhere[name], layers, weights)
-                inputs[name] = next(port for port in supplied if port.name == name)
+                inputs[name] = supplied(elsewhere[name])[name]
             elif net.is_snapshot or name in given:
                 inputs[name] = Input(name, None)
         defined.update(layer.tops)
@@ -114,7 +121,7 @@ def _declared(net: Message) -> Iterator[Input]:
         yield Input(name, _usable(shapes[index]) if shapes else None)
 
 
-def _supplied(layer: Layer, layers: Sequence[Layer], weights: Weights) -> Iterator[Input]:
+def _supplied(layer: Layer, channels: Mapping[str, int]) -> Iterator[Input]:
     count = len(layer.tops)
     shapes: Sequence[Sequence[int]]
     if layer.kind == "input":
@@ -125,30 +132,37 @@ def _supplied(layer: Layer, layers: Sequence[Layer], weights: Weights) -> Iterat
     elif layer.kind == "dummydata":
         shapes = dummy_shapes(layer.message.dummy_data_param, count)
     else:
-        shapes = [_image_shape(layer, layers, weights)]
+        shapes = [_image_shape(layer, channels.get(next(iter(layer.tops), ""), 0))]
     for index, name in enumerate(layer.tops):
         shape = _usable(shapes[index]) if index < len(shapes) else None
         yield Input(name, shape, None if layer.kind == "input" else layer)
 
 
-def _image_shape(layer: Layer, layers: Sequence[Layer], weights: Weights) -> list[int]:
+def _channels_read(net: Net, layers: Sequence[Layer], weights: Weights) -> dict[str, int]:
+    """How many channels a data layer's top has, as told by the first convolution that reads it."""
+    tops = {name for x in net.layers if _is_source(x) and x.kind != "input" for name in x.tops}
+    return {
+        layer.bottoms[0]: shape[1] * layer.message.convolution_param.group
+        for layer in reversed(layers)
+        if layer.kind == "convolution" and layer.bottoms and layer.bottoms[0] in tops
+        if len(shape := weights.first_shape(layer)) == 4
+    }
+
+
+def _image_shape(layer: Layer, channels: int) -> list[int]:
     """The shape of a data layer's first top, with 0 for what only its data set could tell."""
     message = layer.message
     if layer.kind == "memorydata":
         param = message.memory_data_param
         return [param.batch_size, param.channels, param.height, param.width]
-    reader = getattr(message, next(filter(message.has, _READERS), _READERS[0]))
+    is_of_images = layer.kind == "imagedata"
+    name = "image_data_param" if is_of_images else next(filter(message.has, _READERS), _READERS[0])
+    reader = getattr(message, name)
     height = width = message.transform_param.crop_size or reader.crop_size
-    if layer.kind == "imagedata":
+    if is_of_images:
         height, width = height or reader.new_height, width or reader.new_width
         return [reader.batch_size, 3 if reader.is_color else 1, height, width]
-    channels = (
-        shape[1] * other.message.convolution_param.group
-        for other in layers
-        if other.kind == "convolution" and other.bottoms[:1] == layer.tops[:1]
-        if len(shape := weights.first_shape(other)) == 4
-    )
-    return [reader.batch_size, next(channels, 0), height, width]
+    return [reader.batch_size, channels, height, width]
 
 
 def _usable(shape: Sequence[int]) -> Dims | None:

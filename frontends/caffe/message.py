@@ -5,14 +5,16 @@ So a field that a fork gave another type, or another meaning, matters only to a 
 
 from __future__ import annotations
 
-import math
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from irconv.errors import InputError
 from irconv.files import protobuf
+from irconv.limits import MAX_RANK
 
 from . import schema
 from .prototxt import Block, Scalar, decode_name
@@ -67,13 +69,20 @@ class Message:
     def __getattr__(self, name: str) -> Any:
         if (field := self.schema.get(name)) is None:
             raise AttributeError(name)
-        values = [value for entry in self.raw(name) for value in _decode(field, entry)]
+        setattr(self, name, value := self._read(field))  # so that each is decoded once
+        return value
+
+    def _read(self, field: Field) -> Any:
+        entries = self.raw(field.name)
+        values = [value for entry in entries for value in _decode(field, entry)]
+        if self.schema is schema.message("Shape") and len(values) > MAX_RANK:
+            raise InputError(f"a shape has {len(values):,} axes, and Caffe allows {MAX_RANK}.")
         if field.is_repeated:
             return values
         if not values:
             return _default(field)
-        if not isinstance(last := self.raw(name)[-1], protobuf.Field) and len(set(values)) > 1:
-            raise InputError(f"line {last.line} gives `{name}` a second time.")
+        if not isinstance(last := entries[-1], protobuf.Field) and len(set(values)) > 1:
+            raise InputError(f"line {last.line} gives `{field.name}` a second time.")
         return values[-1]
 
     def unknown(self) -> Iterator[str]:
@@ -133,7 +142,8 @@ def _from_text(kind: str, text: str) -> Any:
         return _BOOLEANS[text.lower()]
     if kind == "float":
         number = float(re.sub(r"(?<=[\d.])[fF]$", "", text))
-        return number * math.inf if abs(number) > FLOAT_MAX * (1 + 2**-25) else number
+        with np.errstate(over="ignore"):  # as in Caffe, 1e-50 is 0 and 1e50 infinite
+            return float(str(np.float32(number)))
     if match := _INTEGER.fullmatch(text):
         sign, hexadecimal, octal, decimal = match.groups()
         base = 16 if hexadecimal else 8 if octal else 10

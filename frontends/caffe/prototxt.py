@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irconv.errors import InputError
+from irconv.limits import LimitError, check_depth
 
-MAX_DEPTH = 64
+MAX_FIELDS = 1_000_000
 
 _TOKEN = re.compile(
-    r"""(?P<space> \s+ | \#[^\n]* )
+    r"""(?P<space> (?: \s+ | \#[^\n]* )++ )
       | (?P<string> "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+' )
       | (?P<word> (?:-\s*)? [\w.] [\w.+/-]* )
       | (?P<mark> . )""",
@@ -24,7 +25,6 @@ _CLOSERS = {"{": "}", "<": ">"}
 
 class Scalar(NamedTuple):
     text: str
-    is_quoted: bool
     line: int
 
 
@@ -41,6 +41,11 @@ class _Token(NamedTuple):
 
 def parse(text: str) -> Block:
     return _Parser(text).block("", "", line=1, depth=0)
+
+
+def check_field_count(count: int) -> None:
+    if count > MAX_FIELDS:
+        raise LimitError.past("fields", f"it has over {MAX_FIELDS:,}")
 
 
 def decode_name(data: bytes) -> str:
@@ -64,10 +69,10 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._tokens = _tokens(text)
         self._next = next(self._tokens)
+        self._field_count = 0
 
     def block(self, name: str, closer: str, line: int, depth: int) -> Block:
-        if depth > MAX_DEPTH:
-            raise InputError(f"line {line}: blocks are nested more than {MAX_DEPTH} deep.")
+        check_depth(depth)
         block = Block({}, line)
         while self._next.text != closer:
             if self._next.kind == "end":
@@ -100,20 +105,27 @@ class _Parser:
             if values:
                 self._expect(",")
             values.append(self._value(field, depth))
+        if not values:
+            self._count_field()
         return values
 
     def _value(self, field: str, depth: int) -> Scalar | Block:
         kind, text, line = self._next
+        self._count_field()
         if self._skip(*_CLOSERS):
             return self.block(field, _CLOSERS[text], line, depth + 1)
         if kind == "word":
-            return Scalar("".join(self._take().text.split()), False, line)
+            return Scalar("".join(self._take().text.split()), line)
         if kind != "string":
             raise self._unexpected(f"a value for `{field}`")
         pieces = []
         while self._next.kind == "string":
             pieces.append(_ESCAPE.sub(_unescape, self._take().text[1:-1].encode()))
-        return Scalar(decode_name(b"".join(pieces)), True, line)
+        return Scalar(decode_name(b"".join(pieces)), line)
+
+    def _count_field(self) -> None:
+        self._field_count += 1
+        check_field_count(self._field_count)
 
     def _take(self) -> _Token:
         token, self._next = self._next, next(self._tokens, self._next)

@@ -246,6 +246,11 @@ def message(name: str) -> Schema:
     return fields
 
 
+@functools.cache
+def types_by_number(name: str) -> Mapping[int | None, str]:
+    return {field.number: field.type or "" for field in message(name).values()}
+
+
 def parse_fields(text: str) -> dict[str, Field]:
     fields = {}
     for entry in filter(str.strip, text.split(",")):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -74,16 +74,16 @@ class Scope:
                 value = self._last[name] = b.Identity(value)
             ports[name] = value
         names = {value: value.name or "" for value in b.graph.inputs}
-        taken = set(names.values())
+        taken = _Names(names.values())
         names |= {value: name for name, value in self._last.items() if name not in taken}
-        taken |= set(self._last)
+        taken.update(self._last)
         for value in [*self._writers, *ports.values(), *all_values(b.graph)]:
             if value not in names:
                 stem = self._writers.get(value) or value.name or "value"
-                names[value] = _free_name(stem, taken)
+                names[value] = taken.take(stem)
         for value in list(b.graph.initializers.values()):
             if value.name in taken:
-                value.name = b.free_name(_free_name(value.name or "", taken))
+                value.name = b.free_name(taken.take(value.name or ""))
         for value, name in names.items():
             value.name = name
         b.graph.outputs.extend(ports.values())
@@ -94,8 +94,16 @@ class Scope:
         self._writers[value] = layer
 
 
-def _free_name(stem: str, taken: set[str]) -> str:
-    numbered = (f"{stem}_out{number}" for number in itertools.count(2))
-    name = next(n for n in itertools.chain([stem, f"{stem}_out"], numbered) if n not in taken)
-    taken.add(name)
-    return name
+class _Names(set[str]):
+    """The names that are taken."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__(names)
+        self._untried: dict[str, Iterator[str]] = {}
+
+    def take(self, stem: str) -> str:
+        """`stem`, or the first numbered form of it that is free."""
+        numbered = (f"{stem}_out{number}" for number in itertools.count(2))
+        forms = self._untried.setdefault(stem, itertools.chain([stem, f"{stem}_out"], numbered))
+        self.add(name := next(form for form in forms if form not in self))
+        return name

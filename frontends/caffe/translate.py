@@ -13,6 +13,7 @@ from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import Dims, dims, set_dims
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import is_used
+from irconv.limits import check_nodes
 from irconv.options import Reading
 
 from .builder import LayerBuilder
@@ -74,13 +75,16 @@ class _Translation:
         for layer in inference.layers:
             with self._b.layer(layer.name):
                 self._add_layer(layer)
+            check_nodes(len(self.model.graph))
         self._scope.finish(self._b, inference.outputs)
 
         if not options.outputs and not options.inputs:  # else the cut says what is needed
             remove_unused(self.model)
         scored = {name for layer in inference.dropped for name in layer.bottoms}
         for value, port in ports.items():
-            if not is_used(value) and (port.data_layer or port.name in scored):
+            if not is_used(value) and (
+                port.data_layer or port.name in scored or port.shape is None
+            ):
                 self.model.graph.inputs.remove(value)
             elif port.data_layer and (steps := unapplied_transform(port.data_layer)):
                 advice = "Do the same to the input, or build it in with --mean and --std."
@@ -131,6 +135,7 @@ class _Translation:
             tops = b.refuse(failure, bottoms, max(len(layer.tops), 1))
 
         is_view = layer.kind in _VIEWS or (layer.kind in ("concat", "slice") and len(tops) == 1)
+        given = set(bottoms)
         for name, value in zip(layer.tops, tops, strict=False):
             if (shape := self._starts.get((layer, name))) is not None:
                 value = b.refuse(None, [value])[0]
@@ -138,7 +143,7 @@ class _Translation:
                 set_dims(value, shape)
                 scope.write(name, value, layer.name)
                 continue
-            if value.producer() is None or value in bottoms or scope.is_taken(value):
+            if value.producer() is None or value in given or scope.is_taken(value):
                 value = b.Identity(value)
             if is_view and len(bottoms) == len(layer.bottoms) == 1:
                 scope.view(name, value, layer.name, of=layer.bottoms[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -53,7 +54,7 @@ class Weights:
         holder, blob = shared or (layer.name, self._own(layer).get(index))
         if blob is None:
             raise InputError(self._lacks(layer, index))
-        if blob.size != math.prod(blob.shape) or not blob.size:
+        if not blob.is_whole:
             raise InputError(
                 f"its blob {index} has the shape {list(blob.shape)} and {blob.size:,} numbers.\n"
                 f"{self._name} is damaged, or comes from a fork that stores them in another way."
@@ -78,6 +79,12 @@ class Weights:
     def _name(self) -> str:
         return (self.path or self._net.path).name
 
+    @functools.cached_property
+    def _spare(self) -> list[str]:
+        """The layers that have weights, and are not in the net."""
+        names = {layer.name for layer in self._net.layers}
+        return [name for name in self._stored if name not in names]
+
     def _own(self, layer: Layer) -> Blobs:
         if self._net.is_snapshot:
             return layer.blobs
@@ -90,8 +97,7 @@ class Weights:
             return f"it needs blob {index}, which {self._name} lacks.\n{_OTHER_NETWORK}"
         if self.path is None:
             return f"it needs weights. {self._absence}"
-        names = {other.name for other in self._net.layers}
-        spare = [name for name in self._stored if name not in names]
+        spare = self._spare
         listed = ", ".join(spare[:5]) + ", ..." * (len(spare) > 5)
         if spare and len(spare) == len(self._stored):
             return (

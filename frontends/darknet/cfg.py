@@ -11,9 +11,15 @@ from pathlib import Path
 from irconv import events
 from irconv.errors import InputError
 from irconv.files.text import read_text
+from irconv.limits import LimitError
 
 from .inert import is_inert
 
+MAX_TEXT_BYTES = 4 << 20
+MAX_ENTRIES = 500_000
+MAX_LAYERS = 50_000
+
+_TOO_LARGE = 2**31  # for C's int
 _ALIASES = {
     "avg": "avgpool",
     "conn": "connected",
@@ -27,7 +33,7 @@ _ALIASES = {
     "silence": "empty",
     "soft": "softmax",
 }
-_HEADING = re.compile(r"\[([\w-]+)\]([#;].*)?")
+_HEADING = re.compile(r"\[([\w-]{1,100})\]([#;].*)?")
 _COMMENT = re.compile(r"(#|;|//).*")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _REAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -73,10 +79,13 @@ class Section:
             raise self.error(f"{key}={word} is none of {', '.join(words)}.", key)
         return word
 
-    def integer(self, key: str, default: int, least: int | None = None) -> int:
+    def integer(
+        self, key: str, default: int, least: int = -_TOO_LARGE, most: int = _TOO_LARGE
+    ) -> int:
         number = int(self._number(key, self.text(key), _INTEGER)) if key in self else default
-        if least is not None and number < least:
-            raise self.error(f"{key} is {number}, and must be at least {least}.", key)
+        if not least <= number <= most:
+            bound = f"at least {least}" if number < least else f"at most {most}"
+            raise self.error(f"{key} is {number}, and must be {bound}.", key)
         return number
 
     def flag(self, key: str) -> bool:
@@ -108,7 +117,7 @@ class Section:
         if not match:
             raise self.error(f"{key}={self.text(key)} is not a number.", key)
         number = float(match[0])
-        if not math.isfinite(number) or abs(number) >= 2**31:
+        if not math.isfinite(number) or abs(number) >= _TOO_LARGE:
             raise self.error(f"{key}={self.text(key)} is too large.", key)
         if without_comment(text[match.end() :]).rstrip(",.0"):
             self.warn(key, f"Darknet reads {text} in {key} as {match[0]}, as does irconv.")
@@ -143,9 +152,11 @@ def without_comment(text: str) -> str:
 
 def read_cfg(path: Path) -> tuple[Section, list[Section]]:
     """The [net] section, and one section for each layer."""
-    text = read_text(path)
+    text = read_text(path, MAX_TEXT_BYTES)
     if "\0" in text.rstrip("\0"):
         raise InputError(f"{path} is not text, so it is no Darknet cfg.")
+    if text.count("\n") + text.count(",") > MAX_ENTRIES:
+        raise LimitError.past("lines and list items", f"{path} has over {MAX_ENTRIES:,}")
     sections: list[Section] = []
     for number, written in enumerate(text.rstrip("\0").split("\n"), 1):
         line, place = "".join(written.split()), f"{path.name}, line {number}"
@@ -168,4 +179,6 @@ def read_cfg(path: Path) -> tuple[Section, list[Section]]:
         raise InputError(f"{path} does not start with [net], as a Darknet cfg must.")
     if len(sections) == 1:
         raise InputError(f"{path} has no layers after [net].\nIs the file complete?")
+    if len(sections) - 1 > MAX_LAYERS:
+        raise LimitError.past("layers", f"{path} has over {MAX_LAYERS:,}")
     return sections[0], sections[1:]

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
 
 from irconv.errors import Error
+from irconv.graph import allowance
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static
 from irconv.graph.heads import Head
 from irconv.graph.read import Array
+from irconv.limits import LimitError
 
 from .cfg import Section
 from .dialects import Dialect
@@ -39,6 +41,8 @@ class Network:
     """Whether the height or width is to be freed afterwards."""
     files: list[Path]
     layers: list[Layer] = field(default_factory=list)
+    trees: dict[Path, list[int]] = field(default_factory=dict)
+    """The word trees that were read."""
 
 
 @dataclass(eq=False)
@@ -126,6 +130,17 @@ class Layer:
             raise self.options.error(f"Weights of the shape {shape} are too many for Darknet.")
         self.weights_end = self.network.weights.offset
         return array
+
+    def reserve(self, *shape: int) -> None:
+        """Ask leave to compute a constant."""
+        try:
+            allowance.reserve(self.b.model, *shape)
+        except LimitError as error:
+            raise self.options.error(str(error)) from None
+
+    def later_sections(self) -> Iterator[Section]:
+        sections = self.network.sections
+        return (sections[index] for index in range(self.index + 1, len(sections)))
 
     def fixed_sizes(self, x: ir.Value) -> tuple[int, ...]:
         """The sizes of `x`, for a layer that can then take no others."""

@@ -13,6 +13,7 @@ from irconv.graph.build import Builder, new_model
 from irconv.graph.edit import remove_unused, replace_value
 from irconv.graph.heads import set_heads
 from irconv.graph.read import is_used
+from irconv.limits import check_nodes
 from irconv.options import Reading
 from irconv.registry import Imported
 
@@ -56,6 +57,7 @@ def translate(cfg: Path, weights: Path, options: Reading) -> Imported:
             layer.result = _result(layer)
             inputs.restart_at(layer)
         layer.result.name = layer.name
+        check_nodes(len(b.graph))
     inputs.free_sizes(network.layers)
     check_weights(network, is_cut=bool(options.outputs))
 

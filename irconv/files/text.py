@@ -5,8 +5,8 @@ from __future__ import annotations
 import codecs
 from pathlib import Path
 
-from irconv.errors import InputError
 from irconv.files.diagnose import head
+from irconv.limits import LimitError
 
 MAX_BYTES = 64 << 20
 
@@ -18,10 +18,10 @@ _MARKS = {
 }
 
 
-def read_text(path: Path) -> str:
-    data = head(path, MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large to be a model's text.")
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    data = head(path, max_bytes + 1)
+    if len(data) > max_bytes:
+        raise LimitError.past("text", f"{path} is over {max_bytes >> 20} MB")
     return decode(data)
 
 

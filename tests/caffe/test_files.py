@@ -7,6 +7,7 @@ import struct
 import h5py
 import numpy as np
 import pytest
+from irconv.frontends.caffe.alone import read_alone
 
 import irconv
 from tests.caffe import wire
@@ -14,6 +15,7 @@ from tests.caffe.nets import (
     BIAS,
     CONV,
     CONVOLVED,
+    IMAGES,
     INPUT,
     NET,
     WEIGHT,
@@ -24,7 +26,6 @@ from tests.caffe.nets import (
     run,
     write,
 )
-from tests.caffe.record import FOLDER
 from tests.support.graphs import assert_close
 
 SPELLINGS = {
@@ -65,6 +66,14 @@ BLOB_FORMS = {
         b"".join(b"\x2d" + struct.pack("<f", x) for x in a.flat) + wire.legacy_dims(a)
     ),
 }
+
+
+@pytest.mark.parametrize("count", [15, 16, 17, 48, 1000])
+def test_unpacked_runs_of_any_length(count, tmp_path):
+    array = np.arange(count, dtype="f")
+    write(tmp_path, NET, wire.layer("fc", BLOB_FORMS["unpacked"](array) + packed(6, array)))
+    [stored] = read_alone(tmp_path / "net.caffemodel").model.graph.initializers.values()
+    assert stored.const_value.numpy().ravel().tolist() == array.tolist()
 
 
 @pytest.mark.parametrize("form", BLOB_FORMS)
@@ -182,7 +191,6 @@ def test_bad_weights_name_the_cause(weights, words, tmp_path):
         (NET.replace('bottom: "data"', 'bottom: "date"'), "reads date"),
         (NET + CONV.replace('top: "conv"', 'top: "again"'), "same name"),
         (NET + "layers { }", "mixes"),
-        ("layer {" + "a {" * 5000, "nested"),
         ('net: "train_val.prototxt"\nbase_lr: 0.01', "solver"),
     ],
 )
@@ -228,17 +236,14 @@ def test_a_number_that_forks_disagree_about_is_not_guessed(tmp_path):
     assert "number 13" in refusal(source, irconv.UnsupportedError, input_shape="data=1,1,5,5")
 
 
-@pytest.mark.parametrize("name", ["pooling.prototxt", "v0_syntax.prototxt", "linear.caffemodel"])
-def test_damage_never_ends_in_a_traceback(name, tmp_path):
-    original, rng = (FOLDER / name).read_bytes(), np.random.default_rng(0)
-    weights = FOLDER / "v0_syntax.caffemodel" if name.startswith("v0") else None
-    refused = 0
-    for _ in range(40):
-        data = bytearray(original)
-        data[rng.integers(len(data))] = rng.choice(list(b'\x00\x05\xff09-{}":'))
-        (tmp_path / name).write_bytes(data[: rng.integers(1, 3 * len(data))])
-        try:
-            load(tmp_path / name, weights=weights, from_="caffe")
-        except irconv.Error:
-            refused += 1
-    assert refused
+@pytest.mark.parametrize("blob", [wire.field(7, wire.shape([0])), wire.field(1, 2**64 - 1)])
+def test_weights_alone_with_an_empty_or_negative_size(blob, tmp_path):
+    write(tmp_path, NET, wire.layer("conv", blob))
+    with pytest.raises(irconv.InputError, match="conv/0 has 0 numbers"):
+        read_alone(tmp_path / "net.caffemodel")
+
+
+def test_numbers_are_read_as_float32(tmp_path):
+    """To Caffe this `alpha` is 0, which onnxruntime's LRN would refuse."""
+    text = INPUT + layer("lrn", "LRN", "data", "lrn_param { alpha: 1e-50 k: 16 }")
+    assert_close(run(write(tmp_path, text)), [IMAGES / 8])

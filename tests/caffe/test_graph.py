@@ -81,6 +81,17 @@ def test_a_training_net_is_read_in_the_test_phase(tmp_path):
         assert_close(run(source), [CONVOLVED])
 
 
+def test_an_input_with_no_shape_and_no_reader_is_left_out(tmp_path):
+    model, _ = load(write(tmp_path, NET + layer("info", "Input", "")))
+    assert list(ports(model.graph.inputs)) == ["data"]
+
+
+@pytest.mark.parametrize("more", ["", "data_param { crop_size: 4 }"])
+def test_an_image_list_without_its_own_settings(more, tmp_path):
+    source = write(tmp_path, layer("data", "ImageData", "", more) + CONV)
+    assert "does not tell the shape of the input data" in refusal(source)
+
+
 def test_a_snapshot_loses_its_splits_and_its_training_mode(tmp_path):
     training = wire.field(10, 0)
     copies = ["x_bn_0_split_0", "x_bn_0_split_1"]

@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from irconv.graph.allowance import reserve
 from irconv.graph.window import Window
 
 from ..builder import LayerBuilder
 from ..message import Message
 from ..registry import register_layer
-from .sizes import axis_of, fixed, merged, require, require_blob, reshape, shape_of, shown
+from .sizes import axis_of, fixed, merged, require, reshape, shape_of, shown
 
 
 @register_layer("Convolution", "convolution_param")
@@ -40,7 +41,7 @@ def im2col(b: LayerBuilder, x: ir.Value) -> ir.Value:
     require(window.kernel, "it needs an axis after `axis`.")
     count = math.prod(window.kernel)
     shape = [channels * count, 1, *window.kernel]
-    require_blob(shape)
+    reserve(b.model, *shape)
     weight = b.constant(np.tile(np.eye(count, dtype=np.float32), (channels, 1)).reshape(shape))
     return _on_images(b, x, lambda image: _apply(b, "Conv", window, channels, image, weight))
 

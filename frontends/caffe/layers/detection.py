@@ -9,13 +9,17 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
+from irconv.graph.allowance import reserve
 from irconv.graph.dims import set_dims
 from irconv.graph.read import Array
+from irconv.limits import LimitError
 
 from ..builder import LayerBuilder
 from ..message import Message
 from ..registry import register_layer
-from .sizes import filled, fixed, require, require_blob, require_same, reshape, shape_of
+from .sizes import filled, fixed, require, require_same, reshape, shape_of
+
+MAX_BOX_SIZES = 100
 
 
 @register_layer("PriorBox", "prior_box_param")
@@ -30,9 +34,9 @@ def prior_box(b: LayerBuilder, features: ir.Value, image: ir.Value | None = None
     variances = param.variance or [0.1]
     require(len(variances) in (1, 4), "it takes one `variance` or four.")
     halves = np.array([*_box_sizes(param)]) / 2
-    require_blob([2, rows, columns, len(halves), 4])
+    reserve(b.model, 2, rows, columns, len(halves), 4)
 
-    cells = np.stack(np.meshgrid(range(columns), range(rows)), axis=-1)[:, :, None]
+    cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)[:, :, None]
     centres = (cells + param.offset) * steps
     corners = np.concatenate([centres - halves, centres + halves], axis=-1) / np.tile(extent, 2)
     if param.clip:
@@ -56,6 +60,8 @@ def _box_sizes(param: Message) -> Iterator[tuple[float, float]]:
     require(len(largest) in (0, len(smallest)), "it takes a `max_size` for each `min_size`.")
     numbers = [*smallest, *largest, *param.aspect_ratio]
     require(all(0 < n < math.inf for n in numbers), "its sizes and ratios must be positive.")
+    if len(numbers) > MAX_BOX_SIZES:
+        raise LimitError.past("box sizes", f"it lists over {MAX_BOX_SIZES} sizes and ratios")
     ratios = [1.0]
     for ratio in param.aspect_ratio:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -85,6 +91,9 @@ def detection_output(
     for value, each in (offsets, 4 * box_classes), (confidences, classes), (priors, 8):
         held = math.prod(fixed(shape_of(value)[1:]))
         require(held == count * each, f"{count} priors need {count * each} numbers, not {held}.")
+    top_k = min(param.nms_param.top_k, count) if param.nms_param.top_k >= 0 else count
+    require(top_k and param.keep_top_k, "with a `top_k` of 0 it can detect nothing.")
+    reserve(b.model, classes, top_k)
     labels = np.setdiff1d(np.arange(classes), param.background_label_id)
     require(labels.size, "it has no class but the background.")
 
@@ -95,8 +104,6 @@ def detection_output(
     boxes = _decoded(b, offsets, priors, count)
 
     # The best candidates for each label, in falling order, which the result then keeps.
-    top_k = min(param.nms_param.top_k, count) if param.nms_param.top_k >= 0 else count
-    require(top_k and param.keep_top_k, "with a `top_k` of 0 it can detect nothing.")
     scores, best = b.node("TopK", scores, [top_k], outputs=2, axis=2).outputs
     slots = b.Add(best, (labels * count * (box_classes > 1))[:, None])
     slots = reshape(b, slots, [images, labels.size * top_k, 1])

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from irconv import events
 from irconv.errors import UnsupportedError
+from irconv.graph.allowance import reserve
 from irconv.graph.metadata import Role
 from irconv.graph.tensors import lazy
 
@@ -27,6 +28,7 @@ def batch_norm(b: LayerBuilder, x: ir.Value) -> ir.Value:
     channels = fixed(shape[1:2]) or [1]
     mean = _statistic(b, 0, "running_mean", channels)
     variance = _statistic(b, 1, "running_var", channels)
+    reserve(b.model, 2, *channels)
     y = b.BatchNormalization(
         x if len(shape) > 1 else reshape(b, x, [*shape, 1]),
         b.constant(np.ones(channels, np.float32), name="ones"),

@@ -10,7 +10,16 @@ from irconv.graph.dims import is_static
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
-from .sizes import filled, merged, require, require_same, reshape, shape_of, shape_value
+from .sizes import (
+    filled,
+    merged,
+    require,
+    require_blob,
+    require_same,
+    reshape,
+    shape_of,
+    shape_value,
+)
 
 
 @register_layer("Interp", "interp_param")
@@ -49,7 +58,8 @@ def upsample(b: LayerBuilder, x: ir.Value, mask: ir.Value | None = None) -> ir.V
     flat = [*shape[:2], merged(shape[2:])]
     places = b.Cast(reshape(b, mask, flat), to=ir.DataType.INT64)
     if is_static(sizes):
-        height, width = map(int, np.multiply(sizes, scales) - trims)
+        height, width = (n * k - trim for n, k, trim in zip(sizes, scales, trims, strict=True))
+        require_blob([*shape[:2], height, width])
         empty = filled(b, shape_value(b, [*shape[:2], height * width], x), 0)
         planes = b.ScatterElements(empty, places, reshape(b, x, flat), axis=2)
         return reshape(b, planes, [*shape[:2], height, width])

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import InputError
+from irconv.graph.allowance import reserve
 from irconv.graph.dims import Dim, anonymous, is_static, product, quotient, set_dims
 
 from ..builder import LayerBuilder
@@ -135,6 +136,7 @@ def permute(b: LayerBuilder, x: ir.Value) -> ir.Value:
 def shuffle_channel(b: LayerBuilder, x: ir.Value) -> ir.Value:
     [channels], group = fixed(shape_of(x, at_least=2)[1:2]), b.param.group
     require(group and channels % group == 0, f"{channels} channels make no {group} equal groups.")
+    reserve(b.model, channels)
     return b.Gather(x, np.arange(channels).reshape(group, -1).T.ravel(), axis=1)
 
 

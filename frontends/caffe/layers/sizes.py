@@ -13,9 +13,10 @@ from irconv.errors import InputError
 from irconv.graph.build import Builder
 from irconv.graph.dims import Dim, Dims, anonymous, dims, is_anonymous, is_static, product
 from irconv.graph.reshape import constant_shape
+from irconv.limits import MAX_RANK
 
 BATCH = "batch"
-_MAX_AXES, _MAX_ELEMENTS = 32, 2**31 - 1  # Caffe's own limits
+_MAX_ELEMENTS = 2**31 - 1  # Caffe counts in C's int
 _BATCHES = re.compile(rf"(\d+\*)?{BATCH}")
 
 
@@ -27,7 +28,7 @@ def require(condition: object, otherwise: str) -> None:
 def require_blob(shape: Sequence[Dim]) -> None:
     known = [size for size in shape if isinstance(size, int)]
     require(min(known, default=1) > 0, f"its result, {shown(shape)}, is empty.")
-    is_held = len(shape) <= _MAX_AXES and math.prod(known) <= _MAX_ELEMENTS
+    is_held = len(shape) <= MAX_RANK and math.prod(known) <= _MAX_ELEMENTS
     require(is_held, f"the shape {shown(shape)} is more than a blob can hold.")
 
 

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from irconv.graph.allowance import reserve
+
 from ..builder import LayerBuilder
 from ..message import Message
 from ..registry import register_layer
@@ -27,6 +29,7 @@ def dummy_data(b: LayerBuilder) -> list[ir.Value]:
     tops = []
     for shape, number in zip(dummy_shapes(b.param, count), numbers, strict=True):
         require_blob(shape)
+        reserve(b.model, *shape)
         tops.append(filled(b, shape_value(b, shape), number))
     return tops
 

@@ -19,6 +19,8 @@ _Squash = Callable[[ir.Value], ir.Value]
 _Fields = Sequence[tuple[int, _Squash | None]]
 """The channels of one anchor, in runs: how many, and what is done to them."""
 
+MAX_ANCHORS = 256
+
 _ORIGINS = {"left_top": 0.0, "right_bottom": 1.0}
 _OTHER_NMS = ("cornersnms", "diounms", "greedynms")
 
@@ -52,7 +54,7 @@ def gaussian_yolo(layer: Layer) -> ir.Value:
 def region(layer: Layer) -> ir.Value:
     b, options, x = layer.b, layer.options, layer.image()
     classes, coords = options.integer("classes", 20, least=0), options.integer("coords", 4, least=4)
-    count, has_background = options.integer("num", 1, least=1), options.flag("background")
+    count, has_background = _anchor_count(layer), options.flag("background")
     _require_channels(layer, x, count, coords + 1, classes)
     head = Head(layer.name, classes, [], anchor_unit="cell", objectness=coords)
     head = _with_anchors(layer, head, range(count))
@@ -85,7 +87,7 @@ def detection(layer: Layer) -> ir.Value:
     """YOLOv1's vector: all cells' class scores, then all objectnesses, then all boxes."""
     b, options, x = layer.b, layer.options, layer.vector()
     classes, coords = options.integer("classes", 1, least=1), options.integer("coords", 1, least=1)
-    count, side = options.integer("num", 1, least=1), options.integer("side", 7, least=1)
+    count, side = _anchor_count(layer), options.integer("side", 7, least=1)
     lengths = [side**2 * classes, side**2 * count * (1 + coords)]
     if (given := layer.fixed_sizes(x)[0]) != sum(lengths):
         raise options.error(
@@ -112,13 +114,19 @@ def detection(layer: Layer) -> ir.Value:
 def _masked_head(layer: Layer, x: ir.Value, classes: int, others: int) -> Head:
     """A head that uses those of the network's anchors, in pixels, that its `mask` picks."""
     options = layer.options
-    mask: Sequence[int] = range(options.integer("num", 1, least=1))
+    mask: Sequence[int] = range(_anchor_count(layer))
     if "mask" in options:
         mask = options.integers("mask", has_comments=layer.dialect is Dialect.ALEXEYAB)
+    if len(mask) > MAX_ANCHORS:
+        raise options.error(f"Its mask lists over {MAX_ANCHORS} anchors.", "mask")
     _require_channels(layer, x, len(mask), others, classes)
     nms = without_comment(options.text("nms_kind"))
     head = Head(layer.name, classes, [], image=INPUT, nms=nms if nms in _OTHER_NMS else "")
     return _with_anchors(layer, head, mask)
+
+
+def _anchor_count(layer: Layer) -> int:
+    return layer.options.integer("num", 1, least=1, most=MAX_ANCHORS)
 
 
 def _with_anchors(layer: Layer, head: Head, mask: Sequence[int]) -> Head:

@@ -37,8 +37,8 @@ def _alike(layer: Layer, sources: list[ir.Value]) -> list[ir.Value]:
     """Images of different sizes join into a vector, which only some layers can read."""
     if all(math.prod(sizes(source)[1:]) == 1 for source in sources):
         return [layer.image(source) for source in sources]
-    readers = layer.network.sections[layer.index + 1 :]
-    if readers and readers[0].kind not in _READERS_OF_VECTORS:
+    reader = next(layer.later_sections(), None)
+    if reader is not None and reader.kind not in _READERS_OF_VECTORS:
         raise _misfit(layer, sources, _SIZE_ADVICE)
     layer.sized += sources
     return [layer.vector(source) for source in sources]
@@ -102,13 +102,14 @@ def _overlay(layer: Layer, x: ir.Value, source: ir.Value) -> ir.Value:
     """
     b, (channels, *lengths) = layer.b, sizes(x)
     alpha, beta = layer.options.real("alpha", 1.0), layer.options.real("beta", 1.0)
-    overlap = np.arange(channels).reshape(-1, *[1] * len(lengths)) < sizes(source)[0]
-    source = _channels(b, source, 0, channels)
+    shared = min(sizes(source)[0], channels)
+    source, pixels = _channels(b, source, 0, channels), np.array(True)
     if sizes(source)[1:] != tuple(lengths):
         source, pixels = _resampled(layer, source, x)
-        overlap = overlap & pixels
     source = _with_channels(b, source if beta == 1 else b.Mul(source, beta), channels)
     if alpha != 1:
+        layer.reserve(channels, *pixels.shape)
+        overlap = (np.arange(channels).reshape(-1, *[1] * len(lengths)) < shared) & pixels
         x = b.Mul(x, alpha if overlap.all() else np.where(overlap, alpha, 1).astype(np.float32))
     return b.Add(x, source)
 
@@ -124,6 +125,7 @@ def _resampled(layer: Layer, source: ir.Value, x: ir.Value) -> tuple[ir.Value, A
         ends = [size * stride for size in layer.fixed_sizes(x)[1:]]
         return b.Slice(source, [0, 0], ends, [2, 3], [stride, stride]), np.array(True)
     layer.fixed_sizes(x)
+    layer.reserve(height, width)
     pixels = np.zeros((height, width), bool)
     pixels[: rows * spread : spread, : columns * spread : spread] = True
     source = repeat_pixels(layer, source, spread)

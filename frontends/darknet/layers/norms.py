@@ -24,8 +24,11 @@ _OPERANDS = ("scale", "shift", "mean", "variance")
 def batchnorm(layer: Layer) -> ir.Value:
     x = layer.previous()
     channels = sizes(x)[0]
-    has_shift = layer.dialect is Dialect.ALEXEYAB
-    take_batch_norm(layer, layer.take(channels) if has_shift else np.zeros(channels, np.float32))
+    if layer.dialect is Dialect.ALEXEYAB:
+        take_batch_norm(layer, layer.take(channels))
+    else:  # which stores no shift
+        layer.reserve(channels)
+        take_batch_norm(layer, np.zeros(channels, np.float32))
     return apply_batch_norm(layer, x)
 
 
@@ -77,6 +80,7 @@ def normalization(layer: Layer) -> ir.Value:
         sums: Array = alpha * (is_inside.astype(np.float32) - (index == size // 2))
         return sums[:, :, None, None]
 
+    layer.reserve(channels, channels)
     matrix = lazy(windows, (channels, channels, 1, 1), ir.DataType.FLOAT)
     kernel = b.stored(f"{layer.name}.windows", matrix, Role.CONSTANT)
     norms = b.Add(b.Conv(b.Mul(x, x), kernel, kernel_shape=[1, 1]), options.real("kappa", 1.0))

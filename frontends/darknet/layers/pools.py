@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
@@ -66,8 +67,7 @@ def _across_channels(layer: Layer, x: ir.Value, count: int) -> ir.Value:
     if count == 1:
         return b.ReduceMax(x, [1])
     # A short last round repeats channels of the first, which changes no maximum.
-    rounds = [
-        [start + g if start + g < channels else g for g in range(count)]
-        for start in range(0, channels, count)
-    ]
-    return b.ReduceMax(b.Gather(x, b.constant(rounds), axis=1), [1], keepdims=0)
+    layer.reserve(channels)
+    indices = np.arange(-(-channels // count) * count)
+    rounds = np.where(indices < channels, indices, indices % count).reshape(-1, count)
+    return b.ReduceMax(b.Gather(x, rounds, axis=1), [1], keepdims=0)

@@ -16,7 +16,7 @@ from irconv.files.diagnose import require_model_file
 from irconv.files.text import read_text
 from irconv.graph.build import Builder
 
-from ..cfg import without_comment
+from ..cfg import MAX_TEXT_BYTES, without_comment
 from ..layer import Layer, sizes
 
 
@@ -51,14 +51,18 @@ def softmax_of_siblings(b: Builder, x: ir.Value, counts: Sequence[int]) -> ir.Va
 
 def read_tree(layer: Layer, classes: int) -> list[int]:
     """The length of each run of classes that have the same parent."""
-    path = _find_tree(layer)
-    require_model_file(path)
-    if path not in layer.network.files:
-        layer.network.files.append(path)
-    parents = [(*line.split(), "-1")[1] for line in read_text(path).splitlines() if line.strip()]
-    if len(parents) != classes:
-        raise InputError(f"{path} lists {len(parents)} classes, and {layer.name} has {classes}.")
-    return [len(list(run)) for _, run in itertools.groupby(parents)]
+    path, network = _find_tree(layer), layer.network
+    if (key := path.resolve()) not in network.trees:
+        require_model_file(path)
+        lines = read_text(path, MAX_TEXT_BYTES).splitlines()
+        parents = [(*line.split(), "-1")[1] for line in lines if line.strip()]
+        network.trees[key] = [len(list(run)) for _, run in itertools.groupby(parents)]
+        network.files.append(path)
+    counts = network.trees[key]
+    layer.reserve(2, listed := sum(counts))
+    if listed != classes:
+        raise InputError(f"{path} lists {listed} classes, and {layer.name} has {classes}.")
+    return counts
 
 
 def _find_tree(layer: Layer) -> Path:

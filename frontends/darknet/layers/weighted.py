@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import onnx_ir as ir
-from numpy.lib.stride_tricks import sliding_window_view
 
 from irconv.errors import UnsupportedError
 from irconv.graph.dims import static_dims
@@ -15,6 +14,7 @@ from irconv.graph.tensors import lazy
 from ..activations import activate
 from ..dialects import Dialect
 from ..layer import Layer, UnknownShapeError, sizes
+from ..weights import MAX_ELEMENTS
 from .norms import apply_batch_norm, take_batch_norm
 from .windows import blur, require_fit, strides
 
@@ -96,14 +96,15 @@ def local(layer: Layer) -> ir.Value:
     rows, columns = ((length - size) // stride + 1 for length in (height, width))
     if pad and [rows, columns] != [(length - 1) // stride + 1 for length in lengths]:
         raise UnsupportedError(f"Darknet misplaces the windows of size={size} with pad={pad}")
+    if channels * height * width >= MAX_ELEMENTS:
+        raise options.error(f"pad={pad} makes its input too large for Darknet.", "pad")
     bias = layer.take(filters, rows, columns)
     weight = layer.take(rows * columns, filters, channels, size * size)
 
     def pixels() -> Array:
-        windows = sliding_window_view(
-            np.arange(height * width).reshape(height, width), (size, size)
-        )
-        return windows[::stride, ::stride].reshape(rows * columns, -1)
+        corners = stride * np.add.outer(width * np.arange(rows), np.arange(columns))
+        window = np.add.outer(width * np.arange(size), np.arange(size))
+        return np.add.outer(corners.ravel(), window.ravel())
 
     index = lazy(pixels, (rows * columns, size * size), ir.DataType.INT64)
     x = b.Reshape(b.Pad(x, [0, 0, pad, pad] * 2) if pad else x, [0, channels, -1])
@@ -165,10 +166,10 @@ def _require_sound_window(
 
 def _gives_only_signs(layer: Layer) -> bool:
     """Whether it makes no difference that `bin_output` skips the activation."""
-    later = layer.network.sections[layer.index + 1 :]
-    reader = next((section for section in later if section.kind != "maxpool"), None)
+    following = next(layer.later_sections(), None)
+    reader = next((other for other in layer.later_sections() if other.kind != "maxpool"), None)
     keeps_signs = layer.options.text("activation") in ("leaky", "linear", "relu")
-    is_turned_off = bool(later) and later[0].kind == "shortcut"
+    is_turned_off = following is not None and following.kind == "shortcut"
     return is_turned_off or (keeps_signs and reader is not None and reader.flag("xnor"))
 
 

@@ -29,6 +29,7 @@ def blur(layer: Layer, x: ir.Value, steps: list[int]) -> ir.Value:
     channels, size = sizes(x)[0], len(taps)
     pad = (size - 1) // 2
     require_fit(layer, x, size, 2 * pad)
+    layer.reserve(channels, size, size)
     with layer.b.layer(f"{layer.name}_blur"):
         return layer.b.Conv(
             x,
