@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from irconv.diffing.traces import exceeds, gap, kind, run
+from irconv.diffing.traces import gap, kind, run
 from irconv.diffing.verdict import Cause
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims
@@ -33,6 +33,7 @@ from irconv.graph.read import (
 )
 from irconv.graph.runtime import CannotRunError
 from irconv.graph.window import WINDOWED, Window
+from irconv.verification.measure import exceeds
 from irconv.verification.subject import Tensors
 
 Edit = Callable[[ir.Model, ir.Node], None]

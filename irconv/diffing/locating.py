@@ -10,11 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.diffing.causes import Suspect
-from irconv.diffing.traces import Trace, exceeds, excerpt, gap, kind, run
+from irconv.diffing.traces import Trace, excerpt, gap, kind, run
 from irconv.diffing.verdict import Fault, Step
 from irconv.graph.metadata import layer_name
 from irconv.graph.moves import MOVES
 from irconv.graph.runtime import CannotRunError
+from irconv.verification.measure import exceeds
 from irconv.verification.subject import Tensors
 
 _HEALED = 0.01

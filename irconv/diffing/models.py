@@ -13,7 +13,7 @@ from irconv.diffing.locating import Examination
 from irconv.diffing.pairing import Pairing
 from irconv.diffing.ports import Alignment
 from irconv.diffing.sides import Side
-from irconv.diffing.traces import Plain, exceeds, gap
+from irconv.diffing.traces import Plain, gap
 from irconv.diffing.verdict import Comparison, Output
 from irconv.errors import InputError, MismatchError
 from irconv.graph.read import Array, is_op
@@ -21,7 +21,7 @@ from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.verification.blind import earlier_tensors, hidden_by_softmax
 from irconv.verification.comparison import compare
-from irconv.verification.measure import default_tolerance
+from irconv.verification.measure import default_tolerance, exceeds
 from irconv.verification.samples import find_samples
 from irconv.verification.subject import Recording, Sample, Subject
 

@@ -12,7 +12,7 @@ from irconv.diffing.given import sample_for
 from irconv.diffing.locating import Examination
 from irconv.diffing.ports import transposed
 from irconv.diffing.sides import Side
-from irconv.diffing.traces import Trace, exceeds, gap
+from irconv.diffing.traces import Trace, gap
 from irconv.diffing.verdict import Comparison, Output
 from irconv.errors import InputError, MismatchError
 from irconv.graph.functions import to_first, to_last
@@ -21,7 +21,7 @@ from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.verification.comparison import compare
 from irconv.verification.given import read_expected
-from irconv.verification.measure import default_tolerance
+from irconv.verification.measure import default_tolerance, exceeds
 from irconv.verification.subject import Recording, Sample, Subject, Tensors
 
 

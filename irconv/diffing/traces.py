@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -133,10 +132,6 @@ def gap(got: Array, want: Array) -> Difference:
             wide = np.promote_types(got.dtype, want.dtype)
             got, want = got.astype(wide), want.astype(wide)
     return difference(got, want)
-
-
-def exceeds(error: float, tolerance: float) -> bool:
-    return error > tolerance or math.isinf(error)
 
 
 def kind(node: ir.Node) -> str:

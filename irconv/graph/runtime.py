@@ -1,55 +1,174 @@
-"""Run ONNX in onnxruntime, the numerical reference, with its optimisations off."""
+"""Run ONNX in onnxruntime, the numerical reference, with its optimisations off.
+
+A graph is a program, so each run is held to limits on memory and time.
+"""
 
 from __future__ import annotations
 
+import math
 import re
 import tempfile
+import threading
+import time
+import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
+from irconv.files.mapped import release
 from irconv.files.onnx_writer import write_onnx
+from irconv.graph.lending import lend_weights
 from irconv.graph.read import Array
+from irconv.limits import LimitError
 
 Runner = Callable[[Sequence[Array]], list[Array]]
 """Computes a model's outputs from its inputs, both in the model's order."""
+
+LEAST_SECONDS, MOST_SECONDS, SECONDS_PER_MB = 20, 600, 10
+LEAST_MEMORY, MEMORY_PER_BYTE = 8 << 30, 16
+_PARSED_BYTES = 64 << 20
+_COPIED_BYTES = 256 << 20
+_NO_MEMORY = re.compile("Available memory of|Failed to allocate memory|bad_alloc")
 
 
 class CannotRunError(Exception):
     """onnxruntime will not load a model, or fails on these inputs."""
 
 
-def open_session(model: ir.Model | Path) -> Runner:
-    if isinstance(model, ir.Model):
-        # Through a file: the weights are streamed, and there is no limit of 2 GB.
-        with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
-            write_onnx(model, path := Path(scratch, "model.onnx"))
-            return open_session(path)
+class TooLargeError(CannotRunError):
+    """A run needs more memory than it may have. Smaller inputs may do."""
 
+
+class Allowance:
+    """The time that work on so many bytes may take, from now on."""
+
+    def __init__(self, size: int) -> None:
+        self.seconds = min(LEAST_SECONDS + SECONDS_PER_MB * size // 10**6, MOST_SECONDS)
+        self._start = time.monotonic(), time.process_time()
+
+    @property
+    def is_spent(self) -> bool:
+        """By both clocks: a busy machine inflates the one, and many cores the other."""
+        wall, cpu = self._start
+        return min(time.monotonic() - wall, time.process_time() - cpu) > self.seconds
+
+
+def open_session(model: ir.Model | Path) -> Runner:
+    """Dropping the result frees all that it holds. It raises `LimitError` if a run does not end."""
+    if isinstance(model, Path):
+        return _Session(model, _bytes_on_disk(model))
+    light, lent = lend_weights(model)
+    # Through a file: the weights that are left are streamed, and there is no limit of 2 GB.
+    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+        write_onnx(light, path := Path(scratch, "model.onnx"))
+        return _Session(path, weight_bytes(model), lent)
+
+
+def weight_bytes(model: ir.Model) -> int:
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
+
+
+class _Session:
+    def __init__(self, path: Path, size: int, lent: Sequence[Array] = ()) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        # Both spend memory to make many runs faster, and there are few.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.enable_mem_pattern = False
+        _offer_arena(limit := LEAST_MEMORY + MEMORY_PER_BYTE * size)
+        try:
+            self._session = onnxruntime.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise _failure(error) from error
+        finally:
+            _offer_arena(limit)  # the first is now this session's alone, and ends with it
+        self._names = [port.name for port in self._session.get_inputs()]
+        self._size, self._lent = size, lent
+        for array in lent:
+            weakref.finalize(self, release, array)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """In a thread, so that this one can stop it: when its time is up, or on Ctrl-C."""
+        import onnxruntime
+
+        options, outcome = onnxruntime.RunOptions(), Future[list[Any]]()
+        options.log_severity_level = 4
+
+        def run() -> None:
+            try:
+                feeds = dict(zip(self._names, [*inputs, *self._lent], strict=True))
+                outcome.set_result(self._session.run(None, feeds, options))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        allowance = Allowance(self._size + sum(getattr(x, "nbytes", 0) for x in inputs))
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            while not wait([outcome], timeout=0.1).done:
+                if allowance.is_spent:
+                    raise _endless(allowance)
+        finally:
+            options.terminate = True
+            wait([outcome], timeout=1)
+        if isinstance(error := outcome.exception(), Exception):
+            raise _failure(error) from error.with_traceback(None)
+        return list(map(_detached, outcome.result()))
+
+
+def _offer_arena(limit: int) -> None:
+    """An arena can be given a limit only as the one that onnxruntime offers to new sessions."""
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    onnxruntime.create_and_register_allocator(
+        onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT),
+        onnxruntime.OrtArenaCfg({"max_mem": limit}),
+    )
+
+
+def _bytes_on_disk(path: Path) -> int:
+    """With external data, unless the file is so large that they would add little to the limits."""
     try:
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # onnxruntime's errors have no common base
-        raise CannotRunError(_reason(error)) from error
-    names = [port.name for port in session.get_inputs()]
-
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        try:
-            return list(session.run(None, dict(zip(names, inputs, strict=True))))
-        except Exception as error:
-            raise CannotRunError(_reason(error)) from error
-
-    return run
+        if (size := path.stat().st_size) > _PARSED_BYTES:
+            return size
+        stored = onnx.ModelProto.FromString(path.read_bytes()).graph.initializer
+    except (OSError, DecodeError) as error:
+        raise CannotRunError(str(error)) from error
+    return size + sum(4 * math.prod(tensor.dims) for tensor in stored if tensor.external_data)
 
 
-def _reason(error: Exception) -> str:
+def _detached(result: Any) -> Any:
+    """A result lies in the session's arena, and would keep all of that alive."""
+    is_cheap = isinstance(result, np.ndarray) and result.nbytes <= _COPIED_BYTES
+    return result.copy() if is_cheap else result
+
+
+def _endless(allowance: Allowance) -> LimitError:
+    return LimitError.past(
+        "time for one run",
+        f"the model had not ended after {allowance.seconds} s.\n"
+        "If it ends on other inputs, give those with --sample. --no-verify skips the checks",
+    )
+
+
+def _failure(error: Exception) -> CannotRunError:
     text = re.sub(
         r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", str(error)
     )
-    return " ".join(text.split())
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(text):
+        return TooLargeError("it needs more memory than one run may have")
+    return CannotRunError(" ".join(text.split()))

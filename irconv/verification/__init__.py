@@ -9,7 +9,7 @@ each to the one before it.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -17,7 +17,8 @@ import onnx_ir as ir
 from irconv import events
 from irconv.edits import Edits
 from irconv.errors import UnsupportedError
-from irconv.graph.runtime import CannotRunError
+from irconv.graph.runtime import CannotRunError, TooLargeError
+from irconv.limits import LimitError
 from irconv.options import Checking
 from irconv.registry import Backend, Imported
 from irconv.report import Check
@@ -52,7 +53,10 @@ def check_conversion(
         if isinstance(port.type, ir.TensorType) and not fits_numpy(port):
             return _not_made(f"onnxruntime cannot exchange {port.name}, of the type {port.dtype}")
     try:
-        return _Checks(imported, edits, final, options).run(edits, backend, path)
+        return _Checks(imported, edits, final, options).run(backend, path)
+    except TooLargeError as error:
+        advice = "Check with a smaller --sample, or skip the checks with --no-verify"
+        raise LimitError.past("memory for one run", f"{error}.\n{advice}") from None
     except CannotRunError as error:
         if isinstance(error.__cause__, UnsupportedError):  # the target's runtime has its limits
             raise error.__cause__ from None
@@ -75,58 +79,70 @@ class _Checks:
         self, imported: Imported, edits: Edits, final: ir.Model, options: Checking
     ) -> None:
         model = imported.model
+        self._edits, self._tolerance = edits, options.tolerance
         self._imported = Subject("IR", model)
         self._rewritten = Subject("rewritten IR", final)
         self._source = Subject("source", model, imported.reference) if imported.reference else None
         if self._source and (shown := imported.traceable) is not None:
             self._source.values = {n: v for n, v in self._source.values.items() if n in shown}
+        self._why_no_source = _NO_REFERENCE
         sample = options.sample
         self._given = read_sample(sample, model, edits, options.pixels) if sample else None
         self._expected = read_expected(options.expect, model) if options.expect else None
-        self._tolerance = options.tolerance
 
-    def run(self, edits: Edits, backend: Backend, path: Path) -> list[Check]:
+    def run(self, backend: Backend, path: Path) -> list[Check]:
         events.step("Finding inputs to check with")
-        unedited, samples, why_not = self._imported, None, _NO_REFERENCE
-        if self._source:
-            try:
-                samples = self._find_samples(self._source, self._given)
-            except CannotRunError as error:
-                self._source, why_not = None, f"the source does not load: {error}"
+        unedited, is_edited = self._imported, self._edits.changes_ports
+        samples = self._samples_of_source()
         try:
-            samples = samples or self._find_samples(unedited, self._given)
+            if not samples and is_edited and not self._given:
+                unedited.open()  # no check needs samples for these ports
+            elif not samples:
+                samples = _find_samples(unedited, self._given)
         except CannotRunError as error:
             return _not_made(f"onnxruntime cannot run this model: {error}")
 
-        is_needed = self._source or not edits.changes_ports
-        earlier = self._earlier(unedited, samples) if is_needed else []
-        checks = []
-        if self._source:
-            seen = earlier
-            if not self._source.values.keys() >= set(earlier):
-                seen = earlier_tensors(unedited, samples, self._source.values)
-            checks.append(compare(unedited, self._source, samples, seen, self._tolerance))
-        if self._expected:
-            checks.append(compare(unedited, self._expected, samples[:1], (), self._tolerance))
-        checks = checks or [Check(_NAMES[0], detail=why_not)]
-
-        if edits.changes_ports:
-            unedited = Subject("IR", edits.comparable(unedited.model), prepare=edits.source_inputs)
-            given = self._given
-            if given:
-                given = dataclasses.replace(given, inputs=edits.edited_inputs(given.inputs))
-            samples = self._find_samples(unedited, given)
+        earlier = self._earlier(unedited, samples) if self._source or not is_edited else []
+        checks = list(self._of_reading(samples, earlier))
+        checks = checks or [Check(_NAMES[0], detail=self._why_no_source)]
+        if is_edited:
+            unedited, samples = self._behind_edited_ports()
             earlier = self._earlier(unedited, samples)
         check = compare(self._rewritten, unedited, samples, earlier, self._tolerance)
-        if edits.options.decode_boxes:
+        if self._edits.options.decode_boxes:
             check = dataclasses.replace(check, detail=f"{check.detail}; both decode boxes alike")
         checks.append(check)
         with artifact(backend, self._rewritten.model, path) as written:
             checks.append(compare(written, self._rewritten, samples, earlier, self._tolerance))
         return checks
 
-    def _find_samples(self, subject: Subject, given: Sample | None) -> list[Sample]:
-        return find_samples(subject, default_tolerance(subject.model), given)
+    def _samples_of_source(self) -> list[Sample]:
+        """None, if its framework does not run it."""
+        try:
+            return _find_samples(self._source, self._given) if self._source else []
+        except CannotRunError as error:
+            self._source, self._why_no_source = None, f"the source does not load: {error}"
+            return []
+
+    def _of_reading(self, samples: Sequence[Sample], earlier: Sequence[str]) -> Iterator[Check]:
+        if self._source:
+            if not self._source.values.keys() >= set(earlier):
+                earlier = earlier_tensors(self._imported, samples, self._source.values)
+            yield compare(self._imported, self._source, samples, earlier, self._tolerance)
+        if self._expected:
+            yield compare(self._imported, self._expected, samples[:1], (), self._tolerance)
+
+    def _behind_edited_ports(self) -> tuple[Subject, list[Sample]]:
+        """The unedited graph, made to take and give what the edited one does, and its samples."""
+        edits, given = self._edits, self._given
+        graph = Subject("IR", edits.comparable(self._imported.model), prepare=edits.source_inputs)
+        if given:
+            given = dataclasses.replace(given, inputs=edits.edited_inputs(given.inputs))
+        return graph, _find_samples(graph, given)
 
     def _earlier(self, graph: Subject, samples: Sequence[Sample]) -> list[str]:
         return earlier_tensors(graph, samples, set(graph.shared_with(self._rewritten)))
+
+
+def _find_samples(subject: Subject, given: Sample | None) -> list[Sample]:
+    return find_samples(subject, default_tolerance(subject.model), given)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from irconv import events
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError, Runner
+from irconv.limits import LimitError
 from irconv.registry import Backend
 from irconv.verification.subject import Subject
 
@@ -51,7 +52,7 @@ def artifact(
 def _as_failure_to_run() -> Iterator[None]:
     try:
         yield
-    except CannotRunError:
+    except (CannotRunError, LimitError):
         raise
     except Exception as error:  # each framework has errors of its own
         raise CannotRunError(f"{type(error).__name__}: {error}") from error

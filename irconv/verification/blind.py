@@ -12,7 +12,7 @@ from irconv.graph.metadata import is_watched
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, is_op, producer, reads
 from irconv.verification.locate import in_batches
-from irconv.verification.measure import behind, magnitude
+from irconv.verification.measure import behind, finite_part, in_pieces, magnitude
 from irconv.verification.steps import is_random, is_step
 from irconv.verification.subject import Sample, Subject, is_float
 
@@ -102,7 +102,7 @@ def _is_telling(value: ir.Value, arrays: Sequence[Array]) -> bool:
     node = _maker(value)
     if not is_float(value) or (node and is_step(node) and not is_op(node, "RoiAlign")):
         return False
-    alive = [array for array in arrays if array.size and np.isfinite(array).mean() > 0.5]
+    alive = [array for array in arrays if array.size and finite_part(array) > 0.5]
     if all(_is_saturated(node, array) for array in alive):
         return False
     return len(alive) == 1 or any(_moves(*pair) for pair in itertools.pairwise(alive))
@@ -111,15 +111,20 @@ def _is_telling(value: ir.Value, arrays: Sequence[Array]) -> bool:
 def _is_saturated(node: ir.Node | None, array: Array) -> bool:
     if is_op(node, "Softmax"):  # short of underflow, `hidden_by_softmax` sees every class
         return bool((array < np.finfo(array.dtype).tiny).any())
-    values = array[np.isfinite(array)].astype(np.promote_types(array.dtype, np.float32))
+    values = array if finite_part(array) == 1 else array[np.isfinite(array)]
     limits = [0, 1, -1, *([values.min(), values.max()] if values.size > 4 else [])]
-    is_near = [np.abs(values - limit) <= _NEAR * magnitude(values) for limit in limits]
-    return bool(np.logical_or.reduce(is_near).mean() > _MOSTLY)
+    reach, free = _NEAR * magnitude(values), 0
+    for [piece] in in_pieces(values):
+        is_near = np.logical_or.reduce([np.abs(piece - limit) <= reach for limit in limits])
+        if (free := free + np.count_nonzero(~is_near)) >= (1 - _MOSTLY) * values.size:
+            return False
+    return True
 
 
 def _moves(first: Array, second: Array) -> bool:
     if first.ndim != second.ndim:
         return True
     both = tuple(slice(min(sizes)) for sizes in zip(first.shape, second.shape, strict=True))
+    still = _STILL * magnitude(first)
     with np.errstate(all="ignore"):
-        return bool((np.abs(first[both] - second[both]) > _STILL * magnitude(first)).any())
+        return any((np.abs(x - y) > still).any() for x, y in in_pieces(first[both], second[both]))

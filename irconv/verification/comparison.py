@@ -15,7 +15,7 @@ from irconv.report import Check
 from irconv.verification.blind import hidden_by_softmax
 from irconv.verification.depth import note_profile
 from irconv.verification.locate import first_difference
-from irconv.verification.measure import Difference, behind, default_tolerance, difference
+from irconv.verification.measure import Difference, behind, default_tolerance, difference, exceeds
 from irconv.verification.noise import rounding_noise
 from irconv.verification.steps import is_random, is_step
 from irconv.verification.subject import Sample, Subject, Tensors
@@ -99,9 +99,18 @@ class _Comparison:
         return inner
 
     def _check_sample(self, sample: Sample, names: Sequence[str]) -> None:
-        graph = self._graph
-        [mine], [theirs] = graph.run([sample]), self._other.run([sample])
-        followed: list[str] = []
+        [mine], [theirs] = self._graph.run([sample]), self._other.run([sample])
+        errors = [self._difference(mine[name], theirs[name]).error for name in names]
+        if self._drawn.isdisjoint(names) and not any(exceeds(e, self._tolerance) for e in errors):
+            self._errors += errors
+        else:
+            self._explain(sample, names, mine, theirs)
+
+    def _explain(
+        self, sample: Sample, names: Sequence[str], mine: Tensors, theirs: Tensors
+    ) -> None:
+        """Raise a mismatch, unless ties, random numbers or rounding account for all errors."""
+        graph, followed = self._graph, list[str]()
         if any(self._fault(graph, name, mine[name], theirs[name]) for name in names):
             with suppress(CannotRunError):
                 graph, mine, theirs, followed = self._follow(sample, names, mine, theirs)
@@ -170,7 +179,7 @@ class _Comparison:
 
     def _fault(self, graph: Subject, name: str, mine: Array, theirs: Array) -> Difference | None:
         found = self._difference(mine, theirs)
-        if found.error <= self._tolerance and math.isfinite(found.error):
+        if not exceeds(found.error, self._tolerance):
             return None
         return None if isinstance(graph, Follower) and graph.allows(name, mine, theirs) else found
 

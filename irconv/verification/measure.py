@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from irconv.graph.read import Array, is_op, is_stored, reads, subgraphs
 
 SINGLE = 1e-4
 HALF = 1e-2
+_PIECE = 1 << 14
 _HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
@@ -36,22 +37,46 @@ def difference(got: Array, want: Array) -> Difference:
         count = np.count_nonzero(got != want)
         reason = f"differs in {count:,} of {want.size:,} elements"
         return Difference(math.inf, reason) if count else Difference(0.0)
-    finite = np.isfinite(want) & np.isfinite(got)
-    if not finite.all():
+    gap = _largest_gap(got, want)
+    if not math.isfinite(gap):
+        finite = np.isfinite(want) & np.isfinite(got)
         if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
             return Difference(math.inf, "has NaN or infinity in other places")
-        got, want = got[finite], want[finite]
-    with np.errstate(over="ignore"):
-        gaps = np.subtract(got, want, dtype=np.promote_types(want.dtype, np.float32))
-    return Difference(float(np.abs(gaps).max(initial=0)) / magnitude(want))
+        gap = _largest_gap(got[finite], want[finite])
+    return Difference(gap and gap / magnitude(want))
+
+
+def exceeds(error: float, tolerance: float) -> bool:
+    return error > tolerance or not math.isfinite(error)
+
+
+def _largest_gap(got: Array, want: Array) -> float:
+    """Not finite if any element is not."""
+    with np.errstate(all="ignore"):
+        return float(np.max([np.abs(x - y).max() for x, y in in_pieces(got, want)], initial=0))
+
+
+def in_pieces(*arrays: Array) -> Iterator[Sequence[Array]]:
+    """Floats of one shape side by side, in float32 at least, and so few that they fit the cache."""
+    wide = [np.promote_types(array.dtype, np.float32) for array in arrays]
+    flags = ("external_loop", "buffered", "zerosize_ok")
+    for pieces in np.nditer(arrays, flags, op_dtypes=wide, buffersize=_PIECE):
+        yield pieces if isinstance(pieces, tuple) else [pieces]
 
 
 def magnitude(array: Array) -> float:
     """What errors are relative to: the largest finite element, or 1 if all are zero."""
-    largest = float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    if not math.isfinite(largest):
+        largest = float(np.abs(array).max(initial=0, where=np.isfinite(array)))
     # Below this, frameworks that flush subnormal numbers to zero part from those that do not.
     floor = float(np.finfo(np.promote_types(array.dtype, np.float32)).tiny) / SINGLE**2
     return max(largest, floor) if largest else 1.0
+
+
+def finite_part(array: Array) -> float:
+    """The part of a float tensor's elements that are neither NaN nor infinite."""
+    return np.count_nonzero(np.isfinite(array)) / array.size
 
 
 def _of_sequences(got: object, want: object) -> Difference:

@@ -95,11 +95,13 @@ def _may_be_picture(port: ir.Value) -> bool:
 
 
 def _final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    for node, index in value.uses():
-        if is_op(node, *MOVES) and index == 0:
-            yield from _final_uses(node.outputs[0])
-        else:
-            yield node, index
+    pending = [value]
+    while pending:
+        for node, index in pending.pop().uses():
+            if is_op(node, *MOVES) and index == 0:
+                pending.append(node.outputs[0])
+            else:
+                yield node, index
 
 
 def _index_limit(node: ir.Node, index: int) -> int | None:

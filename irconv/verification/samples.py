@@ -10,13 +10,14 @@ import numpy as np
 from irconv import events
 from irconv.errors import InputError
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError
-from irconv.verification.measure import behind
+from irconv.graph.runtime import Allowance, CannotRunError, weight_bytes
+from irconv.limits import LimitError
+from irconv.verification.measure import behind, finite_part
 from irconv.verification.noise import lrn_drift, nudge_noise
 from irconv.verification.ranges import draw, ranges_to_try
-from irconv.verification.sizes import Shapes, has_dynamic_axes, shapes_to_try
+from irconv.verification.sizes import MAX_ELEMENTS, Shapes, has_dynamic_axes, shapes_to_try
 from irconv.verification.steps import is_random, is_step
-from irconv.verification.subject import Sample, Subject, Tensors
+from irconv.verification.subject import Sample, Subject, Tensors, require_fewer
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8
@@ -32,6 +33,12 @@ def find_samples(subject: Subject, tolerance: float, given: Sample | None = None
     search = _Search(subject, tolerance)
     is_dynamic = has_dynamic_axes(subject.model)
     first = search.accept(given) if given else search.best(search.drawn(turn=0))
+    if first is None and not search.complaint:
+        raise LimitError.past(
+            "samples",
+            f"the inputs have over {MAX_ELEMENTS:,} elements.\nMake them smaller with "
+            "--input-shape, give some with --sample, or skip the checks with --no-verify",
+        )
     if first is None:
         raise InputError(
             f"irconv found no inputs on which the source runs: {search.complaint}\n"
@@ -77,21 +84,32 @@ class _Search:
 
     def best(self, candidates: Iterable[Sample]) -> Sample | None:
         """The first sample without a flaw, else the least flawed of the first few that run."""
-        flawed: list[tuple[tuple[float, ...], Sample, Tensors]] = []
+        allowance = Allowance(weight_bytes(self._subject.model))
+        best: tuple[tuple[float, ...], Sample, Tensors] | None = None
+        tried = 0
         for sample in itertools.islice(candidates, _MAX_FAILURES):
-            try:
-                outputs = self._run(sample)
-            except CannotRunError as error:
-                self.complaint = self.complaint or str(error)
-                continue
-            flawed.append((flaws := self._flaws(sample, outputs), sample, outputs))
-            if not any(flaws) or len(flawed) == _MAX_FLAWED:
+            if outputs := self._try(sample):
+                flaws, tried = self._flaws(sample, outputs), tried + 1
+                if best is None or flaws < best[0]:
+                    best = flaws, sample, outputs
+                if not any(flaws) or tried == _MAX_FLAWED:
+                    break
+            elif allowance.is_spent:
                 break
-        if not flawed:
+        if best is None:
             return None
-        _, sample, outputs = min(flawed, key=lambda entry: entry[0])
+        _, sample, outputs = best
         self._subject.remember(sample, outputs)
         return sample
+
+    def _try(self, sample: Sample) -> Tensors | None:
+        try:
+            outputs = self._run(sample)
+            require_fewer(outputs.values(), MAX_ELEMENTS, "its outputs")
+        except CannotRunError as error:
+            self.complaint = self.complaint or str(error) or type(error).__name__
+            return None
+        return outputs
 
     def drawn(
         self, *, turn: int, avoid: Shapes | None = None, only: Shapes | None = None
@@ -119,7 +137,7 @@ class _Search:
         """Zeros for a good sample."""
         arrays = [array for array in outputs.values() if isinstance(array, np.ndarray)]
         floats = [array for array in arrays if array.dtype.kind == "f" and array.size]
-        not_finite = max((1 - float(np.isfinite(array).mean()) for array in floats), default=0)
+        not_finite = max((1 - finite_part(array) for array in floats), default=0)
         is_empty = any(not array.size for array in arrays)
         smooth = outputs.keys() - self._jumpy
         noise = max(self._drift(sample), nudge_noise(self._run, sample, smooth, outputs))

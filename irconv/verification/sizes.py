@@ -13,7 +13,10 @@ from irconv.report import describe_shape
 
 Shapes = tuple[tuple[int, ...], ...]
 
-MAX_ELEMENTS = 1 << 24
+MAX_ELEMENTS = 1 << 27
+"""In a made-up sample: in its inputs, and again in the outputs that it gives."""
+_FURTHER_ELEMENTS = 1 << 24
+"""In the sizes that are tried after the first."""
 _BATCHES = (2, 1)
 # By the number of free axes in one input: a first size, and the step to each further axis.
 # Odd sizes show faults in padding, and unequal ones show axes that were mixed up.
@@ -35,7 +38,8 @@ def shapes_to_try(model: ir.Model, *, turn: int) -> Iterator[Shapes]:
         for sizes in _assignments(model, declared, turn):
             shapes = tuple(tuple(sizes.get(a, a) for a in axes) for axes in declared)
             fixed = tuple(tuple(map(int, shape)) for shape in shapes)
-            if fixed not in seen and (not seen or sum(map(math.prod, fixed)) <= MAX_ELEMENTS):
+            count = sum(math.prod(size or 1 for size in shape) for shape in fixed)
+            if fixed not in seen and count <= (_FURTHER_ELEMENTS if seen else MAX_ELEMENTS):
                 seen.add(fixed)
                 yield fixed
 

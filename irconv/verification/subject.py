@@ -12,13 +12,14 @@ import onnx_ir as ir
 
 from irconv.graph import metadata
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError, Runner, open_session
+from irconv.graph.runtime import CannotRunError, Runner, TooLargeError, open_session
 
 Tensors = dict[str, Array]
 """By name, in the source's layout."""
 
 _GENERATED = re.compile(r"val_\d+")
 _NUMPY_KINDS = "biufO"
+_MAX_SHOWN = 1 << 29
 
 
 @dataclass(eq=False)
@@ -69,6 +70,8 @@ class Subject:
             results = runner([_in_own_layout(*feed) for feed in feeds])
             if len(results) != len(graph.outputs):
                 raise CannotRunError(f"it gives {len(results)} of {len(graph.outputs)} outputs")
+            if not sample.is_given:
+                require_fewer(results, _MAX_SHOWN, "the tensors to compare")
             return {
                 value.name or "": _in_source_layout(value, result)
                 for value, result in zip(graph.outputs, results, strict=True)
@@ -129,6 +132,15 @@ class Recording(Subject):
 
     def open(self, inner: Iterable[str] = ()) -> Callable[[Sample], Tensors]:
         return lambda sample: dict(self._tensors)
+
+
+def require_fewer(tensors: Iterable[Array], most: int, what: str) -> None:
+    if (count := _elements(list(tensors))) > most:
+        raise TooLargeError(f"{what} have {count:,} elements, past the limit of {most:,}")
+
+
+def _elements(result: object) -> int:
+    return sum(map(_elements, result)) if isinstance(result, list) else getattr(result, "size", 0)
 
 
 def named_values(model: ir.Model) -> dict[str, ir.Value]:
