@@ -113,6 +113,8 @@ class _Translation:
                 + ", or convert the deploy prototxt."
                 * self._net.is_snapshot
             )
+            if port.name in self._options.outputs:  # a cut there would leave the stand-in out
+                raise error
             start = self._b.refuse(error, [value])[0]
         else:
             require_blob(port.shape)

@@ -82,8 +82,9 @@ def test_a_training_net_is_read_in_the_test_phase(tmp_path):
 
 
 def test_an_input_with_no_shape_and_no_reader_is_left_out(tmp_path):
-    model, _ = load(write(tmp_path, NET + layer("info", "Input", "")))
-    assert list(ports(model.graph.inputs)) == ["data"]
+    source = write(tmp_path, NET + layer("info", "Input", ""))
+    assert list(ports(load(source)[0].graph.inputs)) == ["data"]
+    assert "--input-shape info=" in refusal(source, outputs="info")
 
 
 @pytest.mark.parametrize("more", ["", "data_param { crop_size: 4 }"])

@@ -45,6 +45,7 @@ class Campaign:
         os.dup2(os.open(self.folder / "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 2)
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
         flags = [f"-max_len={MAX_INPUT}", "-rss_limit_mb=0", f"-artifact_prefix={faults}/"]
+        flags += ["-mutate_depth=1"]  # changes piled on one another leave little that is valid
         flags += ["-timeout=300"]  # for a hang in native code, which no signal handler interrupts
         atheris.Setup([sys.argv[0], *flags, str(corpus)], self.run, custom_mutator=self.mutate)
         atheris.Fuzz()

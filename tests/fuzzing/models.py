@@ -1,19 +1,19 @@
 """What it takes for a source to end in a valid model."""
 
 import onnx
-import onnxruntime
 
 import irconv
+from irconv import passes
 from irconv.files.onnx_writer import write_onnx
+from irconv.graph.runtime import open_session
 
 
-def check_source(source, **options):
-    """Read, write and check a model, and have onnxruntime load it."""
-    path = source.with_name("converted.onnx")
-    write_onnx(irconv.load(source, **options), path)
+def check_source(source, decode_boxes=False, **options):
+    """Read a model and write it. ONNX's checker must pass it, and onnxruntime must load it."""
+    model, path = irconv.load(source, **options), source.with_name("converted.onnx")
+    if decode_boxes:
+        passes.decode_boxes(model)
+    write_onnx(model, path)
     onnx.checker.check_model(path, full_check=True)
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.intra_op_num_threads = 1
-    onnxruntime.InferenceSession(path, settings)
+    open_session(path)
     return "valid models"

@@ -25,7 +25,7 @@ def attempt(target, data):
     with tempfile.TemporaryDirectory() as folder, events.on_warning(lambda warning: None):
         try:
             signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
-            with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            with warnings.catch_warnings(action="error", category=RuntimeWarning):  # overflows
                 return target.run(data, Path(folder)) or "accepted"
         except irconv.Error:
             return REFUSED
