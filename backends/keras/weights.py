@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv.codegen.operands import Tensor, Weight
+from irconv.codegen.operands import Tensor, Weight, without_filler
 from irconv.graph.dims import rank
 from irconv.graph.metadata import Role
 from irconv.graph.read import is_stored, required
@@ -34,16 +34,11 @@ def is_shared(*weights: Tensor | Weight) -> bool:
     return any(len(weight.value.uses()) > 1 for weight in weights)
 
 
-def is_filled_with(tensor: Tensor | None, number: float) -> bool:
-    """Whether an optional input is left off, or is a constant that has the same effect."""
-    return tensor is None or (tensor.role == Role.CONSTANT and (tensor.constant() == number).all())
-
-
 def split_bias(
     node: ir.Node, kernel: Tensor, bias: Tensor | None
 ) -> tuple[Tensor | None, Tensor | None]:
     """The bias that the kernel's layer holds, and the one that is added after it."""
-    if bias is None or is_filled_with(bias, 0):
+    if (bias := without_filler(bias, 0)) is None:
         return None, None
     fits = bias.role == kernel.role and can_hold(node, bias) and can_hold(node, kernel)
     return (bias, None) if fits and bias.rank == 1 else (None, bias)

@@ -86,13 +86,6 @@ def clamped(bound: Integer) -> Integer:
     return max(-MAX_SIZE, min(bound, MAX_SIZE)) if isinstance(bound, int) else bound
 
 
-def compact(values: Sequence[Any], default: Any = None) -> Any:
-    """As Keras takes a size for each axis: one number if all are equal, None for the default."""
-    if len(set(values)) > 1:
-        return tuple(values)
-    return None if values[0] == default else values[0]
-
-
 def one_or_all(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 

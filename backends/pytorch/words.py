@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
@@ -42,18 +40,6 @@ def dtype_of(x: Tensor) -> Expr:
     return FloatType() if x.data_type == ir.DataType.FLOAT else fixed_dtype(x.data_type)
 
 
-def one_or_each(values: Sequence[Any], default: Any = None) -> Any:
-    """A number that holds for each axis, else a tuple; None if it is the default."""
-    if any(value != values[0] for value in values):
-        return tuple(values)
-    return None if values[0] == default else values[0]
-
-
-def unless(value: Any, default: Any) -> Any:
-    """None, which leaves a keyword out, for a default."""
-    return None if value == default else value
-
-
 def for_images(owner: Expr, name: str, x: Tensor) -> Expr:
     """`nn.Conv` gives `nn.Conv2d` for a 4-D input."""
     if not 3 <= x.rank <= 5:
@@ -63,9 +49,3 @@ def for_images(owner: Expr, name: str, x: Tensor) -> Expr:
 
 def are_learned(*weights: Tensor | None) -> bool:
     return all(weight is None or weight.role == Role.PARAMETER for weight in weights)
-
-
-def without_filler(weight: Tensor | None, number: int) -> Tensor | None:
-    """None for the constant ones or zeros that stand for a weight which a layer lacks."""
-    is_filler = weight and weight.role == Role.CONSTANT and (weight.constant() == number).all()
-    return None if is_filler else weight

@@ -18,7 +18,7 @@ from irconv.codegen.writer import Writer
 from irconv.graph.dims import rank, static_dims
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.moves import MOVES
-from irconv.graph.read import producer
+from irconv.graph.read import behind
 
 from . import operators  # noqa: F401  (it fills the table)
 from .words import DATA_TYPES, Device, FloatType, fixed_dtype, helpers, nn, op, torch
@@ -191,8 +191,6 @@ class TorchWriter(Writer):
         self._device._target = anchors[0][1].device if anchors else literal("cpu")
 
 
-def _may_view_weight(value: ir.Value | None) -> bool:
+def _may_view_weight(value: ir.Value) -> bool:
     """Whether a caller who changed this result in place might change the model."""
-    while node := producer(value, *MOVES, "Expand", "Gather", "Dropout"):
-        value = node.inputs[0]
-    return role(value) is not None
+    return role(behind(value, *MOVES, "Expand", "Gather", "Dropout")) is not None

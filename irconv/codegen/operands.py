@@ -11,7 +11,7 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr, Reference
 from irconv.graph import read
 from irconv.graph.dims import Dims, dims
-from irconv.graph.metadata import Role, role
+from irconv.graph.metadata import Role, is_filler, role
 
 if TYPE_CHECKING:
     from irconv.codegen.writer import Writer
@@ -93,6 +93,11 @@ class Tensor(Reference):
             return element if isinstance(element, np.number | np.bool_) else float(element)
         known = self._writer.integers.of(self.value)
         return known[0] if known and len(known) == 1 else None
+
+
+def without_filler(tensor: Tensor | None, number: float) -> Tensor | None:
+    """None for the constant ones or zeros that stand for an input which is left off."""
+    return None if tensor is None or is_filler(tensor.value, number) else tensor
 
 
 class Layer(Reference):

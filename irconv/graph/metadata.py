@@ -36,6 +36,13 @@ def set_role(value: ir.Value, new: Role) -> None:
     value.metadata_props[ROLE] = new.value
 
 
+def is_filler(value: ir.Value | None, number: float) -> bool:
+    """Whether an optional input is left off, or is a constant that holds only this number."""
+    if value is None or value.const_value is None:
+        return value is None
+    return role(value) == Role.CONSTANT and bool((value.const_value.numpy() == number).all())
+
+
 def layer_name(node: ir.Node) -> str:
     """The source layer that a node belongs to. Several nodes may make up one layer."""
     return node.metadata_props.get(LAYER) or node.name or node.outputs[0].name or node.op_type

@@ -34,15 +34,18 @@ def recorded_move(tensor: ir.TensorProtocol) -> Move | None:
     return move
 
 
+def moved_inputs(node: ir.Node) -> list[ir.Value]:
+    """The inputs whose elements one of MOVES gives out; the others say where to."""
+    return [required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)]
+
+
 def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:
     """The outputs of a node whose inputs are all stored; None if it is no such operator."""
     if node.domain or node.op_type not in MOVES:
         return None
     if not all(value is None or is_stored(value) for value in node.inputs):
         return None
-    sources = [
-        required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)
-    ]
+    sources = moved_inputs(node)
     results: list[ir.TensorProtocol] = []
     for index, output in enumerate(node.outputs):
         shape, dtype = dims(output), output.dtype

@@ -42,6 +42,13 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     return node if is_op(node, *op_types) else None
 
 
+def behind(value: ir.Value, *op_types: str) -> ir.Value:
+    """Where a value comes from, following the first inputs of these operators."""
+    while node := producer(value, *op_types):
+        value = required(node)
+    return value
+
+
 def sole_reader(value: ir.Value) -> ir.Node | None:
     """The one node that reads a value, if nothing else does and it is no output."""
     readers = value.consumers()

@@ -32,7 +32,8 @@ class _Operand(NamedTuple):
     type: ir.DataType | bytes
     """A tensor's element type, or any other type as a serialised TypeProto."""
     sizes: tuple[Dim | None, ...] | None
-    elements: bytes | None = None
+    constant: bytes | None = None
+    """A small stored tensor, as a serialised TensorProto."""
 
 
 @functools.cache
@@ -48,7 +49,7 @@ def ask(node: ir.Node, opset: int) -> Sequence[Answer]:
         (name, a.type, tuple(a.value) if isinstance(a.value, list) else a.value)
         for name, a in node.attributes.items()
     )
-    operands = tuple(value and _operand(value) for value in node.inputs)
+    operands = tuple(None if value is None else _operand(value) for value in node.inputs)
     is_plain = all(isinstance(value, int | float | str | tuple) for *_, value in attributes)
     answer = _remembered if is_plain else _answer
     return answer(node.op_type, opset, attributes, operands, len(node.outputs))
@@ -64,7 +65,10 @@ def _operand(value: ir.Value) -> _Operand:
     tensor = None if role(value) == Role.PARAMETER else value.const_value  # no size is learned
     if tensor is None or tensor.size > _MAX_READ_ELEMENTS or tensor.dtype == ir.DataType.STRING:
         return _Operand(value.type.dtype, sizes)
-    return _Operand(tensor.dtype, tensor.shape.numpy(), tensor.tobytes())
+    proto = onnx.TensorProto(
+        data_type=tensor.dtype, dims=tensor.shape.numpy(), raw_data=tensor.tobytes()
+    )
+    return _Operand(value.type.dtype, sizes, proto.SerializeToString())
 
 
 def _answer(
@@ -82,9 +86,9 @@ def _answer(
     given = {name: operand for name, operand in zip(names, operands, strict=True) if operand}
     types = {name: _type_proto(operand) for name, operand in given.items()}
     data = {
-        name: onnx.TensorProto(data_type=dtype, dims=sizes, raw_data=elements)
-        for name, (dtype, sizes, elements) in given.items()
-        if elements is not None
+        name: onnx.TensorProto.FromString(operand.constant)
+        for name, operand in given.items()
+        if operand.constant
     }
     try:
         found = onnx.shape_inference.infer_node_outputs(

@@ -12,6 +12,7 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import rank
 from irconv.graph.metadata import LAYER, Role, role, set_layer_name
 from irconv.graph.moves import MOVES
+from irconv.graph.read import behind
 
 _WEIGHT_SUFFIX = re.compile(
     r"[._/](weight|kernel|depthwise_kernel|gamma|scale|slope|alpha|embeddings|w|W|bias|beta|b|B)"
@@ -45,7 +46,8 @@ def _best_name(node: ir.Node) -> str | None:
     is_chosen = not _GENERATED.fullmatch(own) and not own.startswith("/")
     if is_chosen:
         return own
-    weights = [weight for value in node.inputs if (weight := _weight_behind(value))]
+    origins = [behind(value, *MOVES) for value in node.inputs if value]
+    weights = [value for value in origins if role(value) == Role.PARAMETER]
     if node.op_type in MOVES or not weights:
         return None
     for weight in weights:
@@ -53,12 +55,6 @@ def _best_name(node: ir.Node) -> str | None:
         if stem != weight.name and not _GENERATED.fullmatch(stem) and len(weight.uses()) == 1:
             return stem
     return _scope(node) or _WEIGHT_SUFFIX.sub("", weights[0].name or "")
-
-
-def _weight_behind(value: ir.Value | None) -> ir.Value | None:
-    while value is not None and (node := value.producer()) and node.op_type in MOVES:
-        value = node.inputs[0]
-    return value if role(value) == Role.PARAMETER else None
 
 
 def _scope(node: ir.Node) -> str | None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from irconv.graph.metadata import ROLE, Role, set_role
 from irconv.graph.moves import MOVES
+from irconv.graph.read import behind, is_stored
 
 _WEIGHT_INPUTS = {
     **dict.fromkeys(["Conv", "ConvTranspose", "BatchNormalization"], (1, 2)),
@@ -88,6 +89,4 @@ def _final_uses(value: ir.Value) -> Iterator[tuple[str, int]]:
 
 
 def _is_weight(value: ir.Value | None) -> bool:
-    while value is not None and (node := value.producer()) and node.op_type in MOVES:
-        value = node.inputs[0]
-    return value is not None and value.const_value is not None
+    return value is not None and is_stored(behind(value, *MOVES))

@@ -18,7 +18,7 @@ from irconv.graph.moves import moved
 from irconv.graph.read import attr, is_op, is_stored, sole_reader
 from irconv.passes.channels import layer as channels
 from irconv.passes.channels.flow import per_channel
-from irconv.passes.fold import evaluate
+from irconv.passes.fold.constants import evaluate
 from irconv.transplanting.placement import variables_in
 from irconv.transplanting.words import NORM_ROLES, split_name
 

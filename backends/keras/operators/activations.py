@@ -8,12 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.operands import Refusal, Tensor, without_filler
 from irconv.graph.dims import is_static
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import attr, operand, scalar
 
-from ..weights import can_learn, is_filled_with, reshaped
+from ..weights import can_learn, reshaped
 from ..words import KerasLayer, at_least_float32, cast, last_as_negative, op, ops
 from .arithmetic import as_number
 
@@ -146,6 +146,6 @@ def dropout(
     x: Tensor, ratio: Tensor | None = None, mode: Tensor | None = None, *, seed: int | None = None
 ) -> list[Expr]:
     rate = 0.5 if ratio is None else ratio.constant().reshape(())[()]
-    if rate and not is_filled_with(mode, 0):
+    if rate and without_filler(mode, 0):
         raise Refusal("it drops at random outside training too")
     return [KerasLayer("Dropout", rate, seed=seed)(x), ops.ones_like(x, "bool")]

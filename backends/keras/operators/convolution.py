@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import one_or_each
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import let
@@ -14,7 +15,7 @@ from irconv.graph.dims import Dim, is_static
 from irconv.graph.window import Window
 
 from ..weights import can_hold, is_shared, split_bias, transposed
-from ..words import KerasLayer, compact, helpers, one_or_all, op, ops, sliced
+from ..words import KerasLayer, helpers, one_or_all, op, ops, sliced
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter
@@ -71,9 +72,9 @@ def conv(
     explicit = resolve_padding(window, sizes, auto_pad)
     padded = x if explicit is None else zero_padded(x, explicit, writer)
     options = {
-        "strides": compact(window.strides, 1),
+        "strides": one_or_each(window.strides, 1),
         "padding": None if explicit else "same",
-        "dilation_rate": compact(window.dilations, 1),
+        "dilation_rate": one_or_each(window.dilations, 1),
     }
     perm = (*range(2, x.rank), 1, 0)
     is_depthwise = 1 < group == channels and count < 3 and len(set(window.strides)) == 1
@@ -89,9 +90,9 @@ def conv(
     elif is_depthwise:
         y = KerasLayer(
             f"DepthwiseConv{count}D",
-            compact(window.kernel),
+            one_or_each(window.kernel),
             **options,
-            depth_multiplier=compact([filters // channels], 1),
+            depth_multiplier=one_or_each([filters // channels], 1),
             use_bias=use_bias,
             weights=[transposed(w, perm, depthwise_shape), held],
             features=channels,
@@ -100,9 +101,9 @@ def conv(
         y = KerasLayer(
             f"Conv{count}D",
             filters,
-            compact(window.kernel),
+            one_or_each(window.kernel),
             **options,
-            groups=compact([group], 1),
+            groups=one_or_each([group], 1),
             use_bias=use_bias,
             weights=[transposed(w, perm), held],
             features=channels,
@@ -136,9 +137,9 @@ def conv_transpose(
     crops = list(zip(window.before, after, strict=True))
     is_same = any(overlaps) and not any(extra) and crops == [(n // 2, n - n // 2) for n in overlaps]
     options = {
-        "strides": compact(window.strides, 1),
+        "strides": one_or_each(window.strides, 1),
         "padding": "same" if is_same else None,
-        "output_padding": None if extra == [max(-n, 0) for n in overlaps] else compact(extra),
+        "output_padding": None if extra == [max(-n, 0) for n in overlaps] else one_or_each(extra),
     }
     perm = (*range(2, x.rank), 1, 0)
     held, added = split_bias(node, w, bias)
@@ -146,7 +147,7 @@ def conv_transpose(
         y = KerasLayer(
             f"Conv{count}DTranspose",
             w.fixed_size(1),
-            compact(window.kernel),
+            one_or_each(window.kernel),
             **options,
             use_bias=None if held else False,
             weights=[transposed(w, perm), held],

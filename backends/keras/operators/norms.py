@@ -8,10 +8,10 @@ from typing import Any
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.operands import Refusal, Tensor, without_filler
 from irconv.graph.metadata import Role
 
-from ..weights import can_learn, is_filled_with
+from ..weights import can_learn
 from ..words import KerasLayer, cast, helpers, op, ops
 
 
@@ -102,7 +102,7 @@ def _norm(
         return weight is not None and can_learn(node, weight) and weight.dims == tuple(shape)
 
     gamma = scale if fits(scale) else None
-    is_scaled = gamma is not None or is_filled_with(scale, 1)
+    is_scaled = gamma is not None or not without_filler(scale, 1)
     beta = bias if is_scaled and fits(bias) else None
     y = KerasLayer(
         kind,
@@ -114,6 +114,6 @@ def _norm(
     )(x)
     if not is_scaled:
         y = y * cast(scale, scale.data_type, x.data_type)
-    if bias is None or beta is not None or is_filled_with(bias, 0):
+    if bias is None or beta is not None or not without_filler(bias, 0):
         return y
     return y + cast(bias, bias.data_type, x.data_type)

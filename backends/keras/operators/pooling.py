@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import one_or_each
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import let
 from irconv.graph.read import producer
 from irconv.graph.window import Window
 
-from ..words import KerasLayer, compact, op, ops, type_name
+from ..words import KerasLayer, op, ops, type_name
 from .convolution import resolve_padding, window_of, zero_padded
 
 if TYPE_CHECKING:
@@ -116,13 +117,13 @@ def _padding(window: Window, x: Tensor, auto_pad: str) -> Window | None:
 
 def _pool(kind: str, x: Expr, dtype: ir.DataType, window: Window, *, is_same: bool) -> Expr:
     options: dict[str, Any] = {
-        "strides": None if window.strides == window.kernel else compact(window.strides),
+        "strides": None if window.strides == window.kernel else one_or_each(window.strides),
         "padding": "same" if is_same else None,
     }
     count = len(window.kernel)
     # TensorFlow pools volumes only in float32, and would add up 16-bit floats in 16 bits.
     if dtype == ir.DataType.FLOAT or (count < 3 and (kind == "Max" or dtype.bitwidth > 16)):
-        return KerasLayer(f"{kind}Pooling{count}D", compact(window.kernel), **options)(x)
+        return KerasLayer(f"{kind}Pooling{count}D", one_or_each(window.kernel), **options)(x)
     if dtype == ir.DataType.DOUBLE:
         raise Refusal("TensorFlow pools volumes only in float32")
     pool = getattr(ops, f"{kind.lower()}_pool")

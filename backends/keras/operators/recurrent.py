@@ -9,14 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, literal
-from irconv.codegen.operands import Refusal, Tensor, Weight
+from irconv.codegen.operands import Refusal, Tensor, Weight, without_filler
 from irconv.codegen.statements import let, unpack
-from irconv.graph.metadata import Role, role
-from irconv.graph.read import array, attr, is_used, producer, required
+from irconv.graph.read import attr, is_used, producer, required
 from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
 
-from ..weights import can_hold, is_filled_with, is_shared
+from ..weights import can_hold, is_shared
 from ..words import KerasLayer, layer_dtype, layers, op, ops, sliced
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def recurrent(
 ) -> list[Expr | None]:
     kind, count = node.op_type, w.fixed_size(0)
     features, units = w.fixed_size(2), r.fixed_size(2)
-    bias = None if is_filled_with(bias, 0) else bias
+    bias = without_filler(bias, 0)
     stored = [w, r, *([bias] if bias else [])]
     if not all(can_hold(node, weight) and weight.role == w.role for weight in stored):
         raise Refusal("Keras needs weights that belong to this layer alone")
@@ -143,20 +142,11 @@ def _weights(
 
 
 def _initial_state(states: Sequence[Tensor | None], count: int, layout: int) -> list[Expr] | None:
-    given = [state for state in states if state is not None and not _is_zeros(state.value)]
+    given = [state for state in states if state is not None]
     if not given:
         return None
     whole = [state if state in given else ops.zeros_like(given[0]) for state in states]
     return [sliced(literal(state), 3, {layout: i}) for i in range(count) for state in whole]
-
-
-def _is_zeros(value: ir.Value) -> bool:
-    """Exporters spell out the default state, as zeros that are expanded to the batch."""
-    while node := producer(value, "Expand", "Slice", "Transpose"):
-        value = required(node)
-    if node := producer(value, "ConstantOfShape"):
-        return "value" not in node.attributes or not attr(node, "value").numpy().any()
-    return role(value) == Role.CONSTANT and not np.any(array(value))
 
 
 def _mask(sequence: Expr, lengths: Tensor) -> Expr:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 import onnx_ir as ir
 
+from irconv.codegen.arguments import extreme_of_nothing
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import unpack
@@ -35,9 +33,8 @@ def reduce(
     options = {"axis": axis, "keepdims": bool(keepdims) or None}
     if dtype == ir.DataType.BOOL:
         return (ops.any if name == "max" else ops.all)(x, **options)
-    if name in ("max", "min"):
-        may_be_empty = any(size == 0 or is_anonymous(size) for size in x.dims)
-        options["initial"] = _limit(dtype, is_lowest=name == "max") if may_be_empty else None
+    if name in ("max", "min") and any(size == 0 or is_anonymous(size) for size in x.dims):
+        options["initial"] = extreme_of_nothing(dtype, is_maximum=name == "max")
     if name == "mean" and not x.is_float:
         total, count = (ops.sum(y, **options) for y in (x, ops.ones_like(x)))
         return divide_integers(total, count, dtype)
@@ -48,13 +45,6 @@ def reduce(
 def _accumulator(dtype: ir.DataType) -> ir.DataType:
     """In float16, a running sum stops growing at 2,048."""
     return at_least_float32(dtype) if dtype.is_floating_point() else dtype
-
-
-def _limit(dtype: ir.DataType, *, is_lowest: bool) -> Any:
-    """What the maximum, or the minimum, of nothing is."""
-    if dtype.is_floating_point():
-        return -math.inf if is_lowest else math.inf
-    return dtype.min if is_lowest else dtype.max
 
 
 @op("ArgMax", "ArgMin")

@@ -6,11 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import one_or_each
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph.dims import quotient
 
-from ..words import KerasLayer, compact, helpers, op, ops
+from ..words import KerasLayer, helpers, op, ops
 
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
@@ -51,11 +52,11 @@ def resize(
     places = coordinate_transformation_mode
 
     if mode == "nearest" and is_whole and _repeats(places, nearest_mode, max(whole)):
-        return KerasLayer(f"UpSampling{len(whole)}D", compact(whole))(x)
+        return KerasLayer(f"UpSampling{len(whole)}D", one_or_each(whole))(x)
     is_bilinear = mode == "linear" and x.rank == 4 and x.data_type == ir.DataType.FLOAT
     if is_bilinear and places in _HALF_PIXEL:
         if is_whole:
-            return KerasLayer("UpSampling2D", compact(whole), interpolation="bilinear")(x)
+            return KerasLayer("UpSampling2D", one_or_each(whole), interpolation="bilinear")(x)
         height, width = out.dims[2:]
         if isinstance(height, int) and isinstance(width, int) and min(height, width) > 1:
             pairs = zip(factors[2:], x.dims[2:], (height, width), strict=True)

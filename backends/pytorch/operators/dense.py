@@ -7,9 +7,9 @@ import math
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Layer, Refusal, Tensor
+from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 
-from ..words import F, are_learned, nn, op, torch, without_filler
+from ..words import F, are_learned, nn, op, torch
 
 
 @op("Linear", "LinearWithBias")

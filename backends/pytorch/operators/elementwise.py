@@ -8,13 +8,14 @@ from typing import Any
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr, binary
 from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
 from irconv.graph.dims import product
 from irconv.graph.read import sole_reader
 from irconv.graph.tensors import derived
 
-from ..words import F, are_learned, dtype_of, fixed_dtype, nn, op, torch, unless
+from ..words import F, are_learned, dtype_of, fixed_dtype, nn, op, torch
 
 _FUNCTIONS = {
     **{

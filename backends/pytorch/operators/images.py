@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from irconv.codegen.arguments import one_or_each, unless
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Layer, Refusal, Tensor
+from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 from irconv.graph.dims import Dim, is_static, quotient
 from irconv.graph.window import Window
 
-from ..words import F, are_learned, for_images, helpers, nn, one_or_each, op, unless, without_filler
+from ..words import F, are_learned, for_images, helpers, nn, op
 
 Ints = Sequence[int] | None
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
 from irconv.graph.dims import FAR
-from irconv.graph.read import array, producer, scalar
+from irconv.graph.read import array, behind, producer, scalar
 
-from ..words import are_learned, helpers, nn, op, torch, unless
+from ..words import are_learned, helpers, nn, op, torch
 
 _ALL = slice(None)
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
@@ -66,10 +67,9 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Expr:
     return _along(x, rank, {axis: indices.constant_ints() if is_short else indices})
 
 
-def _is_natural(value: ir.Value | None) -> bool:
+def _is_natural(value: ir.Value) -> bool:
     """Whether indices are known not to count from the end."""
-    while node := producer(value, "Slice", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Cast"):
-        value = node.inputs[0]
+    value = behind(value, "Slice", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Cast")
     if node := producer(value, "Range"):
         return scalar(node.inputs[0]) == 0 and scalar(node.inputs[2]) == 1
     elements = array(value)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Layer, Refusal, Tensor
+from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 from irconv.graph.dims import is_static, product
 
-from ..words import F, are_learned, for_images, nn, op, unless, without_filler
+from ..words import F, are_learned, for_images, nn, op
 
 
 def _affine(x: Tensor, scale: Tensor, shift: Tensor | None) -> tuple[Tensor | None, Tensor | None]:

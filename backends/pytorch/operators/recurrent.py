@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
+from irconv.codegen.operands import Layer, Refusal, Tensor, Weight, without_filler
 from irconv.codegen.statements import unpack
 from irconv.codegen.writer import Writer
 from irconv.graph.read import Array, sole_reader
 from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
 
-from ..words import nn, op, torch, without_filler
+from ..words import nn, op, torch
 
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2], "RNN": [0]}  # from iofc to ifgo; from zrh to rzn
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
 import onnx_ir as ir
 
+from irconv.codegen.arguments import extreme_of_nothing, unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import unpack
 
-from ..words import F, helpers, op, torch, unless
+from ..words import F, helpers, op, torch
 
 
 def _widens(x: Tensor) -> bool:
@@ -49,20 +47,11 @@ def reduce(
                 result = result.prod(axis, keepdim=keepdim, dtype=dtype)
             return result
         case "ReduceMax" | "ReduceMin" if 0 in x.dims:  # PyTorch has no extreme of nothing
-            empty = _extreme(x.data_type, is_lowest=node.op_type == "ReduceMax")
+            empty = extreme_of_nothing(x.data_type, is_maximum=node.op_type == "ReduceMax")
             return torch.full_like(x.sum(dim, keepdim=keepdim), empty, dtype=x.dtype)
         case "ReduceMax" | "ReduceMin":
             return (x.amax if node.op_type == "ReduceMax" else x.amin)(dim, keepdim=keepdim)
     raise Refusal("it takes only floats")
-
-
-def _extreme(dtype: ir.DataType, *, is_lowest: bool) -> float:
-    if dtype.is_floating_point():
-        return -math.inf if is_lowest else math.inf
-    if dtype == ir.DataType.BOOL:
-        return not is_lowest
-    limits = np.iinfo(dtype.numpy())
-    return int(limits.min if is_lowest else limits.max)
 
 
 @op("ArgMax", "ArgMin")

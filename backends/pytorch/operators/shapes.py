@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Integer, Refusal, Tensor
 from irconv.codegen.writer import Writer
@@ -14,7 +15,7 @@ from irconv.graph.contents import contents
 from irconv.graph.dims import is_static
 from irconv.graph.read import Array
 
-from ..words import Device, F, dtype_of, helpers, op, torch, unless
+from ..words import Device, F, dtype_of, helpers, op, torch
 
 
 @op("Reshape")

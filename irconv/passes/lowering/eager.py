@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from irconv.graph.read import Array
-from irconv.passes.fold import MAX_GROWTH
+from irconv.passes.fold.constants import MAX_GROWTH
 
 
 def evaluate(op_type: str, arrays: Sequence[Any], attributes: dict[str, Any]) -> Array | None:

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import broadcast, dims
-from irconv.graph.metadata import Role, role
+from irconv.graph.metadata import is_filler
 from irconv.graph.patterns import Pattern, match, op
-from irconv.graph.read import array, is_op, producer, required
+from irconv.graph.read import behind, is_op, producer, required
 
 
 def idle_mask(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -37,7 +37,4 @@ def idle_guard(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _is_all(value: ir.Value, number: int) -> bool:
-    while node := producer(value, "Expand"):
-        value = required(node)
-    elements = array(value) if role(value) == Role.CONSTANT else None
-    return elements is not None and bool((elements == number).all())
+    return is_filler(behind(value, "Expand"), number)

@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, product, rank, static_dims
-from irconv.graph.metadata import LAYER, Role, layer_name, role
+from irconv.graph.metadata import LAYER, Role, is_filler, layer_name, role
 from irconv.graph.patterns import match, op
 from irconv.graph.read import (
-    array,
     attr,
+    behind,
     ints,
     is_op,
     operand,
@@ -63,7 +63,7 @@ def group_norm(b: Builder, node: ir.Node) -> ir.Value | None:
     channels, groups = sizes[1], inner[1]
     if not isinstance(channels, int) or not isinstance(groups, int) or channels % groups:
         return None
-    if inner[0] != sizes[0] or not (_is_filler(found["ones"], 1) and _is_filler(found["zeros"], 0)):
+    if inner[0] != sizes[0] or not (is_filler(found["ones"], 1) and is_filler(found["zeros"], 0)):
         return None
     scale, shift = (b.constant(np.full(channels, value), x.dtype) for value in (1, 0))
     return b.GroupNormalization(x, scale, shift, num_groups=groups, epsilon=attr(norm, "epsilon"))
@@ -78,7 +78,7 @@ def scale_and_shift(b: Builder, node: ir.Node) -> ir.Value | None:
     norm, slot = producer(normed, *_NORMS), 1 if node.op_type == "Mul" else 2
     if norm is None or len(norm.outputs) > 1 or sole_reader(normed) is not node:
         return None
-    is_vacant = _is_filler(operand(norm, 2), 0) and (slot == 2 or _is_filler(operand(norm, 1), 1))
+    is_vacant = is_filler(operand(norm, 2), 0) and (slot == 2 or is_filler(operand(norm, 1), 1))
     if not is_vacant or not is_learned(weight) or not _fits(weight, norm):
         return None
     inputs = [*norm.inputs, None]
@@ -92,15 +92,10 @@ def _is_named_norm(norm: ir.Node, slot: int) -> bool:
     return slot == 2 or (norm.op_type == "BatchNormalization" and LAYER in norm.metadata_props)
 
 
-def is_learned(value: ir.Value | None) -> bool:
+def is_learned(value: ir.Value) -> bool:
     """A parameter, perhaps reshaped."""
-    while node := producer(value, "Reshape", "Unsqueeze", "Squeeze", "Transpose", "Identity"):
-        value = node.inputs[0]
-    return role(value) == Role.PARAMETER
-
-
-def _is_filler(value: ir.Value | None, number: int) -> bool:
-    return value is None or (role(value) == Role.CONSTANT and bool(np.all(array(value) == number)))
+    origin = behind(value, "Reshape", "Unsqueeze", "Squeeze", "Transpose", "Identity")
+    return role(origin) == Role.PARAMETER
 
 
 def is_per_channel(weight: ir.Value, image: ir.Value) -> bool:

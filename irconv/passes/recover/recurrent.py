@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.metadata import Role, role
-from irconv.graph.read import array, attr, is_op, producer
+from irconv.graph.metadata import is_filler
+from irconv.graph.moves import MOVES
+from irconv.graph.read import attr, behind, is_op, producer
 
 _STATES = (5, 6)
 
@@ -21,9 +22,7 @@ def zero_state(b: Builder, node: ir.Node) -> Sequence[ir.Value] | None:
 
 
 def _is_zero(value: ir.Value | None) -> bool:
-    while node := producer(value, "Slice", "Expand", "Reshape", "Unsqueeze", "Cast", "Split"):
-        value = node.inputs[0]
+    value = value and behind(value, *MOVES - {"Concat"}, "Expand")
     if node := producer(value, "ConstantOfShape"):
         return "value" not in node.attributes or not attr(node, "value").numpy().any()
-    elements = array(value) if role(value) == Role.CONSTANT else None
-    return elements is not None and not elements.any()
+    return is_filler(value, 0)

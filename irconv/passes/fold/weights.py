@@ -8,7 +8,7 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, total_size
 from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.metadata import Role, role
-from irconv.graph.moves import MOVES, moved
+from irconv.graph.moves import MOVES, moved, moved_inputs
 from irconv.graph.read import is_op, is_stored, required
 
 
@@ -22,7 +22,7 @@ def fold_weight_moves(model: ir.Model) -> None:
     arrangements stays one weight, and one of which only a part is used keeps the rest.
     """
     for nodes in _connected_moves(model):
-        weights = dict.fromkeys(v for node in nodes for v in _data(node) if _is_learned(v))
+        weights = dict.fromkeys(v for node in nodes for v in moved_inputs(node) if _is_learned(v))
         inside = set(nodes)
         values = [*weights, *(value for node in nodes for value in node.outputs)]
         ends = [
@@ -42,17 +42,13 @@ def _is_learned(value: ir.Value) -> bool:
     return role(value) in (Role.PARAMETER, Role.BUFFER)
 
 
-def _data(node: ir.Node) -> list[ir.Value]:
-    return [required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)]
-
-
 def _connected_moves(model: ir.Model) -> list[list[ir.Node]]:
     """The nodes that only move learned weights, in groups that share no weight."""
     group_of: dict[ir.Value, list[ir.Node]] = {}
     for node in model.graph.all_nodes():
         if not is_op(node, *MOVES) or not all(is_static(dims(value)) for value in node.outputs):
             continue
-        data = _data(node)
+        data = moved_inputs(node)
         if not all(value in group_of or _is_learned(value) for value in data):
             continue
         if not all(value is None or is_stored(value) for value in node.inputs[len(data) :]):
@@ -62,7 +58,7 @@ def _connected_moves(model: ir.Model) -> list[list[ir.Node]]:
         joined = {id(group_of[value]): group_of[value] for value in data if value in group_of}
         group = [member for members in joined.values() for member in members] + [node]
         for member in group:
-            group_of.update(dict.fromkeys([*_data(member), *member.outputs], group))
+            group_of.update(dict.fromkeys([*moved_inputs(member), *member.outputs], group))
     return list({id(group): group for group in group_of.values()}.values())
 
 
@@ -73,7 +69,12 @@ def _widens(cast: ir.Node) -> bool:
 
 def _fold(model: ir.Model, nodes: list[ir.Node], ends: list[ir.Value]) -> None:
     """Fold each node; then give the results their sources' names, which are free by then."""
-    names = {value: value.name or "" for node in nodes for value in _data(node) if is_stored(value)}
+    names = {
+        value: value.name or ""
+        for node in nodes
+        for value in moved_inputs(node)
+        if is_stored(value)
+    }
     results, initializers = [], model.graph.initializers
     for node in nodes:
         source, b = required(node), Builder(model, node)
