@@ -2,6 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DIGITS := models/digits
+PEERS := build/bench
 
 .PHONY: demo test test-slow lint docs bench fuzz
 
@@ -23,8 +24,8 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict irconv frontends backends
 
-bench: $(INSTALLED)
-	$(BIN)/python benchmarks/run.py
+bench: $(INSTALLED) $(PEERS)/installed
+	$(BIN)/python benchmarks/run.py $(JOBS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet atheris
@@ -40,4 +41,14 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps tf-keras
+	touch $@
+
+# onnx2tf pins its own Python, onnx and TensorFlow. IRCONV_ONNX2TF may name an environment that has it.
+$(PEERS)/installed: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt transformers==5.27.1 uv
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(PEERS)/onnx2pytorch onnx2pytorch==0.6.0
+ifndef IRCONV_ONNX2TF
+	$(BIN)/uv venv --quiet --clear --python 3.12 $(PEERS)/onnx2tf
+	$(BIN)/uv pip install --quiet --python $(PEERS)/onnx2tf 'onnx2tf[tensorflow]==2.6.9'
+endif
 	touch $@

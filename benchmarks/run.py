@@ -1,71 +1,37 @@
-"""Measure irconv against what it is held to: `make bench`, or `python benchmarks/run.py JOB ...`.
+"""Measure irconv against what it is held to: `make bench`, or `make bench JOBS="copy start"`."""
 
-Each side runs in a process of its own, in turn, and its best time counts. Needs 10 GB of disk.
-"""
-
-import concurrent.futures
-import multiprocessing
+import compileall
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
+from statistics import geometric_mean
 
+import numpy as np
+from measure import FailedError, apart, in_turn, measure
+from outputs import arranged_sample
+
+ROOT = Path(__file__).resolve().parents[1]
+KEPT = ROOT / "build" / "bench"
+"""The zoo and the peers, which later runs use again."""
 IRCONV = Path(sys.executable).with_name("irconv")
 TARGETS = ["onnx", "torch"]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
+def convert(source, target, *flags):
+    return IRCONV, "convert", source, "--to", target, "-o", "model", *flags
 
 
-def measure(*words) -> Cost:
-    started = time.perf_counter()
-    process = subprocess.Popen([str(word) for word in words], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {words}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
-
-
-def in_turn(folder, *commands, rounds=3) -> list[Cost]:
-    """The best time and the highest peak of each command. They write to `folder/out`."""
-    costs = [[] for _ in commands]
-    for _ in range(rounds):
-        for found, words in zip(costs, commands, strict=True):
-            shutil.rmtree(folder / "out", ignore_errors=True)
-            (folder / "out").mkdir()
-            found.append(measure(*words))
-    return [Cost(min(c.seconds for c in found), max(c.megabytes for c in found)) for found in costs]
-
-
-def _build(name, *args):
-    import models
-
-    return getattr(models, name)(*args)
-
-
-def build(name, *args):
-    """In another process, since a child's peak memory starts from its parent's."""
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_build, name, *args).result()
-
-
-def convert(folder, source, target, *flags):
-    return IRCONV, "convert", source, "--to", target, "-o", folder / "out" / "model", *flags
+def yardstick(name, *paths):
+    return sys.executable, Path(__file__).resolve().with_name("yardsticks.py"), name, *paths
 
 
 def copy(folder):
-    code = "import onnxscript, onnxruntime, shutil, sys; shutil.copyfile(*sys.argv[1:])"
     for name in "caffe_vgg16", "darknet_yolov4":
-        source, weights = build(name, folder)
-        floor = sys.executable, "-c", code, weights, folder / "out" / "copy"
-        ours = [convert(folder, source, target, "--no-verify") for target in TARGETS]
-        base, *costs = in_turn(folder, floor, *ours)
+        source, weights = apart(f"models.{name}", folder)
+        ours = [convert(source, target, "--no-verify") for target in TARGETS]
+        base, *costs = in_turn(folder, yardstick("copy", weights), *ours, rounds=5)
         for target, cost in zip(TARGETS, costs, strict=True):
             yield (
                 f"{weights.name} ({weights.stat().st_size / 1e6:.0f} MB) to {target}: "
@@ -74,10 +40,72 @@ def copy(folder):
             )
 
 
+def zoo_to_torch(folder):
+    speeds = []
+    for name, source in apart("zoo.export_all", KEPT / "zoo").items():
+        theirs = yardstick("onnx2pytorch", source, KEPT / "onnx2pytorch")
+        ours, peer = in_turn(folder, convert(source, "torch", "--no-verify"), theirs)
+        speeds.append(peer.seconds / ours.seconds)
+        yield (
+            f"{name} to torch: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB; onnx2pytorch "
+            f"{peer.seconds:.2f} s, {peer.megabytes:.0f} MB; {speeds[-1]:.2f} x as fast"
+        )
+    yield f"geometric mean: {geometric_mean(speeds):.2f} x as fast as onnx2pytorch"
+
+
+def zoo_to_keras(folder):
+    speeds, overheads = [], []
+    for name, source in apart("zoo.export_all", KEPT / "zoo").items():
+        measure(convert(source, "keras", "--no-verify"), kept := folder / "kept")
+        np.savez(kept / "sample.npz", **arranged_sample(source, kept / "model"))
+        alone = yardstick("keras_alone", kept / "model" / "model.py", kept / "sample.npz")
+        ours, base = in_turn(folder, convert(source, "keras"), alone, rounds=2)
+        overheads.append(ours.seconds / base.seconds)
+        if theirs := _onnx2tf(source, folder):
+            speeds.append(theirs / ours.seconds)
+        yield (
+            f"{name} to keras: {ours.seconds:.1f} s; Keras alone {base.seconds:.1f} s, "
+            f"{overheads[-1]:.2f} x; onnx2tf {f'{theirs:.1f} s' if theirs else 'is not right'}"
+        )
+    yield (
+        f"geometric means: {geometric_mean(overheads):.2f} x Keras alone; "
+        f"{geometric_mean(speeds):.2f} x as fast as onnx2tf, on the {len(speeds)} that it gets right"
+    )
+
+
+def _onnx2tf(source, folder):
+    """Its best time of two, if its result is right."""
+    programs = Path(os.environ.get("IRCONV_ONNX2TF") or KEPT / "onnx2tf") / "bin"
+    path = f"PATH={programs}{os.pathsep}{os.environ['PATH']}"  # it calls onnxsim
+    seconds = []
+    for _ in range(2):
+        own = shutil.copy(source, folder)  # it overwrites the file that it is given
+        try:
+            cost = measure(["env", path, "onnx2tf", "-i", own, "-o", "."], folder / "out")
+        except FailedError:
+            return None
+        if not seconds and not apart("outputs.is_right", source, folder / "out"):
+            return None
+        seconds.append(cost.seconds)
+    return min(seconds)
+
+
+def generated(folder):
+    for target, framework, resnet in ("torch", "pytorch", ""), ("keras", "keras", "_v1"):
+        for name in f"resnet50{resnet}", "mobilenetv2", "convnext", "minilm":
+            source = apart("zoo.export_unfolded", name, KEPT / "unfolded")
+            measure(convert(source, target, "--no-verify"), folder / "out")
+            ours, written = apart(f"running.in_{framework}", source, folder / "out" / "model")
+            yield (
+                f"{name} in {target}: {ours * 1000:.1f} ms, "
+                f"{ours / written:.2f} x the hand-written model"
+            )
+
+
 def huge(folder):
-    source = build("huge_dense", folder)
+    source = apart("models.huge_dense", folder)
     for target in TARGETS:
-        both = convert(folder, source, target, "--no-verify"), convert(folder, source, target)
+        both = convert(source, target, "--no-verify"), convert(source, target)
         plain, checked = in_turn(folder, *both, rounds=1)
         yield (
             f"3.2 GB to {target}: {plain.seconds:.0f} s, {plain.megabytes:.0f} MB; "
@@ -86,37 +114,37 @@ def huge(folder):
 
 
 def deep(folder):
-    sources = [build("long_chain", folder, length) for length in (2_000, 20_000)]
-    for target in TARGETS:
-        commands = [convert(folder, source, target, "--no-verify") for source in sources]
+    sources = [apart("models.long_chain", folder, length) for length in (2_000, 20_000)]
+    for target in *TARGETS, "keras":
+        commands = [convert(source, target, "--no-verify") for source in sources]
         short, long = in_turn(folder, *commands, rounds=1)
         ratio = long.seconds / short.seconds
         yield f"20,000 nodes to {target}: {long.seconds:.1f} s, {ratio:.1f} x 2,000 nodes"
 
 
 def start(folder):
-    ours, base = in_turn(
-        folder, (IRCONV, "--help"), (sys.executable, "-c", "import onnx"), rounds=9
-    )
+    both = (IRCONV, "--help"), (sys.executable, "-c", "import onnx")
+    ours, base = in_turn(folder, *both, rounds=9)
     yield f"--help: {ours.seconds:.2f} s, {ours.seconds / base.seconds:.2f} x importing onnx"
 
 
 def batch(folder):
     (zoo := folder / "zoo").mkdir()
-    sources = build("small_chains", zoo, 50)
-    (ours,) = in_turn(
-        folder, (IRCONV, "batch", zoo, "--to", ",".join(TARGETS), "-o", folder / "out"), rounds=1
-    )
-    each = [convert(folder, source, target) for source in sources for target in TARGETS]
-    total = sum(cost.seconds for cost in in_turn(folder, *each, rounds=1))
-    speed = total / ours.seconds
+    sources = apart("models.small_chains", zoo, 50)
+    together = IRCONV, "batch", zoo, "--to", ",".join(TARGETS), "-o", "models"
+    each = [convert(source, target) for source in sources for target in TARGETS]
+    ours, *single = in_turn(folder, together, *each, rounds=1)
+    speed = sum(cost.seconds for cost in single) / ours.seconds
     yield f"50 models to two targets: {ours.seconds:.0f} s, {speed:.1f} x as fast as one by one"
 
 
-JOBS = {job.__name__: job for job in (copy, huge, deep, start, batch)}
+JOBS = [copy, zoo_to_torch, zoo_to_keras, generated, huge, deep, start, batch]
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or JOBS:
+    by_name = {job.__name__: job for job in JOBS}
+    for package in "irconv", "frontends", "backends":  # as pip does when it installs them
+        compileall.compile_dir(ROOT / package, quiet=1)
+    for name in sys.argv[1:] or by_name:
         with tempfile.TemporaryDirectory() as scratch:
-            for line in JOBS[name](Path(scratch)):
+            for line in by_name[name](Path(scratch)):
                 print(line, flush=True)

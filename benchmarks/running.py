@@ -1,0 +1,66 @@
+"""Time a generated model beside the hand-written one, in one process, a call of each in turn."""
+
+import runpy
+import statistics
+import time
+from pathlib import Path
+
+from outputs import arranged_sample
+
+SECONDS = 15
+APPLICATIONS = {"resnet50_v1": "ResNet50", "mobilenetv2": "MobileNetV2", "convnext": "ConvNeXtTiny"}
+
+
+def in_pytorch(source: Path, converted: Path) -> tuple[float, float]:
+    import torch
+    import zoo
+
+    inputs = [torch.from_numpy(x) for x in arranged_sample(source, converted).values()]
+    generated = runpy.run_path(str(converted / "model.py"))["load"]()
+    written = zoo.module(source.stem)
+    with torch.no_grad():
+        return _medians(lambda: generated(*inputs), lambda: written(*inputs))
+
+
+def in_keras(source: Path, converted: Path) -> tuple[float, float]:
+    import keras
+
+    inputs = [x.copy() for x in arranged_sample(source, converted).values()]
+    inputs = inputs if len(inputs) > 1 else inputs[0]
+    generated = runpy.run_path(str(converted / "model.py"))["load"]()
+    if name := APPLICATIONS.get(source.stem):
+        written = getattr(keras.applications, name)(weights=None, classifier_activation=None)
+    else:
+        written = _minilm(keras)
+    return _medians(
+        lambda: generated.predict_on_batch(inputs), lambda: written.predict_on_batch(inputs)
+    )
+
+
+def _minilm(keras, width=384, heads=12):
+    """keras.applications has no text model, so this is BERT in Keras's own layers."""
+    layers, ops = keras.layers, keras.ops
+    ids, mask, types = (keras.Input((None,), dtype="int64") for _ in range(3))
+    x = layers.Embedding(30522, width)(ids) + layers.Embedding(2, width)(types)
+    x += layers.Embedding(512, width)(ops.cumsum(ops.ones_like(ids), axis=1) - 1)
+    x = layers.LayerNormalization()(x)
+    visible = ops.expand_dims(ops.cast(mask, "bool"), 1)
+    for _ in range(6):
+        attended = layers.MultiHeadAttention(heads, width // heads)(x, x, attention_mask=visible)
+        x = layers.LayerNormalization()(x + attended)
+        hidden = layers.Dense(4 * width, activation="gelu")(x)
+        x = layers.LayerNormalization()(x + layers.Dense(width)(hidden))
+    return keras.Model([ids, mask, types], x)
+
+
+def _medians(*calls):
+    times = [[] for _ in calls]
+    for call in calls * 3:
+        call()
+    end = time.perf_counter() + SECONDS
+    while time.perf_counter() < end:
+        for call, own in zip(calls, times, strict=True):
+            started = time.perf_counter()
+            call()
+            own.append(time.perf_counter() - started)
+    return tuple(map(statistics.median, times))
