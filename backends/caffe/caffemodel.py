@@ -15,6 +15,9 @@ from irconv.graph.read import Array
 _LAYER, _NAME, _BLOBS = 100, 1, 7
 _DATA, _SHAPE, _DIM = 5, 7, 1
 _MAX_BYTES = 2**31 - 1
+_INDICES = {
+    word: index for words in (map(str, range(1000)), STATISTICS) for index, word in enumerate(words)
+}
 
 
 def write_caffemodel(tensors: Mapping[str, Array], path: Path) -> None:
@@ -36,11 +39,10 @@ def _layers(tensors: Mapping[str, Array]) -> dict[str, list[Array]]:
     layers: dict[str, dict[int, Array]] = {}
     for key, array in tensors.items():
         name, _, word = key.rpartition("/")
-        if not name or not (word.isdecimal() or word in STATISTICS):
+        if not name or (index := _INDICES.get(word)) is None:
             raise InputError(f"{key} is no name for a blob. Write it as LAYER/INDEX.")
-        layers.setdefault(name, {})[int(word) if word.isdecimal() else STATISTICS.index(word)] = (
-            array
-        )
+        if layers.setdefault(name, {}).setdefault(index, array) is not array:
+            raise InputError(f"Two tensors would be blob {index} of {name}.")
     for name, blobs in layers.items():
         if sorted(blobs) != list(range(len(blobs))):
             raise InputError(f"{name} has the blobs {sorted(blobs)}, and they count from 0.")

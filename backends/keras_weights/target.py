@@ -22,8 +22,6 @@ from irconv.options import Reading
 from irconv.registry import Imported
 from irconv.transplanting.formats import Target, WeightFormat, Wrapper
 
-_SUFFIXES = (".keras", ".h5", ".hdf5")
-
 
 class KerasModel(Target):
     formats = ("keras", "tf-checkpoint")
@@ -59,7 +57,7 @@ class KerasModel(Target):
     def save(
         self, filled: Mapping[str, Array], path: Path, to: WeightFormat, wrapper: Wrapper | None
     ) -> None:
-        if to.name == "keras" and not path.name.endswith(_SUFFIXES):
+        if to.name == "keras" and not path.name.endswith(to.suffixes):
             raise InputError(f"Keras needs {path.name} to end in .keras, .h5 or .weights.h5.")
         with self._restoring(), runtime.reporting(f"Keras cannot save {path.name}"):
             for key, values in filled.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from irconv.errors import InputError
 from irconv.options import Reading
 from irconv.registry import require_extra
 from irconv.transplanting.formats import Convention, Target, WeightFormat, Wrapper
@@ -60,4 +61,6 @@ class SafetensorsWeights(WeightFormat):
 
         from irconv.files.safetensors import write_safetensors
 
+        if "__metadata__" in tensors:
+            raise InputError("safetensors keeps the name __metadata__ for itself. Choose another.")
         write_safetensors({key: ir.Tensor(array) for key, array in tensors.items()}, path)

@@ -23,10 +23,11 @@ from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking, Editing, Reading, parse_source
 from irconv.registry import Imported
 from irconv.report import Check
-from irconv.transplanting.comparison import NAME, Comparison, Feed
+from irconv.transplanting.comparison import NAME, Comparison
 from irconv.transplanting.matching.by_place import pair_inputs
 from irconv.transplanting.plan import Plan
 from irconv.transplanting.source import read_alone
+from irconv.transplanting.tracing import Feed
 from irconv.verification.comparison import compare
 from irconv.verification.given import read_expected, read_sample
 from irconv.verification.measure import default_tolerance
@@ -137,8 +138,9 @@ def of_written_file(path: Path, tensors: Mapping[str, Array]) -> Check:
 
 
 def _digest(array: Array) -> tuple[int, int]:
-    exact = array.astype(np.float32) if array.dtype.kind == "f" else array
-    return array.size, zlib.crc32(exact.tobytes())
+    """In float32, which is all that a caffemodel has."""
+    with np.errstate(over="ignore"):
+        return array.size, zlib.crc32(array.astype(np.float32).tobytes())
 
 
 def _held_to(

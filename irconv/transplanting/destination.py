@@ -1,4 +1,4 @@
-"""What gets filled: the user's model, a file of weights alone, or tensors that a recipe names."""
+"""What `--into` names and gets filled: the user's model, or a file of weights alone."""
 
 from __future__ import annotations
 
@@ -6,27 +6,20 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from irconv import events, pipeline, registry
 from irconv.errors import InputError, NoShapesError, UnsupportedError
-from irconv.graph.dims import static_dims
 from irconv.graph.metadata import Role, role
-from irconv.graph.tensors import lazy
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Reading
 from irconv.registry import Imported
 from irconv.transplanting import entries
-from irconv.transplanting.entries import Entry
-from irconv.transplanting.formats import Convention, Target, WeightFormat, weight_formats
-from irconv.transplanting.layers import DENSE, NORM, Layer, Network, network_of
-from irconv.transplanting.matching.pairs import Matching
+from irconv.transplanting.formats import Target, weight_formats
+from irconv.transplanting.layers import Network, network_of
 from irconv.transplanting.placement import mark, mark_initializers
-from irconv.transplanting.recipe import Recipe, matches
 from irconv.transplanting.sketch import Sketch
 from irconv.transplanting.source import is_ordered, named_entries, read_alone, with_inputs_of
-from irconv.transplanting.words import TABLES
 
 
 @dataclasses.dataclass
@@ -37,6 +30,8 @@ class Destination:
     """For a mean that is stored as a sum, the key of what it is divided by."""
     buffers: Collection[str] = ()
     """The variables that a graph reads and training does not learn."""
+    is_model: bool = False
+    """Unlike a file of weights alone, a model can hold no tensor but its own."""
 
 
 class Into:
@@ -59,13 +54,8 @@ class Into:
         self._failure: UnsupportedError | NoShapesError | None = None
         if self.target:
             self._trace(self.target, None)
-            return
-        self._alone = read_alone(options) or pipeline.read(options)
-        if not is_weights_alone(self._alone.model):
-            raise InputError(
-                f"irconv cannot write {options.source} back with other weights.\n"
-                "Give --into the code that defines the model, as net.py:Net."
-            )
+        else:
+            self._alone = _weights_alone(options)
 
     @property
     def files(self) -> list[Path]:
@@ -82,7 +72,7 @@ class Into:
             return self._sketch(mark_initializers(self._alone.model), self._alone)
         variables = self.target.variables()
         if self.graph:
-            return Destination(self.graph, variables, buffers=self._buffers)
+            return Destination(self.graph, variables, buffers=self._buffers, is_model=True)
         if self._failure and not variables:
             raise self._failure
         reason = " ".join(str(self._failure).splitlines()[:2])
@@ -98,6 +88,11 @@ class Into:
         except (UnsupportedError, NoShapesError) as error:
             self._failure = error
             return
+        names = [port.name or "" for port in model.graph.inputs]
+        if strangers := [name for name in self._options.input_shapes if name not in names]:
+            raise InputError(
+                f"--into-shape names {strangers[0]}, and the inputs are {', '.join(names)}."
+            )
         for value in model.graph.initializers.values():
             if value.const_value is not None and (key := target.key_of(value)):
                 mark(value.const_value, key)
@@ -122,62 +117,19 @@ class Into:
             if entry.tensors:
                 sketch.add(entry)
         sketch.network.others = others
-        return Destination(sketch.network, tensors, counts)
+        return Destination(sketch.network, tensors, counts, is_model=file is None)
 
 
-def described_by(recipe: Recipe, source: Network, to: WeightFormat) -> tuple[Destination, Matching]:
-    """With no `--into`: the layers that the recipe names, or all if it names none."""
-    convention = dataclasses.replace(to.convention, words={**to.convention.words, **recipe.words})
-    sketch, matching = Sketch(convention), Matching("recipe")
-    variables: dict[str, ir.TensorProtocol] = {}
-    made: dict[str, tuple[Layer, Layer]] = {}
-    names_all = not recipe.rename and not recipe.rename_pattern
-    if source.unnamed and names_all:
-        raise InputError("The source's arrays have no names. Give --into, or a recipe's [rename].")
-    for layer in source.all_layers():
-        name = layer.name if names_all else recipe.new_name(layer.name)
-        if matches(recipe.drop, layer.name):
-            matching.dropped.add(layer)
-        elif name is not None:
-            is_namesake = name in made and made[name][0].norm is layer
-            if name in made and not is_namesake:
-                if made[name][0].keys != layer.keys:
-                    raise InputError(f"Both {made[name][0].name} and {layer.name} become {name}.")
-                matching.pairs[made[name][1]] = layer  # a layer that is called twice
-                continue
-            name += f"{convention.separator}norm" * is_namesake
-            target = sketch.add(_blank_entry(layer, name, convention, variables))
-            matching.pairs[target], made[name] = layer, (layer, target)
-    return Destination(sketch.network, variables), matching
-
-
-def _blank_entry(
-    layer: Layer, name: str, convention: Convention, variables: dict[str, ir.TensorProtocol]
-) -> Entry:
-    entry = Entry(name, word=TABLES[0] if layer.kind == "Gather" else "")
-    for part, value in layer.weights.items():
-        if part not in convention.words or layer.kind in ("RNN", "GRU", "LSTM", "Einsum"):
-            raise UnsupportedError(
-                f"Only a model can tell how its framework keeps the {part} of {layer.name} "
-                f"({layer.node.op_type}).\nGive one with --into, or drop the layer in a recipe."
-            )
-        shape = static_dims(value)
-        if part != "weight" and layer.kind in (NORM, "PRelu") and not layer.is_sketch:
-            shape = tuple(size for size in shape if size != 1) or (1,)
-        elif part == "weight" and len(shape) > 2 and convention.filters == "hwio":
-            shape = (*shape[2:], shape[1], shape[0])
-        elif part == "weight" and layer.kind == DENSE and convention.dense == "io":
-            shape = shape[::-1]
-        key = f"{name}{convention.separator}{convention.words[part]}"
-        if key in variables:
-            raise InputError(f"Two tensors would have the name {key}. See the recipe's [words].")
-        dtype = value.dtype or ir.DataType.FLOAT
-        if part in ("mean", "variance"):  # sums were divided in float64
-            dtype = ir.DataType.FLOAT if dtype == ir.DataType.DOUBLE else dtype
-        variables[key] = entry.tensors[part] = _zeros(shape, dtype)
-        mark(variables[key], key)
-    return entry
-
-
-def _zeros(shape: tuple[int, ...], dtype: ir.DataType) -> ir.TensorProtocol:
-    return lazy(lambda: np.zeros(shape, dtype.numpy()), shape, dtype)
+def _weights_alone(options: Reading) -> Imported:
+    if options.weights:
+        raise InputError(f"{options.source} holds the weights itself. Leave out --into-weights.")
+    if options.input_shapes:
+        events.warn(f"--into-shape has no effect, since {options.source} holds weights alone.")
+        options = dataclasses.replace(options, input_shapes={}, input_types={})
+    imported = read_alone(options) or pipeline.read(options)
+    if not is_weights_alone(imported.model):
+        raise InputError(
+            f"irconv cannot write {options.source} back with other weights.\n"
+            "Give --into the code that defines the model, as net.py:Net."
+        )
+    return imported

@@ -16,7 +16,8 @@ from irconv.graph.tensors import derived
 from irconv.passes.channels import layer as channels
 from irconv.passes.channels.pictures import COLOUR, Pictures
 from irconv.transplanting.layers import Layer, Network
-from irconv.transplanting.recipe import Edit, matches
+from irconv.transplanting.patterns import matches
+from irconv.transplanting.recipe import Edit
 
 Note = tuple[Layer, str]
 
@@ -66,6 +67,22 @@ def adopt_operator(sketched: Layer, known: Layer) -> None:
         sketched.node.attributes["group"] = ir.AttrInt64("group", attr(known.node, "group", 1))
 
 
+def epsilon_to_fold(norm: Layer) -> float:
+    """That of a norm whose statistics are to become a part of other weights."""
+    epsilon: float = attr(norm.node, "epsilon", 1e-5)
+    if norm.is_sketch and norm.epsilon is None:
+        if not epsilon:
+            raise InputError(
+                f"Folding the batch norm {norm.name} needs its epsilon, which the source does not "
+                "hold.\nGive `epsilon` in a recipe."
+            )
+        events.warn(
+            "The source does not hold batch norm's epsilon, so its framework's default, "
+            f"{epsilon:.3g}, was folded in. A recipe's `epsilon` gives another."
+        )
+    return epsilon
+
+
 def fuse_norms(source: Network, layers: Iterable[Layer]) -> list[Note]:
     """Fold the norm of each of these layers into it."""
     norms = {layer: layer.norm for layer in layers if layer.norm}
@@ -73,16 +90,7 @@ def fuse_norms(source: Network, layers: Iterable[Layer]) -> list[Note]:
         seen = channels.Layer.of(layer.node)
         if seen and seen.outputs != np.prod(norm.shape) and norm.is_sketch:
             raise InputError(f"The norm of {layer} has {np.prod(norm.shape)} channels.")
-        if norm.is_sketch and norm.epsilon is None:
-            if not (epsilon := attr(norm.node, "epsilon")):
-                raise InputError(
-                    f"Folding the batch norm of {layer.name} needs its epsilon, which the source "
-                    "does not hold.\nGive `epsilon` in a recipe."
-                )
-            events.warn(
-                f"The source does not hold batch norm's epsilon, so its framework's default, "
-                f"{epsilon:.3g}, was folded in. A recipe's `epsilon` gives another."
-            )
+        epsilon_to_fold(norm)
     passes.fuse_batch_norm(source.model, [layer.node for layer in norms])
     notes = []
     for layer, norm in norms.items():

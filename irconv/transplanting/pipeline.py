@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import irconv
-from irconv import events, keywords, pipeline
+from irconv import events, pipeline
 from irconv.errors import Error, InputError
-from irconv.files.staging import check_destination, staged
 from irconv.graph import metadata
 from irconv.graph.dims import dims
-from irconv.options import Checking, Code, Reading
+from irconv.options import Checking, Reading
 from irconv.report import Check
 from irconv.transplanting import checks, report
 from irconv.transplanting.comparison import NAME
@@ -22,6 +19,8 @@ from irconv.transplanting.destination import Into
 from irconv.transplanting.formats import WeightFormat, find_format
 from irconv.transplanting.layers import Network
 from irconv.transplanting.matching.by_place import pair_inputs
+from irconv.transplanting.options import Transplanting
+from irconv.transplanting.outputs import Outputs, settle_companions
 from irconv.transplanting.plan import Plan
 from irconv.transplanting.recipe import Recipe
 from irconv.transplanting.recipe_file import find_recipe, read_recipe, write_recipe
@@ -31,52 +30,13 @@ from irconv.transplanting.source import Source, read_source
 _LISTED = 12
 
 
-@dataclass(frozen=True)
-class Transplanting:
-    into: Reading | None = None
-    recipe: Path | None = None
-    output: Path | None = None
-    to: str | None = None
-    swap_rb: bool = False
-    fuse_bn: bool = False
-    partial: bool = False
-    dry_run: bool = False
-    save_recipe: Path | None = None
-    report: Path | None = None
-    force: bool = False
-
-    @classmethod
-    def of(cls, given: keywords.Keywords) -> Transplanting:
-        model = {"source": given["into"], "weights": given["into_weights"], "trust": given["trust"]}
-        into = None
-        if given["into"] is not None:
-            into = keywords.reading(model | {"input_shape": given["into_shape"]})
-        elif given["into_weights"] or given["into_shape"]:
-            raise InputError("--into-weights and --into-shape have no effect without --into.")
-        options = {name: given[name] for name in cls.__dataclass_fields__}
-        for name in "recipe", "output", "save_recipe", "report":
-            options[name] = None if given[name] is None else Path(given[name])
-        options["into"] = into
-        return cls(**options)
-
-    def __post_init__(self) -> None:
-        if self.output is None and not self.dry_run:
-            raise InputError("Give the file to write with -o, or only look with --dry-run.")
-        if self.report and self.report.suffix.lower() != ".json":
-            raise InputError(f"--report writes a .json file, and {self.report} is none.")
-        paths = [path.resolve() for path in (self.output, self.save_recipe, self.report) if path]
-        if len(set(paths)) < len(paths):
-            raise InputError("-o, --save-recipe and --report each need a file of their own.")
-
-
 def transplant(reading: Reading, checking: Checking, options: Transplanting) -> TransplantReport:
-    warnings: dict[str, None] = {}
-    with events.on_warning(warnings.setdefault):
+    with events.collected_warnings() as warnings:
         job = _Job(reading, checking, options)
+        job.report.warnings = warnings
         try:
-            job.finish(warnings)
+            job.finish()
         except Error as error:
-            job.report.warnings = list(warnings)
             error.report = job.report
             raise
     return job.report
@@ -86,32 +46,31 @@ class _Job:
     def __init__(self, reading: Reading, checking: Checking, options: Transplanting) -> None:
         self._checking, self._options = checking, options
         recipe_path = find_recipe(options.recipe) if options.recipe else None
-        recipe = read_recipe(recipe_path) if recipe_path else Recipe()
-        recipe = dataclasses.replace(
-            recipe,
-            swap_rb=recipe.swap_rb or options.swap_rb,
-            fuse_bn=recipe.fuse_bn or options.fuse_bn,
-            partial=recipe.partial or options.partial,
+        recipe = options.added_to(read_recipe(recipe_path) if recipe_path else Recipe())
+        self._outputs = outputs = Outputs(options)
+        outputs.spare(
+            reading.source, reading.weights, recipe_path, checking.sample, checking.expect
         )
-        self._kept = _paths(reading, options.into, recipe_path, checking.sample, checking.expect)
-        self._protect(())
+        if options.into:
+            outputs.spare(options.into.source, options.into.weights)
 
         events.step("Reading the target")
         self._into = into = Into(options.into) if options.into else None
         self._to = self._choose_format(recipe)
         events.step("Reading the source")
-        self._source = source = read_source(reading, recipe, into.graph if into else None)
-        self._protect([*source.imported.files, *(into.files if into else ())])
+        source = read_source(reading, recipe, into.graph if into else None)
+        outputs.spare(*source.imported.files, *(into.files if into else ()))
 
         events.step("Matching the layers")
         graph = source.graph if source.has_graph else None
         destination = into.destination(graph, reading) if into else None
         if destination and source.has_graph and destination.network.has_graph:
-            self._source = source = _at_target_size(source, destination.network, reading, recipe)
+            source = _at_target_size(source, destination.network, reading, recipe)
+        self._source = source
         self._plan = plan = Plan(source, destination, into.format if into else self._to, recipe)
         self.report = TransplantReport(
             irconv=irconv.__version__,
-            source={"files": [x.name for x in source.imported.files], **source.imported.details},
+            source=pipeline.describe_source(source.imported),
             into=[path.name for path in into.files] if into else [],
             target=self._to.name,
             matched_by=plan.matching.method,
@@ -120,29 +79,25 @@ class _Job:
             dropped=list(report.dropped(plan)),
         )
 
-    def finish(self, warnings: dict[str, None]) -> None:
-        options, result = self._options, self.report
+    def finish(self) -> None:
+        options, outputs, result = self._options, self._outputs, self.report
         if options.save_recipe:  # at once: it is most wanted where the rest fails
-            with staged(options.save_recipe, self._kept, force=options.force) as path:
+            with outputs.staged(options.save_recipe) as path:
                 write_recipe(report.as_recipe(self._plan, result), path)
-        with ExitStack() as outputs:
-            copy = options.report and outputs.enter_context(
-                staged(options.report, self._kept, force=True)
-            )
+        with ExitStack() as stack:
+            copy = options.report and stack.enter_context(outputs.staged(options.report))
             if options.output is None or options.dry_run:
                 result.checks = [Check(NAME, detail="--dry-run was given")]
                 if result.gaps and not self._plan.recipe.partial:
                     events.warn("This fill is partial, and will need --partial.")
             else:
-                path = outputs.enter_context(
-                    staged(options.output, self._kept, force=options.force)
-                )
-                self._write(path, options.output)
-            result.warnings = list(warnings)
+                path = stack.enter_context(outputs.staged(options.output))
+                self._write(path)
+                result.files = settle_companions(path, options.output)
             if copy:
                 copy.write_text(result.to_json(), encoding="utf-8")
 
-    def _write(self, path: Path, output: Path) -> None:
+    def _write(self, path: Path) -> None:
         plan, result, to = self._plan, self.report, self._to
         if not plan.blocks and not plan.copied:
             raise InputError(
@@ -169,11 +124,6 @@ class _Job:
             to.write(tensors := plan.tensors(), path, like, wrapper)
             if checker:
                 result.checks.append(checks.of_written_file(path, tensors))
-        for file in path.parent.iterdir():
-            # An index of the whole folder, as TensorFlow's `checkpoint` is, stays the user's.
-            if not file.name.startswith(path.name) and (output.parent / file.name).exists():
-                file.unlink()
-        result.files = sorted(file.name for file in path.parent.iterdir())
 
     def _refuse_partial(self) -> None:
         if (gaps := self.report.gaps) and not self._plan.recipe.partial:
@@ -201,24 +151,6 @@ class _Job:
         if not options.dry_run:
             to.check_installed()
         return to
-
-    def _protect(self, files: Sequence[Path]) -> None:
-        """Refuse outputs that would replace an input, or without --force anything."""
-        self._kept += files
-        options = self._options
-        for path in options.save_recipe, None if options.dry_run else options.output:
-            if path:
-                check_destination(path, self._kept, force=options.force)
-        if options.report:
-            check_destination(options.report, self._kept, force=True)
-
-
-def _paths(*items: Reading | Path | None) -> list[Path]:
-    found: list[object] = []
-    for item in items:
-        found += [item.source, item.weights] if isinstance(item, Reading) else [item]
-    found = [item.module if isinstance(item, Code) else item for item in found]
-    return [item for item in found if isinstance(item, Path)]
 
 
 def _at_target_size(source: Source, target: Network, reading: Reading, recipe: Recipe) -> Source:

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import onnx_ir as ir
 
-from irconv import events
-from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.transplanting import edits
-from irconv.transplanting.destination import Destination, described_by
-from irconv.transplanting.formats import Convention, WeightFormat
+from irconv.transplanting.additions import constants
+from irconv.transplanting.arrangement import best_match, sole_network
+from irconv.transplanting.described import described_by
+from irconv.transplanting.destination import Destination
+from irconv.transplanting.formats import WeightFormat
 from irconv.transplanting.layers import NORM, Layer, Network
-from irconv.transplanting.matching import match
-from irconv.transplanting.matching.pairs import AmbiguousError, Matching
 from irconv.transplanting.placement import Filling, rebuilt, variables_in
-from irconv.transplanting.recipe import Addition, Recipe
+from irconv.transplanting.recipe import Recipe
 from irconv.transplanting.source import Source
 from irconv.transplanting.transfer import Block, Transfer
 
@@ -34,15 +31,14 @@ class Plan:
         """What was done to each source layer."""
         self.copied: list[str] = []
         """The keys of the tensors that are in no matched layer, and came over by name."""
-        self.added: list[str] = []
         self.folded: set[str] = set()
         """The keys of the source's tensors that now are a part of others."""
         self.is_described = into is None
         if into:
-            self.source, self.matching = _best_match(source, into.network, recipe)
+            self.source, self.matching = best_match(source, into.network, recipe)
             self._prepare_source(into.network)
         else:
-            self.source = _sole_network(source)
+            self.source = sole_network(source)
             self._prepare_source(None)
             into, self.matching = described_by(recipe, self.source, to)
         self.destination, self.target = into, into.network
@@ -58,8 +54,9 @@ class Plan:
         for mean, count in into.counts.items():
             if self.filling.is_whole(mean):
                 self.filling.set(count, np.ones_like(into.variables[count].numpy()))
-        for addition in recipe.add:
-            self._add(addition)
+        self.added = constants(recipe.add, into)
+        for key, constant in self.added.items():
+            self.filling.set(key, constant)
 
     @property
     def can_be_checked(self) -> bool:
@@ -165,85 +162,3 @@ class Plan:
         for block in self.blocks:
             if not arrays.keys().isdisjoint(block.target.weights.values()):
                 block.notes.append("red and blue swapped")
-
-    def _add(self, addition: Addition) -> None:
-        variables = self.destination.variables
-        places: dict[str, ir.TensorProtocol | None] = {}
-        if addition.beside is None:
-            places[addition.name] = None
-        for key, tensor in variables.items() if addition.beside else ():
-            if found := re.fullmatch(addition.beside or "", key):
-                places[found.expand(addition.name)] = tensor
-        if not places:
-            events.warn(f"A rule of the recipe matches nothing: add beside {addition.beside}")
-        for key, like in places.items():
-            if key in variables:
-                like = variables[key]
-            elif self.target.has_graph:
-                raise InputError(f"The recipe adds {key}, and the target has no such tensor.")
-            self.filling.set(key, _constant(addition, key, like, is_fixed=key in variables))
-            self.added.append(key)
-
-
-def _constant(
-    addition: Addition,
-    key: str,
-    like: ir.TensorProtocol | None,
-    *,
-    is_fixed: bool,
-) -> Array:
-    value = np.asarray(addition.value)
-    shape, dtype = value.shape, np.dtype("f4") if value.dtype.kind == "f" else value.dtype
-    if like is not None:
-        shape, dtype = tuple(like.shape.numpy()), like.dtype.numpy()
-    if not is_fixed:
-        shape = shape if addition.shape is None else tuple(addition.shape)
-        dtype = np.dtype(addition.dtype or dtype)
-    try:
-        return np.broadcast_to(value, shape).astype(dtype)
-    except ValueError:
-        raise InputError(f"The value that the recipe adds as {key} is no {list(shape)}.") from None
-
-
-def _sole_network(source: Source) -> Network:
-    found = list(source.networks())
-    layers = [layer for _, network in found for layer in network.layers]
-    _require_one_arrangement([convention for convention, _ in found], layers)
-    return found[0][1]
-
-
-def _best_match(source: Source, target: Network, recipe: Recipe) -> tuple[Network, Matching]:
-    """Where a file does not say how its weights lie, the way in which most of them fit."""
-    tried: list[tuple[Convention | None, Network, Matching]] = []
-    doubts: list[AmbiguousError] = []
-    for convention, network in source.networks():
-        try:
-            tried.append((convention, network, match(network, target, recipe)))
-        except AmbiguousError as error:
-            doubts.append(error)
-    most = max((len(matching.pairs) for _, _, matching in tried), default=0)
-    best = [entry for entry in tried if len(entry[2].pairs) == most]
-    if doubts and (not best or most < len(best[0][1].layers)):
-        raise doubts[0]
-    convention, network, matching = best[0]
-    _require_one_arrangement([entry[0] for entry in best], matching.pairs.values())
-    has_filters = any(len(layer.shape) > 2 for layer in matching.pairs.values())
-    is_told = source.convention or recipe.filters or any(edit.flip for edit in recipe.edit)
-    if convention and has_filters and not is_told:
-        events.warn(
-            "The filters were not flipped. If the source is a true convolution's, as Theano's and "
-            "Lasagne's are by default, they need a recipe's [[edit]] with `flip = true`."
-        )
-    return network, matching
-
-
-def _require_one_arrangement(choices: list[Convention | None], layers: Iterable[Layer]) -> None:
-    ranks = {min(len(layer.shape), 3) for layer in layers if layer.is_major}
-    for key, rank, what in ("filters", 3, "filters"), ("dense", 2, "dense layers' weights"):
-        values = sorted({getattr(choice, key) for choice in choices if choice})
-        if len(values) > 1 and rank in ranks:
-            candidates = " and ".join(f'`{key} = "{value}"`' for value in values)
-            raise InputError(
-                f"The order of the axes in the source's {what} is ambiguous.\n"
-                f"The candidates: {candidates}. Put one in a recipe."
-            )

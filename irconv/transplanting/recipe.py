@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from irconv.transplanting.formats import Wrapper
-
-
-def matches(patterns: Iterable[str], name: str) -> bool:
-    return any(re.fullmatch(pattern, name) for pattern in patterns)
+from irconv.transplanting.patterns import expanded, matches
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Edit:
     """The layer reads a flattened image of so many channels."""
 
     def applies(self, name: str, rank: int) -> bool:
-        return matches(self.layers, name) and self.axes in (None, rank)
+        return self.axes in (None, rank) and bool(matches(self.layers, name))
 
 
 @dataclass(frozen=True)
@@ -66,20 +64,22 @@ class Recipe:
         """By the table, else by the first pattern that matches the whole name."""
         if name in self.rename:
             return self.rename[name]
-        for pattern, template in self.rename_pattern.items():
-            if found := re.fullmatch(pattern, name):
-                return found.expand(template)
-        return None
+        found = matches(self.rename_pattern, name)
+        return expanded(found[0], self.rename_pattern[found[0].re.pattern]) if found else None
 
     def idle_rules(self, layers: Collection[tuple[str, int]]) -> Iterator[str]:
         """The rules that none of these source layers, each a name and a rank, sets off."""
         names = {name for name, _ in layers}
         yield from (f"rename {name}" for name in self.rename if name not in names)
-        for key in "rename_pattern", "drop", "image_layers":
-            for pattern in getattr(self, key):
-                if not any(matches([pattern], name) for name in names):
-                    yield f"{key} {pattern}"
+        lists = {key: getattr(self, key) for key in ("rename_pattern", "drop", "image_layers")}
+        patterns = dict.fromkeys(chain(*lists.values(), *(edit.layers for edit in self.edit)))
+        ranks: dict[str, set[int]] = defaultdict(set)
+        for name, rank in layers:
+            for match in matches(patterns, name):
+                ranks[match.re.pattern].add(rank)
+        for key, own in lists.items():
+            yield from (f"{key} {pattern}" for pattern in own if not ranks[pattern])
         for number, edit in enumerate(self.edit, 1):
             for pattern in edit.layers:
-                if not any(matches([pattern], n) and edit.applies(n, r) for n, r in layers):
+                if not any(edit.axes in (None, rank) for rank in ranks[pattern]):
                     yield f"edit {number}, for {pattern}"

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import importlib.resources
-import math
 import re
-import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +13,14 @@ import numpy as np
 import tomli_w
 
 from irconv.errors import InputError
-from irconv.files.text import read_text
+from irconv.files.toml import read_toml, suggestion
+from irconv.transplanting import patterns
 from irconv.transplanting.formats import Wrapper
 from irconv.transplanting.recipe import Addition, Edit, Recipe
 from irconv.transplanting.words import LIST_ROLES, ROLES
 
 VERSION = 1
-_MAX_CONSTANT = 1 << 28
+_MAX_AXES = 32
 _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 
 Parser = Callable[[Any, str], Any]
@@ -45,17 +43,9 @@ def find_recipe(given: Path) -> Path:
 
 
 def read_recipe(path: Path) -> Recipe:
-    text = read_text(path)
-    try:
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = "\nA pattern with a backslash goes in 'single quotes'." * ("\\" in str(error))
-        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
-    version = table.pop("version", None)
-    if version is None:
+    table = read_toml(path, VERSION)
+    if table.pop("version", None) is None:
         raise InputError(f"{path} does not tell its format. Begin it with `version = {VERSION}`.")
-    if type(version) is not int or version != VERSION:
-        raise InputError(f"{path} has version {version!r}, and this irconv reads {VERSION}.")
     try:
         recipe: Recipe = _RECIPE(table, "")
     except InputError as error:
@@ -73,12 +63,13 @@ def _plain(item: Any) -> Any:
         return list(map(_plain, item))
     if not dataclasses.is_dataclass(item):
         return item
-    values = {field: getattr(item, field.name) for field in dataclasses.fields(item)}
-    return {
-        field.name: _plain(value)
-        for field, value in values.items()
-        if value != field.default and (value not in ({}, []) or field.default is None)
-    }
+    plain = {}
+    for field in dataclasses.fields(item):
+        value = _plain(getattr(item, field.name))
+        make_default = field.default_factory
+        if value != _plain(make_default() if callable(make_default) else field.default):
+            plain[field.name] = value
+    return plain
 
 
 def _require(condition: object, place: str, wanted: str, value: Any) -> Any:
@@ -87,13 +78,12 @@ def _require(condition: object, place: str, wanted: str, value: Any) -> Any:
     return value
 
 
-def _suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean `{close[0]}`?" if close else f"Choose from {', '.join(known)}."
-
-
 def _text(value: Any, place: str) -> Any:
     return _require(isinstance(value, str) and value, place, "a text in quotes", value)
+
+
+def _name(value: Any, place: str) -> Any:
+    return _require(patterns.is_name(_text(value, place)), place, "a name without a NUL", value)
 
 
 def _flag(value: Any, place: str) -> Any:
@@ -127,15 +117,16 @@ def _datum(value: Any, place: str) -> Any:
 
 def _pattern(value: Any, place: str) -> Any:
     try:
-        re.compile(_text(value, place))
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(f"`{place}` has {value!r}, no regular expression: {error}.") from None
+        patterns.compiled(_text(value, place))
+    except re.error as error:
+        raise InputError(f"`{place}` has {value!r:.80}, no regular expression: {error}.") from None
     return value
 
 
 def _check_template(pattern: str, template: str, place: str) -> None:
+    patterns.matches([pattern], "")  # within the time limit, before `sub` does so without
     try:
-        re.sub(pattern, template, "")
+        patterns.compiled(pattern).sub(template, "")
     except (re.error, IndexError) as error:
         raise InputError(f"`{place}`: {template!r} does not fit {pattern!r}: {error}.") from None
 
@@ -143,7 +134,7 @@ def _check_template(pattern: str, template: str, place: str) -> None:
 def _one_of(*choices: str) -> Parser:
     def parse(value: Any, place: str) -> Any:
         if _text(value, place) not in choices:
-            raise InputError(f"`{place}` has {value!r}. {_suggestion(value, choices)}")
+            raise InputError(f"`{place}` has {value!r}. {suggestion(value, choices)}")
         return value
 
     return parse
@@ -167,8 +158,7 @@ def _permutation(value: Any, place: str) -> Any:
 
 def _shape(value: Any, place: str) -> Any:
     sizes = _list(_index)(value, place)
-    is_valid = len(sizes) <= 32 and math.prod(filter(None, sizes)) <= _MAX_CONSTANT
-    return _require(is_valid, place, f"a shape of at most {_MAX_CONSTANT:,} elements", sizes)
+    return _require(len(sizes) <= _MAX_AXES, place, f"at most {_MAX_AXES} sizes", sizes)
 
 
 def _table(key: Parser, item: Parser) -> Parser:
@@ -189,7 +179,7 @@ def _record(kind: Callable[..., Any], fields: Mapping[str, Parser], *required: s
         _require(isinstance(value, dict), place, "a table", value)
         prefix = f"{place}." if place else ""
         if strangers := [key for key in value if key not in fields]:
-            advice = _suggestion(strangers[0], fields)
+            advice = suggestion(strangers[0], fields)
             if strangers[0] in Recipe.__dataclass_fields__:
                 advice = "Move it above the first table."
             raise InputError(f"`{prefix}{strangers[0]}` is an unknown key. {advice}")
@@ -225,7 +215,7 @@ def _edit(value: Any, place: str) -> Any:
 
 
 def _addition(value: Any, place: str) -> Any:
-    fields = {"name": _text, "value": _numbers, "beside": _pattern, "shape": _shape}
+    fields = {"name": _name, "value": _numbers, "beside": _pattern, "shape": _shape}
     added = _record(Addition, fields | {"dtype": _one_of(*_TYPES)}, "name", "value")(value, place)
     if added.beside:
         _check_template(added.beside, added.name, place)
@@ -242,9 +232,9 @@ _RECIPE = _record(
         "dense": _one_of("oi", "io"),
         "epsilon": _epsilon,
         "groups": _groups,
-        "rename": _table(_text, _text),
+        "rename": _table(_text, _name),
         "rename_pattern": _rename_patterns,
-        "words": _table(_one_of(*ROLES), _text),
+        "words": _table(_one_of(*ROLES), _name),
         "edit": _list(_edit),
         "add": _list(_addition),
         "wrapper": _record(Wrapper, {"key": _text, "beside": _table(_text, _datum)}, "key"),

@@ -7,14 +7,11 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING
 
 from irconv.report import Check
 from irconv.transplanting.layers import Layer
+from irconv.transplanting.plan import Plan
 from irconv.transplanting.recipe import Recipe
-
-if TYPE_CHECKING:
-    from irconv.transplanting.plan import Plan
 
 VERSION = 1
 

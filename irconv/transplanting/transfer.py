@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from irconv.errors import InputError
 from irconv.graph.dims import static_dims
-from irconv.graph.read import Array, attr
-from irconv.transplanting.features import channels_last_order, feature_order
-from irconv.transplanting.layers import DENSE, RECURRENT, Layer, Network
+from irconv.graph.read import Array
+from irconv.transplanting.edits import epsilon_to_fold
+from irconv.transplanting.flattening import Flattening
+from irconv.transplanting.layers import RECURRENT, Layer, Network
 from irconv.transplanting.placement import Filling, element_numbers
 from irconv.transplanting.recipe import Edit
 from irconv.transplanting.words import NORM_ROLES
@@ -37,7 +37,7 @@ class Transfer:
     def __init__(
         self, source: Network, target: Network, filling: Filling, edits: Sequence[Edit]
     ) -> None:
-        self._source, self._target, self._filling, self._edits = source, target, filling, edits
+        self._flattening, self._filling = Flattening(source, target, edits), filling
 
     def fill(self, block: Block) -> None:
         given = _arrays(block.source) | _arrays(block.source_norm)
@@ -71,63 +71,16 @@ class Transfer:
 
     def _reorder_features(self, block: Block, given: dict[str, Array]) -> None:
         """Where the two flatten an image in different orders."""
-        source, target = block.source, block.target
-        if source.is_major and DENSE not in (source.kind, target.kind):
+        source = block.source
+        if (picks := self._flattening.picks(source, block.target)) is None:
             return
-        mine = self._order(source, self._source, target, source)
-        theirs = self._order(target, self._target, source, source)
-        if mine is None and theirs is None:
-            return
-        count = len(mine if mine is not None else theirs if theirs is not None else ())
-        picks = np.arange(count) if mine is None else np.argsort(mine)
-        picks = picks if theirs is None else picks[theirs]
-        if (np.diff(picks) == 1).all():
-            return
+        count = len(picks)
         for role, values in given.items():
             if source.is_major and role == "weight":
                 given[role] = values.reshape(len(values), count).take(picks, 1)
             elif not source.is_major and values.size == count:
                 given[role] = values.ravel()[picks]
         block.notes.append("flattened in another order")
-
-    def _order(self, layer: Layer, own: Network, other: Layer, source: Layer) -> Array | None:
-        if not layer.is_sketch:
-            return feature_order(layer.inputs[0]) if layer.inputs else None
-        if not own.is_channels_last:
-            return None
-        if not other.is_sketch and other.inputs:
-            if other.kind == "Conv" and layer.kind == DENSE:
-                return channels_last_order(layer.shape[1], other.shape[1])
-            return feature_order(other.inputs[0], channels_last=True)
-        if self._source.is_channels_last == self._target.is_channels_last or layer.kind != DENSE:
-            return None
-        channels = self._flattened_channels(source)
-        return channels_last_order(source.shape[1], channels) if channels else None
-
-    def _flattened_channels(self, dense: Layer) -> int | None:
-        """With no graph, only the recipe tells what image a dense layer reads, if any."""
-        features = dense.shape[1]
-        for edit in self._edits:
-            if edit.flattens and edit.applies(dense.name, 2):
-                if features % edit.flattens:
-                    raise InputError(f"{dense} cannot read an image of {edit.flattens} channels.")
-                return edit.flattens
-        majors = [x for x in self._source.layers if x.is_major]
-        widths = sorted({x.shape[0] for x in majors if len(x.shape) > 2})
-        candidates = [width for width in widths if features % width == 0]
-        if features in widths or not candidates:
-            return None
-        # One that may read another dense layer is suspect only if no layer else can read the image.
-        denses = [x for x in majors if x.kind == DENSE]
-        firsts = [x for x in denses if all(y is x or y.shape[0] != x.shape[1] for y in denses)]
-        is_told = any(edit.flattens for edit in self._edits)
-        if dense not in firsts and (firsts or is_told):
-            return None
-        raise InputError(
-            f"{dense} may read a flattened image, which the two frameworks order differently.\n"
-            f"The candidates for its channels: {', '.join(map(str, candidates))}.\n"
-            "Give the number as `flattens` in a recipe's [[edit]], or 1 if it reads no image."
-        )
 
 
 def _arrays(layer: Layer | None) -> dict[str, Array]:
@@ -144,7 +97,7 @@ def _fit_norm(block: Block, given: dict[str, Array], wanted: set[str]) -> None:
     own_epsilon = mine.epsilon if "variance" in given else 0.0
     scale = given.get("scale", np.float64(1)).ravel()
     if "variance" in given and "variance" not in wanted:
-        epsilon = attr(mine.node, "epsilon", 1e-5)
+        epsilon = epsilon_to_fold(mine)
         scale = scale / np.sqrt(given.pop("variance").ravel().astype(np.float64) + epsilon)
         given["shift"] = np.ravel(given.get("shift", 0)) - scale * given.pop("mean").ravel()
         given["scale"] = scale

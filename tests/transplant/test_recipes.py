@@ -16,6 +16,14 @@ def test_a_shipped_recipe_survives_saving_and_any_encoding(name, tmp_path):
     assert read_recipe(path) == recipe
 
 
+def test_an_edit_of_no_layer_is_not_saved_as_one_of_all(tmp_path):
+    (path := tmp_path / "recipe.toml").write_text(
+        "version = 1\nedit = { layers = [], flip = true }"
+    )
+    write_recipe(read_recipe(path), path)
+    assert not read_recipe(path).edit[0].applies("conv1", 4)
+
+
 def test_an_unknown_name_lists_the_known(tmp_path):
     with pytest.raises(irconv.InputError, match="bigan, chainer-fpn, rectnet, seglink"):
         find_recipe(tmp_path / "nothing")
@@ -44,9 +52,13 @@ def test_an_unknown_name_lists_the_known(tmp_path):
         ("version = 1\n[[edit]]\nreorder_rows = [1, 1]", "each once"),
         ("version = 1\n[[add]]\nname = 'a'", "needs `value`"),
         ("version = 1\n[[add]]\nname = 'a'\nvalue = [[1], 2]", "list of numbers"),
-        ("version = 1\n[[add]]\nname = 'a'\nvalue = 1\nshape = [99999, 99999]", "at most"),
+        ("version = 1\ndrop = '(?a)(?u)'", "no regular expression"),
+        ("version = 1\nepsilon = 0x" + "f" * 5000, "64 bits"),
+        ("version = 1\ndrop = " + "[" * 400 + "]" * 400, "nests over 32"),
+        ("version = 1\ndescription = '" + "a" * 5000 + "'", "over 4,096 characters"),
         ("version = 1\n[wrapper]\nkey = 'a'\nbeside = { day = 2020-01-01 }", "number or a text"),
     ],
+    ids=lambda text: text.removeprefix("version = 1\n")[:30],
 )
 def test_a_malformed_recipe_says_what_is_wrong(tmp_path, text, words):
     (path := tmp_path / "bad.toml").write_text(text)

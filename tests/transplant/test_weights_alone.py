@@ -190,6 +190,24 @@ def test_an_inverse_deviation_fills_a_batch_norm(net, tmp_path):
     assert_close(run_caffe(path, out), run_torch(net, X))
 
 
+def test_statistics_become_a_scale_only_with_a_known_epsilon(tmp_path):
+    gamma, beta, mean, variance = abs(picture(4, 3))
+    source = listed(tmp_path, [picture(3, 3, 1, 1), gamma, beta, mean, variance])
+    rules = 'groups.5 = ["weight", "scale", "shift", "mean", "variance"]\nfilters = "oihw"\n'
+    given = {"output": tmp_path / "out.caffemodel"}
+    into = tmp_path / "net.prototxt"
+    into.write_text("""
+        input: "data" input_shape { dim: 1 dim: 3 dim: 2 dim: 2 }
+        layer { name: "c" type: "Convolution" bottom: "data" top: "x"
+                convolution_param { num_output: 3 kernel_size: 1 bias_term: false } }
+        layer { name: "s" type: "Scale" bottom: "x" top: "x" scale_param { bias_term: true } }
+    """)
+    with pytest.raises(irconv.InputError, match="needs its epsilon"):
+        irconv.transplant(source, into, recipe=write_recipe(tmp_path, rules), **given)
+    irconv.transplant(source, into, recipe=write_recipe(tmp_path, f"{rules}epsilon = 0.1"), **given)
+    assert_close(blobs(given["output"])["s/0"], gamma / np.sqrt(variance + 0.1))
+
+
 def test_edits_additions_and_idle_rules(tmp_path):
     weight, bias = picture(2, 8), picture(8)
     source = saved(tmp_path, **{"box/W": weight, "box/b": bias, "junk/W": weight})

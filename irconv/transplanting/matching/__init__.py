@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from irconv import events
 from irconv.transplanting.layers import Network
-from irconv.transplanting.recipe import Recipe, matches
+from irconv.transplanting.patterns import matches
+from irconv.transplanting.recipe import Recipe
 
 from .by_name import match_by_name
 from .by_order import match_by_order

@@ -1,0 +1,59 @@
+"""Which of the ways in which a file may arrange its weights' axes is the source's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from irconv import events
+from irconv.errors import InputError
+from irconv.transplanting.formats import Convention
+from irconv.transplanting.layers import Layer, Network
+from irconv.transplanting.matching import match
+from irconv.transplanting.matching.pairs import AmbiguousError, Matching
+from irconv.transplanting.recipe import Recipe
+from irconv.transplanting.source import Source
+
+
+def sole_network(source: Source) -> Network:
+    """With no target to fit, the file or the recipe must tell."""
+    found = list(source.networks())
+    layers = [layer for _, network in found for layer in network.layers]
+    _require_one_arrangement([convention for convention, _ in found], layers)
+    return found[0][1]
+
+
+def best_match(source: Source, target: Network, recipe: Recipe) -> tuple[Network, Matching]:
+    """Where a file does not say how its weights lie, the way in which most of them fit."""
+    tried: list[tuple[Convention | None, Network, Matching]] = []
+    doubts: list[AmbiguousError] = []
+    for convention, network in source.networks():
+        try:
+            tried.append((convention, network, match(network, target, recipe)))
+        except AmbiguousError as error:
+            doubts.append(error)
+    most = max((len(matching.pairs) for _, _, matching in tried), default=0)
+    best = [entry for entry in tried if len(entry[2].pairs) == most]
+    if doubts and (not best or most < len(best[0][1].layers)):
+        raise doubts[0]
+    convention, network, matching = best[0]
+    _require_one_arrangement([entry[0] for entry in best], matching.pairs.values())
+    has_filters = any(len(layer.shape) > 2 for layer in matching.pairs.values())
+    is_told = source.convention or recipe.filters or any(edit.flip for edit in recipe.edit)
+    if convention and has_filters and not is_told:
+        events.warn(
+            "The filters were not flipped. If the source is a true convolution's, as Theano's and "
+            "Lasagne's are by default, they need a recipe's [[edit]] with `flip = true`."
+        )
+    return network, matching
+
+
+def _require_one_arrangement(choices: list[Convention | None], layers: Iterable[Layer]) -> None:
+    ranks = {min(len(layer.shape), 3) for layer in layers if layer.is_major}
+    for key, rank, what in ("filters", 3, "filters"), ("dense", 2, "dense layers' weights"):
+        values = sorted({getattr(choice, key) for choice in choices if choice})
+        if len(values) > 1 and rank in ranks:
+            candidates = " and ".join(f'`{key} = "{value}"`' for value in values)
+            raise InputError(
+                f"The order of the axes in the source's {what} is ambiguous.\n"
+                f"The candidates: {candidates}. Put one in a recipe."
+            )
