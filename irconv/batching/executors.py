@@ -46,6 +46,8 @@ class Executor:
     pool: concurrent.futures.Executor
     run: Callable[[Job, float | None], Result]
     close: Callable[[], None]
+    loss: type[Exception]
+    """What is raised for a job that got no worker. Anything else is a bug."""
 
     def submit(self, job: Job, timeout: float | None) -> Future[Result]:
         return self.pool.submit(self.run, job, timeout)
@@ -53,8 +55,8 @@ class Executor:
     def result(self, future: Future[Result], job: Job) -> Result:
         try:
             return future.result()
-        except Exception as error:  # a cluster has many ways to lose a job
-            return Result(job.name, job.target, job.output, "failed", 2, f"It was lost: {error!r}")
+        except self.loss as error:
+            return job.result("failed", 2, f"It was lost: {error!r}")
 
 
 def local(count: int) -> Executor:
@@ -65,7 +67,7 @@ def local(count: int) -> Executor:
         workers.close()
         pool.shutdown()
 
-    return Executor(pool, workers.run, close)
+    return Executor(pool, workers.run, close, loss=OSError)
 
 
 _ON_CLUSTER = _Workers()
@@ -84,4 +86,5 @@ def cluster(address: str) -> Executor:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
-    return Executor(client.get_executor(pure=False), _run_on_cluster, client.close)
+    # A cluster has many ways to lose a job, with no base class in common.
+    return Executor(client.get_executor(pure=False), _run_on_cluster, client.close, loss=Exception)

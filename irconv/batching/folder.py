@@ -7,7 +7,7 @@ import functools
 import itertools
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from irconv import events
 from irconv.batching.digests import content_digest, settings_digest
-from irconv.batching.jobs import Job
+from irconv.batching.jobs import Job, named_files
 from irconv.batching.summary import FILE_NAME, Result, Summary
 from irconv.errors import InputError
 from irconv.files.staging import SCRATCH_PREFIX, staged
@@ -55,19 +55,19 @@ class OutputFolder:
     def claim(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs that are due. They are recorded first, so that their outputs count as ours."""
         due = []
+        sources = {path.resolve() for job in jobs for path in named_files(job.options)}
         for job in jobs:
             events.step(f"Looking at {job.output}")
             self._places.add(job.path.parent)
             earlier = self._results.get(job.output)
             if earlier and not self._force and self._is_current(job, earlier):
                 self._results[job.output] = dataclasses.replace(earlier, status="up to date")
-            elif not earlier and job.path.exists() and not self._force:
-                message = f"{job.path} exists, and no batch wrote it. Give --force to replace it."
-                self._refused[job.output] = Result(*_key(job), "failed", 2, message)
+            elif objection := self._objection(job, earlier, sources):
+                self._refused[job.output] = job.result("failed", 2, objection)
             else:
                 self._keep_edits(job, earlier)
                 written = earlier.sha256 if earlier and job.path.exists() else {}
-                self._results[job.output] = Result(*_key(job), "pending", sha256=written)
+                self._results[job.output] = job.result("pending", sha256=written)
                 due.append(job)
         self._save()
         return due
@@ -89,16 +89,27 @@ class OutputFolder:
         files = earlier.sources | {str(self._path / p): d for p, d in earlier.sha256.items()}
         return all(self._digest(Path(path)) == digest for path, digest in files.items())
 
+    def _objection(self, job: Job, earlier: Result | None, sources: Collection[Path]) -> str | None:
+        """To writing in a place where no batch has written."""
+        if not job.path.exists() or (earlier and earlier.sha256):
+            return None
+        place = job.path.resolve()
+        if source := next((path for path in sources if path.is_relative_to(place)), None):
+            return f"Writing {job.path} would destroy {source}. Choose another name or folder."
+        if not earlier and not self._force:
+            return f"{job.path} exists, and no batch wrote it. Give --force to replace it."
+        return None
+
     def _keep_edits(self, job: Job, earlier: Result | None) -> None:
-        """An output that someone has changed since it was written is moved aside, not replaced."""
+        """Move aside what someone has changed, or has put in a failed job's place."""
         if earlier is None or earlier.status == "pending" or self._force or not job.path.exists():
             return
-        found = {self._digest(self._path / p): d for p, d in earlier.sha256.items()}
-        if any(now and now != then for now, then in found.items()):
+        digests = [(self._digest(self._path / p), then) for p, then in earlier.sha256.items()]
+        if not digests or any(now and now != then for now, then in digests):
             names = (f"{job.path.name}.changed{number or ''}" for number in itertools.count())
             aside = next(p for name in names if not (p := job.path.with_name(name)).exists())
             job.path.rename(aside)
-            events.warn(f"{job.output} was changed after it was written. It is kept as {aside}.")
+            events.warn(f"{job.output} is not as a batch wrote it. It is kept as {aside}.")
 
     def _save(self) -> None:
         with staged(self._path / FILE_NAME, [], force=True) as path:
@@ -110,7 +121,3 @@ class OutputFolder:
         for place in self._places:
             for scratch in place.glob(f"{SCRATCH_PREFIX}*/"):
                 shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _key(job: Job) -> tuple[str, str, str]:
-    return job.name, job.target, job.output

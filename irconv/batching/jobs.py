@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from irconv import keywords, pipeline, registry
+from irconv.batching.summary import FILE_NAME, Result, Status
 from irconv.errors import InputError
+from irconv.files.diagnose import unreadable
 from irconv.options import Code, parse_source
 
 PATH_OPTIONS = ("weights", "sample", "expect", "calibrate")
+MAX_JOBS = 100_000
+_LISTED = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     """The output's path within the batch's folder, without the target's ending."""
@@ -37,42 +42,79 @@ class Job:
     def path(self) -> Path:
         return Path(self.folder, self.output)
 
+    def result(self, status: Status, exit_code: int = 0, message: str = "", **more: Any) -> Result:
+        return Result(self.name, self.target, self.output, status, exit_code, message, **more)
+
 
 def plan(
     models: Sequence[Model], targets: Sequence[str], folder: Path, *, verify: bool, origin: Path
 ) -> list[Job]:
     """The jobs, or one error that lists everything that is wrong with them."""
-    jobs: dict[str, Job] = {}
-    faults: dict[str, None] = {}
+    if sum(len(targets or model.targets) for model in models) > MAX_JOBS:
+        raise InputError(f"{origin} has over {MAX_JOBS:,} jobs. Split it.")
     backends = registry.backends()
-    for model in models:
-        found = [*model.faults, *_missing_files(model.options)]
-        if not (chosen := targets or model.targets):
-            found.append("it has no target. Give --to, or `to` in a manifest.")
-        for target in dict.fromkeys(chosen):
-            suffixes = backends[target].suffixes if target in backends else ()
-            options = {**model.options} if verify else {**model.options, "verify": False}
-            output = model.name + (suffixes[0] if suffixes else f"-{target}")
-            job = Job(model.name, target, output, options, str(folder.absolute()))
-            if jobs.setdefault(output.casefold(), job) is not job:
-                found.append("another model has this name.")
-            found += [] if model.faults else _option_faults(job)
-        faults |= dict.fromkeys(f"{model.name}: {fault}" for fault in found)
+    jobs = {model: list(_jobs(model, targets, backends, folder, verify)) for model in models}
+    planned = [job for own in jobs.values() for job in own]
+    faults: dict[str, None] = {}
+    for name, fault in itertools.chain(_faults(jobs), _clashes(planned)):
+        if len(faults) == _LISTED:
+            faults["There may be more."] = None
+            break
+        faults[f"{name}: {fault}"] = None
     if faults:
-        raise InputError(
-            "\n".join([f"{origin} cannot be run, and nothing was converted:", *faults])
-        )
-    return list(jobs.values())
+        headline = f"{origin} cannot be run, and nothing was converted:"
+        raise InputError("\n".join([headline, *faults]))
+    return planned
 
 
-def _missing_files(options: Mapping[str, Any]) -> Iterator[str]:
+def named_files(options: Mapping[str, Any]) -> list[Path]:
     source = parse_source(options.get("source"))
     named = [source.module if isinstance(source, Code) else source]
     named += [Path(options[key]) for key in PATH_OPTIONS if key in options]
-    for path in named:
+    return [path for path in named if isinstance(path, Path)]
+
+
+def _jobs(
+    model: Model,
+    targets: Sequence[str],
+    backends: Mapping[str, registry.Backend],
+    folder: Path,
+    verify: bool,
+) -> Iterator[Job]:
+    options = model.options if verify else {**model.options, "verify": False}
+    for target in dict.fromkeys(targets or model.targets):
+        suffixes = backends[target].suffixes if target in backends else ()
+        output = model.name + (suffixes[0] if suffixes else f"-{target}")
+        yield Job(model.name, target, output, options, str(folder.absolute()))
+
+
+def _faults(jobs: Mapping[Model, Sequence[Job]]) -> Iterator[tuple[str, str]]:
+    for model, own in jobs.items():
+        found = [*model.faults, *filter(None, map(_why_absent, named_files(model.options)))]
+        found += ["it has no target. Give --to, or `to` in a manifest."] * (not own)
+        yield from ((model.name, fault) for fault in found)
+        for job in () if model.faults else own:
+            yield from ((model.name, fault) for fault in _option_faults(job))
+
+
+def _clashes(jobs: Sequence[Job]) -> Iterator[tuple[str, str]]:
+    """Some file systems ignore case."""
+    firsts = {job.output.casefold(): job for job in reversed(jobs)}
+    for job in jobs:
+        if firsts[job.output.casefold()] is not job:
+            yield job.name, "another model has this name."
+        for folder in map(str, PurePosixPath(job.output).parents):
+            if folder.casefold() in firsts or folder.casefold() == FILE_NAME:
+                yield job.name, f"it would lie within {folder}, which the batch writes."
+
+
+def _why_absent(path: Path) -> str | None:
+    try:
         # A TensorFlow checkpoint is named by the start of its files' names.
-        if isinstance(path, Path) and not path.exists() and not Path(f"{path}.index").exists():
-            yield f"{path} does not exist."
+        is_there = path.exists() or Path(f"{path}.index").exists()
+    except OSError as error:
+        return str(unreadable(path, error))
+    return None if is_there else f"{path} does not exist."
 
 
 def _option_faults(job: Job) -> list[str]:

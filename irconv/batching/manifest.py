@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
+import dataclasses
 import inspect
 import re
-import tomllib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,20 @@ import irconv
 from irconv.batching.jobs import PATH_OPTIONS, Model
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
-from irconv.files.text import read_text
+from irconv.files.toml import read_toml, suggestion
 from irconv.options import Code, parse_names, parse_source
 
 VERSION = 1
+MAX_EXPANDED = 16 << 20
+"""The characters of the defaults, times the number of models."""
 
 _TOP_KEYS = ("version", "output", "defaults", "models")
 _NOT_FOR_A_BATCH = ("output", "force", "report", "dump_passes")
-_NAME = re.compile(r"\w[^/\\:\x00-\x1f]{0,150}(/\w[^/\\:\x00-\x1f]{0,150})*")
+_NAME_PART = re.compile(r"\w[^/\\:\x00-\x1f]*")
+# Of the 255 and the 1,024 bytes that file systems allow, some are needed for endings and folders.
+_MAX_PART_BYTES, _MAX_NAME_BYTES = 220, 768
+
+Fits = Callable[[object], bool]
 
 
 def _is_number(value: object) -> bool:
@@ -32,20 +37,32 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and "\0" not in value
 
 
-def _one_or_list(is_item: Callable[[object], bool]) -> Callable[[object], bool]:
+def _is_axis(value: object) -> bool:
+    return type(value) in (int, str)
+
+
+def _one_or_list(is_item: Fits) -> Fits:
     return lambda value: all(map(is_item, value)) if isinstance(value, list) else is_item(value)
 
 
 def _is_shapes(value: object) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(axes, list | str) for axes in value.values())
-    return _one_or_list(_is_text)(value)
+    if not isinstance(value, dict):
+        return _one_or_list(_is_text)(value)
+    return all(
+        all(map(_is_axis, axes)) if isinstance(axes, list) else _is_text(axes)
+        for axes in value.values()
+    )
 
 
-_Kind = tuple[str, Callable[[object], bool]]
-_TEXT: _Kind = ("a string", _is_text)
-_SWITCH: _Kind = ("true or false", lambda value: isinstance(value, bool))
-_KINDS: dict[str, _Kind] = {
+_SWITCH: tuple[str, Fits] = ("true or false", lambda value: isinstance(value, bool))
+_TEXT: tuple[str, Fits] = ("a string", _is_text)
+_KINDS: dict[str, tuple[str, Fits]] = {
+    "name": _TEXT,
+    **{
+        name.rstrip("_"): _SWITCH if isinstance(parameter.default, bool) else _TEXT
+        for name, parameter in inspect.signature(irconv.convert).parameters.items()
+        if name not in _NOT_FOR_A_BATCH
+    },
     **dict.fromkeys(["to", "inputs", "outputs"], ("names", _one_or_list(_is_text))),
     **dict.fromkeys(["tolerance", "score_threshold", "iou_threshold"], ("a number", _is_number)),
     **dict.fromkeys(
@@ -55,79 +72,95 @@ _KINDS: dict[str, _Kind] = {
     "opset": ("a whole number", lambda value: type(value) is int),
     "input_shape": ("a table of shapes, such as { data = [1, 3, 224, 224] }", _is_shapes),
 }
+"""A model's keys: the words for what each takes, and the test of it."""
 
 
 def read_manifest(path: Path) -> tuple[list[Model], Path | None]:
     """The models, each with whatever is wrong in its table, and the output folder if named."""
     require_model_file(path)
-    try:
-        top = tomllib.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        advice = "\nIn a path, write / or \\\\, or use 'single quotes'." * ("\\" in str(error))
-        raise InputError(f"{path} is no valid TOML: {error}{advice}") from None
-    if (version := top.get("version", VERSION)) != VERSION:
-        raise InputError(f"{path} is of version {version!r}, and this irconv reads {VERSION}.")
+    top = read_toml(path, VERSION)
     if strangers := [key for key in top if key not in _TOP_KEYS]:
-        raise InputError(f"{path}: {_unknown(strangers[0], _TOP_KEYS)}")
+        advice = suggestion(strangers[0], _TOP_KEYS)
+        if _spelled(strangers[0]) in _KINDS:
+            advice = "Put it under [defaults] or [[models]]."
+        raise InputError(f"{path}: `{strangers[0]}` is no key here. {advice}")
     defaults, tables = top.get("defaults", {}), top.get("models")
     if not isinstance(tables, list) or not tables or not all(type(t) is dict for t in tables):
         raise InputError(f"{path} lists no models. Give each a table that begins with [[models]].")
     if not isinstance(defaults, dict) or not _is_text(top.get("output", "")):
         raise InputError(f"In {path}, [defaults] must be a table and `output` a string.")
+    if len(repr(defaults)) * len(tables) > MAX_EXPANDED:
+        raise InputError(
+            f"{path} is over {MAX_EXPANDED >> 20} MB with its defaults written out for each model."
+        )
     folder = path.absolute().parent
-    models = [
-        _model(_spelled(defaults) | _spelled(table), folder, number)
-        for number, table in enumerate(tables, 1)
-    ]
+    shared = _checked(defaults, folder)
+    models = [_model(shared, _checked(table, folder), n) for n, table in enumerate(tables, 1)]
     return models, _located(top["output"], folder) if "output" in top else None
 
 
-def _spelled(table: Mapping[str, Any]) -> dict[str, Any]:
-    """A key may be spelled as its flag is."""
-    return {{"from": "from_"}.get(k, k.replace("-", "_")): value for k, value in table.items()}
+@dataclasses.dataclass
+class _Table:
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    faults: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Both are by key."""
 
 
-def _model(table: dict[str, Any], folder: Path, number: int) -> Model:
-    defaults = {
-        name: parameter.default
-        for name, parameter in inspect.signature(irconv.convert).parameters.items()
-        if name not in _NOT_FOR_A_BATCH
-    } | {"name": None}
-    faults = [] if "source" in table else ["it has no `source`."]
-    options = {}
-    for key, value in table.items():
-        kind, fits = _SWITCH if isinstance(defaults.get(key), bool) else _KINDS.get(key, _TEXT)
-        if key not in defaults:
-            faults.append(_unknown(key, defaults))
+def _spelled(key: str) -> str:
+    """A key may be spelled as its flag is, or as its keyword argument."""
+    return "from" if key == "from_" else key.replace("-", "_")
+
+
+def _checked(given: Mapping[str, Any], folder: Path) -> _Table:
+    table = _Table()
+    for written, value in given.items():
+        if (key := _spelled(written)) not in _KINDS:
+            table.faults[key] = f"`{key}` is no key here. {suggestion(key, _KINDS)}"
+            continue
+        kind, fits = _KINDS[key]
+        if key in table.values:
+            table.faults[key] = f"`{key}` is given twice."
         elif not fits(value):
-            faults.append(f"`{key}` must be {kind}, not {value!r}.")
+            table.faults[key] = f"`{key}` must be {kind}, not {value!r:.60}."
         else:
-            options[key] = _resolved(key, value, folder)
+            table.values[key] = _resolved(key, value, folder)
+    return table
+
+
+def _model(defaults: _Table, own: _Table, number: int) -> Model:
+    options = {"from_" if k == "from" else k: v for k, v in (defaults.values | own.values).items()}
+    by_key = {k: fault for k, fault in defaults.faults.items() if k not in own.values} | own.faults
+    faults = list(by_key.values())
+    if "source" not in options and "source" not in by_key:
+        faults.append("it has no `source`.")
     source = parse_source(options.get("source", ""))
     name = options.pop("name", source.name if isinstance(source, Code) else Path(str(source)).stem)
-    if not _NAME.fullmatch(name):
-        faults += [f"{name!r} cannot be a file's name. Set `name`."] * ("source" in options)
+    if not _is_name(name):
+        faults += [f"{name!r:.60} cannot be a file's name. Set `name`."] * ("source" in options)
         name = f"model {number}"
-    return Model(name, options, parse_names(options.pop("to", ())), faults)
+    targets = parse_names(options.pop("to", ()))
+    return Model(name, options, targets, faults)
+
+
+def _is_name(name: str) -> bool:
+    def size(text: str) -> int:
+        return len(text.encode(errors="replace"))
+
+    return size(name) <= _MAX_NAME_BYTES and all(
+        _NAME_PART.fullmatch(part) and size(part) <= _MAX_PART_BYTES for part in name.split("/")
+    )
 
 
 def _resolved(key: str, value: Any, folder: Path) -> Any:
     """Paths are relative to the manifest."""
-    is_file = key in ("mean", "std") and str(value).lower().endswith((".npy", ".binaryproto"))
     if key == "source" and isinstance(code := parse_source(value), Code):
-        is_file = isinstance(code.module, Path)
-    elif key == "source":
-        is_file = True
-    return str(_located(value, folder)) if is_file or key in PATH_OPTIONS else value
+        if isinstance(code.module, Path):
+            code = dataclasses.replace(code, module=_located(str(code.module), folder))
+        return str(code)
+    is_file = key in ("mean", "std") and str(value).lower().endswith((".npy", ".binaryproto"))
+    return str(_located(value, folder)) if is_file or key in ("source", *PATH_OPTIONS) else value
 
 
 def _located(text: str, folder: Path) -> Path:
     path = Path(text.replace("\\", "/"))
     return Path.home().joinpath(*path.parts[1:]) if path.parts[:1] == ("~",) else folder / path
-
-
-def _unknown(key: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(key.lower(), known, 1)
-    return f"`{key}` is no key here." + (
-        f" Did you mean `{close[0].rstrip('_')}`?" if close else ""
-    )

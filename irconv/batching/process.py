@@ -38,7 +38,7 @@ class WorkerProcess:
                 break
             cause = f"killed by signal {-code}" if code < 0 else f"ended with code {code}"
             message = f"Its worker was {cause}, twice. Is there enough memory for it?"
-        return Result(job.name, job.target, job.output, "failed", 2, message)
+        return job.result("failed", 2, message)
 
     def close(self) -> None:
         with self._lock:
@@ -71,7 +71,7 @@ def _ask(process: subprocess.Popen[str], question: str, timeout: float | None) -
         is_late.set()
         _stop(process)
 
-    timer = threading.Timer(timeout or 0, expire)
+    timer = threading.Timer(min(timeout or 0, threading.TIMEOUT_MAX), expire)
     if timeout:
         timer.start()
     try:

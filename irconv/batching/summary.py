@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from irconv.errors import InputError
 
@@ -13,6 +13,15 @@ VERSION = 1
 FILE_NAME = "irconv-batch.json"
 
 Status = Literal["converted", "up to date", "failed", "pending"]
+
+_KINDS: dict[str, Any] = {
+    "exit_code": int,
+    "error": int | float | None,
+    "seconds": int | float,
+    **dict.fromkeys(["not_checked", "warnings"], list),
+    **dict.fromkeys(["sha256", "sources"], dict),
+}
+"""Of the fields of a `Result` that are no strings."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +63,24 @@ class Summary:
     def read(cls, path: Path) -> Summary:
         try:
             stored = json.loads(path.read_bytes())
-            if stored["version"] != VERSION:
-                raise InputError(f"{path} is of version {stored['version']}: upgrade irconv.")
-            return cls([Result(**job) for job in stored["jobs"]])
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            if (version := stored["version"]) != VERSION:
+                raise InputError(
+                    f"{path} has version {version!r:.60}, and this irconv reads {VERSION}.\n"
+                    "Upgrade irconv, or choose another folder."
+                )
+            return cls([_stored_result(job) for job in stored["jobs"]])
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(
                 f"{path} is no summary of a batch: {error!r}\n"
                 "Remove it, and give --force to convert everything again."
             ) from None
+
+
+def _stored_result(job: Any) -> Result:
+    """Within a version, a later release may have added keys."""
+    known = {key: job[key] for key in Result.__dataclass_fields__ if key in job}
+    for key, value in known.items():
+        kind = _KINDS.get(key, str)
+        if not isinstance(value, kind) or (kind is dict and "\0" in "".join(value)):
+            raise ValueError(f"a job's {key} is {value!r:.60}")
+    return Result(**known)

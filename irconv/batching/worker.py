@@ -23,20 +23,19 @@ from irconv.batching.summary import Result
 
 
 def run(job: Job) -> Result:
-    key, started = (job.name, job.target, job.output), time.time()
+    started = time.time()
     try:
         report = irconv.convert(**job.options, to=job.target, output=job.path, force=True)
     except irconv.Error as error:
-        return Result(*key, "failed", error.exit_code, str(error), seconds=time.time() - started)
+        return job.result("failed", error.exit_code, str(error), seconds=time.time() - started)
     except Exception:
-        return Result(*key, "failed", 3, f"This is a bug in irconv.\n{traceback.format_exc()}")
+        return job.result("failed", 3, f"This is a bug in irconv.\n{traceback.format_exc()}")
     written = [job.path] if job.path.is_dir() else [job.path.parent / n for n in report.files]
     sources = {str(path.absolute()): content_digest(path) for path in report.paths_read}
     was_changed = any(
         started < f.stat().st_mtime < time.time() for f in files_in(report.paths_read)
     )
-    return Result(
-        *key,
+    return job.result(
         "converted",
         error=max(
             (check.error for check in report.checks if check.error is not None), default=None

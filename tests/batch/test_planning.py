@@ -63,7 +63,6 @@ def test_every_fault_is_listed_before_any_work(tmp_path, save):
     with pytest.raises(irconv.InputError) as caught:
         irconv.batch(tmp_path / "batch.toml", output=tmp_path / "out")
     assert str(caught.value).splitlines()[1:] == [
-        "A: another model has this name.",
         f"absent: {tmp_path}/absent.onnx does not exist.",
         "typo: `fusebn` is no key here. Did you mean `fuse_bn`?",
         "type: `swap_rb` must be true or false, not 'yes'.",
@@ -71,20 +70,52 @@ def test_every_fault_is_listed_before_any_work(tmp_path, save):
         "option: --opset has no meaning for torch.",
         "model 8: '../up' cannot be a file's name. Set `name`.",
         "empty: it has no `source`.",
+        "A: another model has this name.",
     ]
     assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (f"source = '{'x' * 300}', name = 'b'", "cannot be read: File name too long"),
+        (f"source = 'a.onnx', name = '{'é' * 150}'", "cannot be a file's name"),
+        (f"source = 'a.onnx', name = '{'d/' * 2000}b'", "cannot be a file's name"),
+        ("source = 'a.onnx', name = 'A-torch/b'", "within A-torch, which the batch writes"),
+        ("source = 'a.onnx', name = 'irconv-batch.json/b'", "which the batch writes"),
+        ('source = "a\\u0000"', "must be a string"),
+        ("source = 'a.onnx', input_shape = { x = [true, nan] }", "a table of shapes"),
+        ("source = 'a.onnx', fuse_bn = true, fuse-bn = false", "given twice"),
+    ],
+    ids=["path", "part", "name", "nested", "summary", "NUL", "axis", "twice"],
+)
+def test_a_model_that_cannot_be_planned(tmp_path, save, table, message):
+    save(tmp_path / "a.onnx")
+    (tmp_path / "batch.toml").write_text(f"models = [{{ source = 'a.onnx' }}, {{ {table} }}]")
+    with pytest.raises(irconv.InputError, match=message):
+        irconv.batch(tmp_path / "batch.toml", "torch", output=tmp_path / "out")
+
+
+def test_the_arguments_of_code_are_no_path(tmp_path):
+    arguments = r"""("a//b", "\n")"""
+    (tmp_path / "batch.toml").write_text(f"[[models]]\nsource = 'nets\\a.py:Net{arguments}'")
+    [model], _ = read_manifest(tmp_path / "batch.toml")
+    assert model.options == {"source": f"{tmp_path}/nets/a.py:Net{arguments}"}
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 2", "of version 2"),
+        ("version = 2", "has version 2"),
         ("[[model]]", "Did you mean `models`"),
         ("[models]", "lists no models"),
         ('source = "C:\\nets\\x.onnx"', "single quotes"),
-        ("a = " + "[" * 5000, "no valid TOML"),
+        ("a = " + "[" * 5000, "nests over 32"),
+        ("to = 'onnx'", r"under \[defaults\]"),
+        (f"defaults.outputs = {['a'] * 1000}\nmodels = [{'{},' * 4000}]", "defaults written out"),
+        (f"defaults.to = {['a'] * 101}\nmodels = [{'{},' * 1000}]", "over 100,000 jobs"),
     ],
-    ids=["version", "key", "table", "backslash", "nesting"],
+    ids=["version", "key", "table", "backslash", "nesting", "option", "defaults", "jobs"],
 )
 def test_a_manifest_that_is_none(tmp_path, text, message):
     (tmp_path / "batch.toml").write_text(text)

@@ -106,6 +106,18 @@ def test_a_second_run_redoes_only_what_changed(zoo, save, tmp_path, monkeypatch)
     )
 
 
+def test_force_spares_the_source_of_another_job(save, tmp_path):
+    save(tmp_path / "a.onnx")
+    save(tmp_path / "b.onnx", width=9)
+    before = (tmp_path / "b.onnx").read_bytes()
+    (manifest := tmp_path / "batch.toml").write_text(
+        "models = [{ source = 'a.onnx', name = 'b' }, { source = 'b.onnx', name = 'c' }]"
+    )
+    summary = irconv.batch(manifest, "onnx", output=tmp_path, jobs=1, force=True)
+    assert statuses(summary) == {"b.onnx": "failed", "c.onnx": "converted"}
+    assert (tmp_path / "b.onnx").read_bytes() == before
+
+
 def test_a_job_that_hangs_or_crashes_costs_only_itself(tmp_path, save):
     save(tmp_path / "good.onnx")
     (tmp_path / "crash.py").write_text("import os\nos.abort()\n")
