@@ -28,7 +28,7 @@ from irconv.transplanting.formats import Target, WeightFormat, Wrapper
 _COLOURS = 3
 
 
-class _OptionalWeights(Weights):  # type: ignore[misc]
+class _OptionalWeights(Weights):
     """Stands in for the blobs that there is no file for, or that the file lacks."""
 
     def __init__(self, net: Net, layers: Sequence[Layer], path: Path | None) -> None:
