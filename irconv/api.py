@@ -94,7 +94,8 @@ def transplant(
     `into` is a path, code or a live model, and is itself left as it is.
     """
     given = dict(locals())
-    from irconv.transplanting.pipeline import Transplanting, transplant
+    from irconv.transplanting.options import Transplanting
+    from irconv.transplanting.pipeline import transplant
 
     return transplant(keywords.reading(given), keywords.checking(given), Transplanting.of(given))
 
@@ -149,6 +150,9 @@ def verify(
     input_shape_b: ShapeSpecs = None,
     outputs_b: Names = None,
     trust: bool = False,
+    swap_rb: bool = False,
+    mean: PerChannel = None,
+    std: PerChannel = None,
     sample: FilePath | None = None,
     pixels: str | None = None,
     expect: FilePath | None = None,
@@ -157,6 +161,7 @@ def verify(
 ) -> Verdict:
     """Compare `b` with `a`, and `a` with the tensors in `expect`.
 
+    With `swap_rb`, `mean` and `std`, `b` is held to what `convert` would make of `a` with those.
     Raises a `MismatchError` with the first `layer` that differs, and the whole `verdict`.
     """
     options = keywords.verification(locals())

@@ -68,13 +68,14 @@ def conversion(given: Keywords) -> tuple[Reading, Editing, Checking, Writing]:
     return reading(given), editing(given), checking(given), writing(given)
 
 
-def verification(given: Keywords) -> tuple[Reading, Reading | None, Checking, Path | None]:
+def verification(given: Keywords) -> tuple[Reading, Reading | None, Editing, Checking, Path | None]:
     """B's keywords are A's, with `_b` at their end."""
     names = "weights", "from_", "dialect", "input_shape", "outputs"
     second = {name: given[f"{name.rstrip('_')}_b"] for name in names}
     b = reading(second | {"source": given["b"], "trust": given["trust"]})
     a = reading({**given, "source": given["a"]})
-    return a, None if given["b"] is None else b, checking(given), _path(given, "report")
+    options = editing(given), checking(given), _path(given, "report")
+    return a, None if given["b"] is None else b, *options
 
 
 def _path(given: Keywords, name: str) -> Path | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -13,6 +14,8 @@ from irconv.graph.dims import declared, dims
 
 VERSION = 1
 FILE_NAME = "report.json"
+
+Record = TypeVar("Record", "Report", "Port", "Check", "PassRecord")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,33 @@ class Report:
     def to_json(self) -> str:
         facts = {name: value for name, value in asdict(self).items() if name != "paths_read"}
         return json.dumps({"version": VERSION, **facts}, indent=1) + "\n"
+
+
+def read_report(path: Path) -> Report | None:
+    """A report as any release wrote it; None if there is none, or it is damaged."""
+    try:
+        report = _from_keys(Report, json.loads(path.read_bytes()))
+        report.inputs, report.outputs = (
+            [_read_port(port) for port in ports] for ports in (report.inputs, report.outputs)
+        )
+        report.passes = [_from_keys(PassRecord, record) for record in report.passes]
+        report.checks = [_from_keys(Check, check) for check in report.checks]
+        report.target, report.files = str(report.target), list(report.files)
+    except (OSError, ValueError, TypeError, RecursionError):
+        return None
+    return report
+
+
+def _read_port(entry: Any) -> Port:
+    port = _from_keys(Port, entry)
+    if port.perm and sorted(port.perm) != list(range(len(port.perm))):
+        raise ValueError(f"{port.perm} is no permutation")
+    return port
+
+
+def _from_keys(kind: type[Record], entry: Any) -> Record:
+    """Keys that a later release has added are left out."""
+    return kind(**{x.name: entry[x.name] for x in fields(kind) if x.name in entry})
 
 
 def describe_port(value: ir.Value, target_name: str | None = None) -> Port:

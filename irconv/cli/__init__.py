@@ -17,6 +17,7 @@ from irconv.cli.batch import batch
 from irconv.cli.convert import convert
 from irconv.cli.formats import formats
 from irconv.cli.inspect import inspect
+from irconv.cli.terminal import printable
 from irconv.cli.transplant import transplant
 from irconv.cli.verify import verify
 
@@ -66,7 +67,7 @@ def main() -> None:
     try:
         app(prog_name="irconv")
     except irconv.Error as error:
-        print("error:", str(error).replace("\n", "\n  "), file=sys.stderr)
+        print("error:", printable(str(error)).replace("\n", "\n  "), file=sys.stderr)
         sys.exit(error.exit_code)
     except Exception:
         traceback.print_exc()

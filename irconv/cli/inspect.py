@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import irconv
 from irconv.cli import flags
-from irconv.cli.terminal import describe_port, format_shape, print_table, print_warnings, progress
+from irconv.cli.terminal import (
+    describe_port,
+    format_shape,
+    print_table,
+    print_warnings,
+    printable,
+    progress,
+)
 
 if TYPE_CHECKING:
     from irconv.inspection import Inspection
@@ -59,7 +66,7 @@ def _print(found: "Inspection") -> None:
     for target, obstacle in found.targets.items():
         by_obstacle.setdefault(obstacle, []).append(target)
     for obstacle, targets in by_obstacle.items():
-        reason = f": {obstacle}".replace("\n", "\n  ") if obstacle else "."
+        reason = f": {printable(obstacle)}".replace("\n", "\n  ") if obstacle else "."
         print(f"\n{'Not for' if obstacle else 'Can go to'} {', '.join(targets)}{reason}")
 
 

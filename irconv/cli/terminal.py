@@ -61,7 +61,7 @@ def print_summary(report: Report, output: Path) -> None:
         lines.append(("to load", "import its model.py first, or call model.load()"))
     print(f"Wrote {output} ({report.source['format']}{dialect} to {report.target})")
     for label, text in lines:
-        print(f"  {label:<13}{text}")
+        print(f"  {label:<13}{printable(text)}")
 
 
 def _bytes(count: int) -> str:
@@ -83,7 +83,12 @@ def format_shape(shape: Sequence[int | str | None] | None) -> str:
 
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and a terminal would obey the control characters in them."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: int = 0) -> None:

@@ -7,8 +7,8 @@ import typer
 
 import irconv
 from irconv.cli import flags
-from irconv.cli.flags import value
-from irconv.cli.terminal import print_table, print_warnings, progress
+from irconv.cli.flags import switch, value
+from irconv.cli.terminal import print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
     from irconv.diffing.verdict import Verdict
@@ -32,6 +32,11 @@ def verify(
     ] = None,
     outputs_b: Annotated[str | None, value("As --outputs, for B.", "C,D")] = None,
     trust: flags.Trust = False,
+    swap_rb: Annotated[
+        bool, switch("B takes RGB for A's BGR, or the reverse.", "--swap-rb")
+    ] = False,
+    mean: Annotated[str | None, value("B itself subtracts this from the image.", "MEAN")] = None,
+    std: Annotated[str | None, value("B then divides it by this.", "STD")] = None,
     sample: flags.Sample = None,
     pixels: flags.Pixels = None,
     expect: Annotated[
@@ -68,4 +73,4 @@ def _print(verdict: "Verdict") -> None:
     print_table(rows)
     for found in verdict.comparisons:
         if found is not verdict.mismatch:
-            print(*found.describe(), sep="\n  ", flush=True)
+            print(*map(printable, found.describe()), sep="\n  ", flush=True)

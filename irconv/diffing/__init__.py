@@ -15,30 +15,36 @@ import irconv
 from irconv import events, page
 from irconv.diffing.models import compare_models
 from irconv.diffing.recorded import compare_recorded
-from irconv.diffing.sides import built_by_code, open_side
+from irconv.diffing.sides import edited, open_sides
 from irconv.diffing.verdict import ModelsDifferError, Verdict
 from irconv.errors import InputError
 from irconv.files.staging import check_destination, staged
-from irconv.options import Checking, Reading, check_report_name
+from irconv.options import Checking, Editing, Reading, check_report_name
 
 
-def verify(a: Reading, b: Reading | None, checking: Checking, report: Path | None) -> Verdict:
+def verify(
+    a: Reading, b: Reading | None, editing: Editing, checking: Checking, report: Path | None
+) -> Verdict:
     """Raises `ModelsDifferError` on a mismatch, after the report is written."""
     if b is None and not checking.expect:
         raise InputError("Name a second model, or give recorded outputs with --expect.")
+    if b is None and editing != Editing():
+        raise InputError("--swap-rb, --mean and --std say what B takes, and there is no B.")
     check_report_name(report)
     with events.collected_warnings() as warnings:
-        sides = [first := open_side("A", a, hints=a)]
-        sides += filter(None, [built_by_code(first, a)])
+        sides = open_sides("A", a, hints=a)
+        first = reference = second = sides[0]
+        pairs = [(first, copy) for copy in sides[1:]]
         if b:
-            sides.append(second := open_side("B", b, hints=a))
-            sides += filter(None, [built_by_code(second, b)])
-        sources = [file for side in sides for file in side.files]
+            reference, others = edited(first, editing), open_sides("B", b, hints=a)
+            pairs += [(reference, side) for side in others]
+            sides, second = [*sides, *others], others[0]
+        sources = [file for side in (reference, *sides) for file in side.files]
         sources += filter(None, [checking.sample, checking.expect])
         if report:
             check_destination(report, sources, force=True)
         with_depth = page.is_page(report)
-        comparisons = [compare_models(first, x, checking, with_depth=with_depth) for x in sides[1:]]
+        comparisons = [compare_models(*pair, checking, with_depth=with_depth) for pair in pairs]
         if checking.expect:
             comparisons.insert(0, compare_recorded(first, checking.expect, checking))
     verdict = Verdict(
@@ -53,7 +59,7 @@ def verify(a: Reading, b: Reading | None, checking: Checking, report: Path | Non
         if with_depth:
             from irconv.page.verification import page_of
 
-            text = page_of(verdict, first, second if b else first).to_html()
+            text = page_of(verdict, reference, second).to_html()
         with staged(report, sources, force=True) as path:
             path.write_text(text, encoding="utf-8")
     if verdict.mismatch:

@@ -22,7 +22,7 @@ from irconv.verification.subject import Sample
 def sample_for(side: Side, model: ir.Model, path: Path, pixels: Pixels | None) -> Sample:
     """`model` has the side's ports. Where a report tells the source's, those are tried first."""
     if is_picture(path):
-        return read_sample(path, model, pixels=pixels)
+        return read_sample(path, model, side.edits, pixels)
     ports, orders = model.graph.inputs, image_orders(model)
     names = [side.source_name(port) for port in ports]
     reported = [entry.perm if entry else None for entry in map(side.reported, ports)]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from irconv import events
+from irconv.diffing.excuses import excuse
 from irconv.diffing.given import sample_for
 from irconv.diffing.locating import Examination
 from irconv.diffing.pairing import Pairing
@@ -15,12 +16,11 @@ from irconv.diffing.ports import Alignment
 from irconv.diffing.sides import Side
 from irconv.diffing.traces import Plain, gap
 from irconv.diffing.verdict import Comparison, Output
-from irconv.errors import InputError, MismatchError
+from irconv.errors import InputError
 from irconv.graph.read import Array, is_op
-from irconv.graph.runtime import CannotRunError
+from irconv.graph.runtime import CannotRunError, TooLargeError
 from irconv.options import Checking
 from irconv.verification.blind import earlier_tensors, hidden_by_softmax
-from irconv.verification.comparison import compare
 from irconv.verification.measure import default_tolerance, exceeds
 from irconv.verification.samples import find_samples
 from irconv.verification.subject import Recording, Sample, Subject
@@ -41,9 +41,11 @@ class _Models:
 
         events.step("Finding inputs to check with")
         model = self._ports.narrowed()
-        given = options.sample and sample_for(a, model, options.sample, options.pixels)
+        given = sample_for(a, model, options.sample, options.pixels) if options.sample else None
+        if given and a.edits:
+            given.inputs = a.edits.edited_inputs(given.inputs)
         native = Subject(a.label, model, lambda _: a.run)
-        self._samples = find_samples(native, usual, given or None)
+        self._samples = find_samples(native, usual, given)
         self._wanted = {
             sample: [tensors[name] for name in native.outputs]
             for sample, tensors in zip(self._samples, native.run(self._samples), strict=True)
@@ -66,22 +68,25 @@ class _Models:
         if self._a.has_graph and self._b.has_graph:
             try:
                 self._look_inside(found, failed, with_depth=with_depth)
+            except TooLargeError as error:
+                self._remarks.append(f"The layers were not compared: {error}. See --sample.")
             except CannotRunError as error:
                 self._remarks.append(f"The layers were not compared: onnxruntime says {error}")
-        if not found.agrees:
+        if not found.agrees and not self._a.edits:
             self._remark_on_edits()
         found.remarks = list(dict.fromkeys(self._remarks))
         return found
 
     def _run_b(self, sample: Sample) -> list[Array]:
         try:
-            return self._ports.outputs_for_a(self._b.run(self._ports.inputs_for_b(sample.inputs)))
+            sample.require_fewer(results := self._b.run(self._ports.inputs_for_b(sample.inputs)))
         except CannotRunError as error:
             raise InputError(
                 f"{self._b.label} does not run on {sample.description}, as {self._a.label} does: "
                 f"{error}\nIf it is not meant to, give inputs that suit both with --sample, and "
                 "fix their size with --input-shape."
             ) from None
+        return self._ports.outputs_for_a(results)
 
     def _errors(self, sample: Sample) -> list[Output]:
         mine, theirs = self._a.model.graph.outputs, self._b.model.graph.outputs
@@ -101,14 +106,9 @@ class _Models:
         results = dict(zip(graph.outputs, self._got[sample], strict=True))
         other = Recording(self._b.label, graph.model, results)
         other.values = {}  # it has nothing for the graph to follow
-        try:
-            check = compare(other, graph, [sample], (), self._asked)
-        except (MismatchError, CannotRunError):
-            return False
-        if not (why := check.detail.partition("; ")[2]):
-            return False
-        self._remarks.append(f"An error above the tolerance is no mismatch here: {why}.")
-        return True
+        if why := excuse(other, graph, sample, self._asked):
+            self._remarks.append(why)
+        return bool(why)
 
     @functools.cached_property
     def _plain(self) -> tuple[Plain, Plain]:
@@ -120,22 +120,30 @@ class _Models:
     def _look_inside(
         self, found: Comparison, failed: Sequence[Sample], *, with_depth: bool
     ) -> None:
-        hidden = [] if failed else self._hidden()
-        if not (failed or hidden or with_depth):
-            return
-        events.step("Comparing the layers")
-        examination, partners = self._examine((failed or self._samples)[0])
-        found.depth = list(examination.steps.values())
+        if failed:
+            examination, _ = self._examine(failed[0], found)
+            ends = [port.name or "" for port in self._plain[1].model.graph.outputs]
+            self._locate(found, examination, ends)
+        elif hidden := self._hidden():
+            for sample in self._samples:
+                if found.agrees:
+                    self._look_behind_outputs(found, sample, hidden)
+        elif with_depth:
+            self._examine(self._samples[0], found)
+
+    def _look_behind_outputs(
+        self, found: Comparison, sample: Sample, hidden: Sequence[str]
+    ) -> None:
+        examination, partners = self._examine(sample, found)
         ends = [theirs for theirs, mine in partners.items() if mine in hidden]
         if len(ends) < len(hidden):
             self._remarks.append("The outputs can hide faults, and not all before them was paired.")
-        if failed:
-            ends = [port.name or "" for port in self._plain[1].model.graph.outputs]
-        elif examination.differing(ends):
+        if examination.differing(ends):
             found.agrees = False
             self._remarks.append("The outputs hide this: they are saturated, constant or indices.")
-        else:
-            return
+            self._locate(found, examination, ends)
+
+    def _locate(self, found: Comparison, examination: Examination, ends: Sequence[str]) -> None:
         found.fault = examination.fault(ends, (self._b.label, self._a.label))
         found.depth = list(examination.steps.values())
         if found.fault is None:
@@ -156,9 +164,13 @@ class _Models:
         names += earlier_tensors(graph, self._samples, plain.steps())
         return [name for name in dict.fromkeys(names) if name]
 
-    def _examine(self, sample: Sample) -> tuple[Examination, dict[str, str]]:
+    def _examine(self, sample: Sample, found: Comparison) -> tuple[Examination, dict[str, str]]:
+        """Enters the error of each layer, and returns A's name for each paired tensor of B too."""
+        events.step("Comparing the layers")
         mine = self._plain[0].trace(sample.inputs)
+        sample.require_fewer(mine.tensors.values())
         theirs = self._plain[1].trace(self._ports.inputs_for_b(sample.inputs))
+        sample.require_fewer(theirs.tensors.values())
         first, second = mine.model.graph, theirs.model.graph
         ports = [(first.inputs[x.a], second.inputs[x.b]) for x in self._ports.inputs]
         ports += [(first.outputs[x.a], second.outputs[x.b]) for x in self._ports.outputs]
@@ -168,7 +180,9 @@ class _Models:
         outputs = self._plain[1].outputs(self._ports.outputs_for_b(self._wanted[sample]))
         known = {port.name or "": x for port, x in zip(second.outputs, outputs, strict=True)}
         expected = pairing.expected() | theirs.inputs | known
-        return Examination(theirs, expected, self._tolerance, mine, pairing.to_a), pairing.to_a
+        examination = Examination(theirs, expected, self._tolerance, mine, pairing.to_a)
+        found.depth = list(examination.steps.values())
+        return examination, pairing.to_a
 
     def _remark_on_edits(self) -> None:
         done = [

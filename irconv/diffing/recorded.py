@@ -8,21 +8,21 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv import events
+from irconv.diffing.excuses import excuse
 from irconv.diffing.given import sample_for
 from irconv.diffing.locating import Examination
 from irconv.diffing.ports import transposed
 from irconv.diffing.sides import Side
 from irconv.diffing.traces import Trace, gap
 from irconv.diffing.verdict import Comparison, Output
-from irconv.errors import InputError, MismatchError
+from irconv.errors import InputError
 from irconv.graph.functions import to_first, to_last
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
-from irconv.verification.comparison import compare
 from irconv.verification.given import read_expected
 from irconv.verification.measure import default_tolerance, exceeds
-from irconv.verification.subject import Recording, Sample, Subject, Tensors
+from irconv.verification.subject import Recording, Subject
 
 
 def compare_recorded(side: Side, path: Path, options: Checking) -> Comparison:
@@ -47,9 +47,11 @@ def compare_recorded(side: Side, path: Path, options: Checking) -> Comparison:
     errors = [Output(name, name, *gap(got[name], want)) for name, want in expected.items()]
     found = Comparison(side.label, path.name, tolerance, [sample.description], errors)
     if any(exceeds(output.error, tolerance) for output in errors):
-        why = _excuse(side, sample, got, expected, options.tolerance) if trace else ""
-        found.agrees = bool(why)
-        found.remarks += [f"An error above the tolerance is no mismatch here: {why}."] * bool(why)
+        graph = Subject(side.label, model)
+        graph.remember(sample, got)
+        laid_out = Recording("recording", model, expected)
+        why = excuse(graph, laid_out, sample, options.tolerance) if trace else None
+        found.agrees, found.remarks = bool(why), [why] if why else []
     if trace:
         examination = Examination(trace, expected, tolerance)
         if not found.agrees:
@@ -67,18 +69,3 @@ def _laid_out(want: Array, got: Array, side: Side, port: ir.Value | None) -> Arr
         return want
     views = [x for x in (transposed(want, perm) for perm in perms) if x.shape == got.shape]
     return min(views, key=lambda view: gap(got, view).error, default=want)
-
-
-def _excuse(
-    side: Side, sample: Sample, got: Tensors, expected: Tensors, tolerance: float | None
-) -> str:
-    """Why the errors are none: near ties, random numbers or rounding. Else nothing."""
-    graph = Subject(side.label, side.model)
-    graph.remember(sample, got)
-    try:
-        check = compare(
-            graph, Recording("recording", side.model, expected), [sample], (), tolerance
-        )
-    except (MismatchError, CannotRunError):
-        return ""
-    return check.detail.partition("; ")[2]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,15 +12,17 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv import events, pipeline, registry
+from irconv.edits import Edits
 from irconv.errors import Error, InputError, UnsupportedError
 from irconv.graph import metadata
 from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import anonymous
 from irconv.graph.read import Array, all_values
 from irconv.graph.runtime import CannotRunError, Runner, open_session
-from irconv.options import Code, Layout, Reading
+from irconv.options import Code, Editing, Layout, Reading
 from irconv.registry import Backend
-from irconv.report import FILE_NAME, Check, PassRecord, Port, Report
+from irconv.report import FILE_NAME, Check, Port, Report, read_report
+from irconv.rewriting import apply_passes
 
 _IN_ONNXRUNTIME = "onnxruntime"
 _IN_FRAMEWORK = "its own framework"
@@ -47,6 +47,8 @@ class Side:
     files: Sequence[Path]
     origin: Origin | None = None
     not_checked: list[Check] = field(default_factory=list)
+    edits: Edits | None = None
+    """Those that `edited` has made to its inputs."""
 
     @property
     def has_graph(self) -> bool:
@@ -78,7 +80,13 @@ class Side:
         return entry.name if (entry := self.reported(port)) else port.name or ""
 
 
-def open_side(label: str, options: Reading, hints: Reading) -> Side:
+def open_sides(label: str, options: Reading, hints: Reading) -> list[Side]:
+    """The model, and then the copy of it that its folder's code builds, if there is one."""
+    side = _open(label, options, hints)
+    return [side, copy] if (copy := _built_by_code(side, options)) else [side]
+
+
+def _open(label: str, options: Reading, hints: Reading) -> Side:
     """`hints` has the sample and the shapes, for a model that does not record its inputs."""
     events.step(f"Reading {label}")
     origin = _origin(options.source)
@@ -90,7 +98,7 @@ def open_side(label: str, options: Reading, hints: Reading) -> Side:
         return _unread(label, origin, str(error).splitlines()[0])
 
 
-def built_by_code(side: Side, options: Reading) -> Side | None:
+def _built_by_code(side: Side, options: Reading) -> Side | None:
     """What a folder's model.py builds, where that is another thing than what was read."""
     origin = side.origin
     if not origin or not origin.backend.code_is_a_copy or options.source != origin.path:
@@ -106,6 +114,20 @@ def built_by_code(side: Side, options: Reading) -> Side | None:
     except Exception as error:  # the code may have been edited, and raise anything
         raise InputError(f"{code} fails: {type(error).__name__}: {error}") from None
     return _read(f"{side.label}'s model.py", live, live, origin)
+
+
+def edited(side: Side, options: Editing) -> Side:
+    """The side as `convert` would edit it. What runs is still the model itself, behind numpy."""
+    if not (edits := Edits(options, side.model)).changes_ports:
+        return side
+    apply_passes(model := side.model.clone(), [*pipeline.tidying(), *edits.passes()])
+    return dataclasses.replace(
+        side,
+        model=model,
+        runner=lambda inputs: side.run(edits.source_inputs(inputs)),
+        files=[*side.files, *edits.files],
+        edits=edits,
+    )
 
 
 def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -> Side:
@@ -174,13 +196,9 @@ def _origin(source: object) -> Origin | None:
     if not isinstance(path, Path):
         return None
     folder = path if path.is_dir() else path.parent
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        report = json.loads((folder / FILE_NAME).read_bytes())
-        backend = registry.backends()[report["target"]]
-        if backend.is_folder and (path == folder or path.name in report["files"]):
-            inputs, outputs = ([Port(**p) for p in report[key]] for key in ("inputs", "outputs"))
-            known = Report(report["irconv"], report["source"], backend.name, inputs, outputs)
-            known.passes = [PassRecord(**entry) for entry in report["passes"]]
-            known.needs_source = report["needs_source"]
-            return Origin(backend, folder, known)
+    if (report := read_report(folder / FILE_NAME)) is None:
+        return None
+    backend = registry.backends().get(report.target)
+    if backend and backend.is_folder and (path == folder or path.name in report.files):
+        return Origin(backend, folder, report)
     return None

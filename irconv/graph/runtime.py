@@ -115,7 +115,7 @@ class _Session:
             except Exception as error:
                 outcome.set_exception(error)
 
-        allowance = Allowance(self._size + sum(getattr(x, "nbytes", 0) for x in inputs))
+        allowance = Allowance(self._size + _bytes(inputs))
         threading.Thread(target=run, daemon=True).start()
         try:
             while not wait([outcome], timeout=0.1).done:
@@ -126,7 +126,7 @@ class _Session:
             wait([outcome], timeout=1)
         if isinstance(error := outcome.exception(), Exception):
             raise _failure(error) from error.with_traceback(None)
-        return list(map(_detached, outcome.result()))
+        return _detached(outcome.result())
 
 
 def _offer_arena(limit: int) -> None:
@@ -151,10 +151,15 @@ def _bytes_on_disk(path: Path) -> int:
     return size + sum(4 * math.prod(tensor.dims) for tensor in stored if tensor.external_data)
 
 
-def _detached(result: Any) -> Any:
-    """A result lies in the session's arena, and would keep all of that alive."""
-    is_cheap = isinstance(result, np.ndarray) and result.nbytes <= _COPIED_BYTES
-    return result.copy() if is_cheap else result
+def _detached(results: list[Any]) -> list[Any]:
+    """Results lie in the session's arena, and small ones would keep all of that alive."""
+    if _bytes(results) > _COPIED_BYTES:
+        return results
+    return [x.copy() if isinstance(x, np.ndarray) else x for x in results]
+
+
+def _bytes(arrays: Sequence[Array]) -> int:
+    return sum(x.nbytes for x in arrays if isinstance(x, np.ndarray))
 
 
 def _endless(allowance: Allowance) -> LimitError:

@@ -56,7 +56,9 @@ def check_conversion(
         return _Checks(imported, edits, final, options).run(backend, path)
     except TooLargeError as error:
         advice = "Check with a smaller --sample, or skip the checks with --no-verify"
-        raise LimitError.past("memory for one run", f"{error}.\n{advice}") from None
+        raise LimitError.past(
+            "memory for one run", f"the model runs, but for a check {error}.\n{advice}"
+        ) from None
     except CannotRunError as error:
         if isinstance(error.__cause__, UnsupportedError):  # the target's runtime has its limits
             raise error.__cause__ from None

@@ -116,7 +116,8 @@ def _is_saturated(node: ir.Node | None, array: Array) -> bool:
     reach, free = _NEAR * magnitude(values), 0
     for [piece] in in_pieces(values):
         is_near = np.logical_or.reduce([np.abs(piece - limit) <= reach for limit in limits])
-        if (free := free + np.count_nonzero(~is_near)) >= (1 - _MOSTLY) * values.size:
+        free += int(np.count_nonzero(~is_near))
+        if free >= (1 - _MOSTLY) * values.size:
             return False
     return True
 

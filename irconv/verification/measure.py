@@ -59,8 +59,9 @@ def _largest_gap(got: Array, want: Array) -> float:
 def in_pieces(*arrays: Array) -> Iterator[Sequence[Array]]:
     """Floats of one shape side by side, in float32 at least, and so few that they fit the cache."""
     wide = [np.promote_types(array.dtype, np.float32) for array in arrays]
-    flags = ("external_loop", "buffered", "zerosize_ok")
-    for pieces in np.nditer(arrays, flags, op_dtypes=wide, buffersize=_PIECE):
+    for pieces in np.nditer(
+        arrays, ("external_loop", "buffered", "zerosize_ok"), op_dtypes=wide, buffersize=_PIECE
+    ):
         yield pieces if isinstance(pieces, tuple) else [pieces]
 
 

@@ -17,7 +17,7 @@ from irconv.verification.noise import lrn_drift, nudge_noise
 from irconv.verification.ranges import draw, ranges_to_try
 from irconv.verification.sizes import MAX_ELEMENTS, Shapes, has_dynamic_axes, shapes_to_try
 from irconv.verification.steps import is_random, is_step
-from irconv.verification.subject import Sample, Subject, Tensors, require_fewer
+from irconv.verification.subject import Sample, Subject, Tensors
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8
@@ -105,7 +105,7 @@ class _Search:
     def _try(self, sample: Sample) -> Tensors | None:
         try:
             outputs = self._run(sample)
-            require_fewer(outputs.values(), MAX_ELEMENTS, "its outputs")
+            sample.require_fewer(outputs.values(), MAX_ELEMENTS)
         except CannotRunError as error:
             self.complaint = self.complaint or str(error) or type(error).__name__
             return None

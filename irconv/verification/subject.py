@@ -19,7 +19,7 @@ Tensors = dict[str, Array]
 
 _GENERATED = re.compile(r"val_\d+")
 _NUMPY_KINDS = "biufO"
-_MAX_SHOWN = 1 << 29
+_MAX_COMPARED = 1 << 29
 
 
 @dataclass(eq=False)
@@ -30,6 +30,11 @@ class Sample:
     description: str
     is_given: bool = False
     """Whether it is the user's, rather than made up."""
+
+    def require_fewer(self, results: Iterable[Array], most: int = _MAX_COMPARED) -> None:
+        """Limit the elements that a made-up sample gives. The user's own may give any number."""
+        if not self.is_given and (count := _elements(list(results))) > most:
+            raise TooLargeError(f"it gives {count:,} elements, and the limit is {most:,}")
 
 
 class Subject:
@@ -70,8 +75,7 @@ class Subject:
             results = runner([_in_own_layout(*feed) for feed in feeds])
             if len(results) != len(graph.outputs):
                 raise CannotRunError(f"it gives {len(results)} of {len(graph.outputs)} outputs")
-            if not sample.is_given:
-                require_fewer(results, _MAX_SHOWN, "the tensors to compare")
+            sample.require_fewer(results)
             return {
                 value.name or "": _in_source_layout(value, result)
                 for value, result in zip(graph.outputs, results, strict=True)
@@ -132,11 +136,6 @@ class Recording(Subject):
 
     def open(self, inner: Iterable[str] = ()) -> Callable[[Sample], Tensors]:
         return lambda sample: dict(self._tensors)
-
-
-def require_fewer(tensors: Iterable[Array], most: int, what: str) -> None:
-    if (count := _elements(list(tensors))) > most:
-        raise TooLargeError(f"{what} have {count:,} elements, past the limit of {most:,}")
 
 
 def _elements(result: object) -> int:

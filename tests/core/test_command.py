@@ -110,6 +110,16 @@ def test_a_name_that_the_locale_cannot_spell(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_name_cannot_steer_the_terminal(tmp_path):
+    model = parse("(float[2] x) => (y) { y = Relu(x) }")
+    model.graph.node[0].output[0] = model.graph.output[0].name = "y\x1b[2J"
+    onnx.save(model, source := tmp_path / "a.onnx")
+    done = command("convert", source, "-o", tmp_path / "b.onnx")
+    refused = command("convert", source, "-o", tmp_path / "c.onnx", "--outputs", "z\x1b[2J")
+    for text in done.stdout, refused.stderr:
+        assert "\x1b" not in text and r"\x1b[2J" in text
+
+
 def test_bad_input_is_exit_2_with_no_traceback(tmp_path):
     done = command("convert", tmp_path / "absent.onnx", "-o", tmp_path / "a.onnx")
     assert (done.returncode, done.stderr) == (2, f"error: {tmp_path}/absent.onnx does not exist.\n")

@@ -151,6 +151,28 @@ def test_an_output_that_is_an_index_does_not_hide_a_fault():
     assert error.verdict.mismatch.outputs[0].error == 0 and error.layer == "last"
 
 
+def test_a_hidden_fault_that_only_the_second_sample_shows():
+    text = """(float[1, 64] x) => (int64[1, 1] y) <float top = {%s}, float[64] w = {%s}>
+        {[limit] t = Min(x, top) [shift] u = Add(t, w) y = ArgMax<axis = 1>(u)}"""
+    a, b = (parsed(text % (top, "20" + ", 0" * 63)) for top in (4, 5))
+    error = mismatch(a, b)
+    assert error.verdict.mismatch.outputs[0].error == 0 and error.layer == "limit"
+
+
+def test_a_model_that_was_converted_with_edits(tmp_path):
+    edits = {"swap_rb": True, "mean": [0.1, 0.2, 0.4], "std": 0.5}
+    irconv.convert(network(), output=(path := tmp_path / "b.onnx"), verify=False, **edits)
+    np.save(sample := tmp_path / "x.npy", IMAGE)
+    np.savez(expect := tmp_path / "y.npz", scores=reference(network(), [IMAGE])[0])
+    verdict = irconv.verify(network(), path, sample=sample, expect=expect, **edits)
+    assert [found.agrees for found in verdict.comparisons] == [True, True]
+    assert mismatch(network(w3=bumped), path, **edits).layer == "last"
+    for wrong in {"swap_rb": False}, {"mean": [0.4, 0.2, 0.1]}, {"std": 1}:
+        mismatch(network(), path, **edits | wrong)
+    with pytest.raises(irconv.InputError, match="there is no B"):
+        irconv.verify(network(), sample=sample, expect=expect, **edits)
+
+
 def test_a_near_tie_is_no_mismatch(tmp_path):
     text = """(float[1, 2] x) => (int64[1, 1] y) <float[2] c = {%s}>
         {t = Add(x, c) y = ArgMax<axis = 1>(t)}"""

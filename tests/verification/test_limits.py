@@ -17,7 +17,7 @@ SWELLING = "(float[1] x) => (float[1] y) { e = Expand(x, s)  y = ReduceSum(e) }"
 HUGE = {
     "input": ("(float[99999,99999] x) => (y) { y = Relu(x) }", {}, "limit on samples"),
     "empty input": ("(float[0,9999999999,4] x) => (y) { y = Relu(x) }", {}, "limit on samples"),
-    "output": ("(float[1] x) => (y) { y = Expand(x, s) }", {"s": [2 * 10**8]}, "its outputs have"),
+    "output": ("(float[1] x) => (y) { y = Expand(x, s) }", {"s": [2 * 10**8]}, "the limit is"),
     "inner tensor": (SWELLING, {"s": [10**11]}, "more memory than"),
 }
 
