@@ -69,7 +69,7 @@ def zoo_to_keras(folder):
         )
     yield (
         f"geometric means: {geometric_mean(overheads):.2f} x Keras alone; "
-        f"{geometric_mean(speeds):.2f} x as fast as onnx2tf, on the {len(speeds)} that it gets right"
+        f"{geometric_mean(speeds):.2f} x as fast as onnx2tf, on {len(speeds)} that it gets right"
     )
 
 

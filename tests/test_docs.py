@@ -3,31 +3,19 @@
 import inspect
 import re
 import runpy
-import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
-import typer
 
 import irconv
 from irconv import registry
 from irconv.cli import app
+from tests.support import stand_ins
+from tests.support.pages import COMMANDS, PAGES, ROOT, blocks, commands
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("models/*/README.md")]
-COMMANDS = typer.main.get_command(app).commands
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def commands(page):
-    text = page.read_text().replace("\\\n", " ")
-    found = re.findall(rf"^(?:    )?irconv ((?:{'|'.join(COMMANDS)}) .*)", text, re.MULTILINE)
-    return [shlex.split(line, comments=True) for line in found]
+WITH_TESTS_OF_THEIR_OWN = {"README.md", "caffe.md", "extending.md"}
+"""The pages whose Python is more than calls."""
 
 
 @pytest.fixture
@@ -38,11 +26,15 @@ def clone(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_those_on_our_own_model_run(page, clone):
-    for verb, *words in commands(page):
-        COMMANDS[verb].make_context(verb, list(words))
-        if words[0].startswith("models/digits") and "--netron" not in words:
-            assert not app([verb, *words], standalone_mode=False), words
+def test_the_examples_run(page, clone):
+    given = stand_ins.FOR_PAGE.get(page.name, dict)() or {}
+    for words in commands(page):
+        if {"--netron", "--scheduler"}.intersection(words):  # servers, which other tests start
+            COMMANDS[words[0]].make_context(words[0], words[1:])
+        else:
+            assert not app(words, standalone_mode=False), words
+    for code in [] if page.name in WITH_TESTS_OF_THEIR_OWN else blocks(page, "python"):
+        exec(code, given | {"irconv": irconv})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
