@@ -100,7 +100,7 @@ def read_pre_zip(path: Path) -> object:
         stream = _TorchUnpickler(map_file(path))
         *_, saved, keys = (stream.load() for _ in range(5))
         for key in keys:
-            storage = stream.storages[as_text(key)]
+            storage = stream.storages.pop(as_text(key))
             [count] = struct.unpack("<Q", stream.take(8))
             storage.data = stream.take(count * storage.dtype.itemsize)
     return saved

@@ -14,21 +14,22 @@ Children = Collection[tuple[str | int, Any]]
 
 def walk(root: object, children: Callable[[Place, Any], Children]) -> Iterator[tuple[Place, Any]]:
     """The root and all that is within it, depth first."""
-    yield (), root
-    pending: list[tuple[Place, Iterator[tuple[str | int, Any]]]]
-    pending, count = [((), iter(children((), root)))], 0
+    pending: list[Iterator[tuple[Place, Any]]] = [iter([((), root)])]
+    count = 0
     while pending:
-        outer, rest = pending[-1]
-        if (child := next(rest, None)) is None:
+        if (found := next(pending[-1], None)) is None:
             pending.pop()
             continue
-        place, item = (*outer, child[0]), child[1]
-        yield place, item
-        inner = children(place, item)
-        limits.check_depth(len(place))
-        if (count := count + len(inner)) > limits.MAX_ITEMS:
-            raise limits.LimitError.past("items", f"it holds over {limits.MAX_ITEMS:,}")
-        pending.append((place, iter(inner)))
+        yield found
+        limits.check_depth(len(found[0]))
+        if inner := children(*found):
+            if (count := count + len(inner)) > limits.MAX_ITEMS:
+                raise limits.LimitError.past("items", f"it holds over {limits.MAX_ITEMS:,}")
+            pending.append(_placed(found[0], inner))
+
+
+def _placed(outer: Place, children: Children) -> Iterator[tuple[Place, Any]]:
+    return (((*outer, key), item) for key, item in children)
 
 
 def name_of(place: Place) -> str:

@@ -183,7 +183,7 @@ class Unpickler:
             case "GLOBAL":
                 return self._global(self._line().decode(), self._line().decode())
             case "STACK_GLOBAL":
-                return self._global(*map(as_text, self._pop(2)))
+                return self._global(*map(_part_text, self._pop(2)))
             case "REDUCE" | "NEWOBJ":
                 return self._call(*self._pop(2))
             case "NEWOBJ_EX":

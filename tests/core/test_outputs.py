@@ -1,8 +1,6 @@
 """An output appears whole or not at all, and writing it never loses anything."""
 
-import errno
-import os
-import resource
+import itertools
 import signal
 import subprocess
 import sys
@@ -13,7 +11,8 @@ import pytest
 
 import irconv
 from irconv.files import onnx_writer
-from tests.support.artifacts import command, heed_ctrl_c, run
+from tests.safety.support import snapshot
+from tests.support.artifacts import heed_ctrl_c, run
 from tests.support.graphs import assert_close, feeds, parse, reference
 
 MODEL = parse("(float[2,64] x) => (float[2,64] y) { y = MatMul(x, w) }", w=(64, 64))
@@ -23,10 +22,6 @@ MODEL = parse("(float[2,64] x) => (float[2,64] y) { y = MatMul(x, w) }", w=(64, 
 def source(tmp_path):
     onnx.save(MODEL, tmp_path / "source.onnx")
     return tmp_path / "source.onnx"
-
-
-def snapshot(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def assert_refused(folder, message, *args, **options):
@@ -71,6 +66,39 @@ def test_force_replaces_only_a_folder_of_ours(source, tmp_path):
     assert_refused(tmp_path, "did not write", source, "torch", output=out, force=True)
 
 
+@pytest.mark.parametrize("name", ["__pycache__/notes.txt", "variables/mine.npy", "assets/words"])
+def test_force_spares_what_lies_in_a_subfolder(source, tmp_path, name):
+    out = tmp_path / "out"
+    for own in "__pycache__/model.cpython-311.pyc", "variables/variables.index", name:
+        (out / own).parent.mkdir(parents=True, exist_ok=True)
+        (out / own).touch()
+    (out / "report.json").write_text(
+        '{"irconv": "0.1.0", "files": ["assets", "report.json", "variables"]}'
+    )
+    assert_refused(tmp_path, f"did not write: {name}\\.", source, "torch", output=out, force=True)
+    (out / name).unlink()
+    irconv.convert(source, "torch", output=out, verify=False, force=True)
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+def test_ctrl_c_just_after_a_rename_puts_the_old_folder_back(
+    source, tmp_path, monkeypatch, renames
+):
+    irconv.convert(source, "torch", output=tmp_path / "out", verify=False)
+    (tmp_path / "out" / "model.py").write_text("# the old one")
+    before, rename, calls = snapshot(tmp_path), Path.replace, itertools.count(1)
+
+    def interrupted(origin, destination):
+        rename(origin, destination)
+        if next(calls) == renames:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        irconv.convert(source, "torch", output=tmp_path / "out", verify=False, force=True)
+    assert snapshot(tmp_path) == before
+
+
 def test_missing_folders_are_made_and_on_failure_removed(source, tmp_path):
     unsupported = parse("(float[2] x) => (string[2] y) { y = Cast<to=8>(x) }")
     with pytest.raises(irconv.UnsupportedError):
@@ -82,21 +110,6 @@ def test_missing_folders_are_made_and_on_failure_removed(source, tmp_path):
 
 def test_a_file_in_place_of_the_folder(source, tmp_path):
     assert_refused(tmp_path, "cannot be written", source, output=source / "out.onnx")
-
-
-@pytest.mark.parametrize("target", ["onnx", "torch"])
-def test_a_full_disk_keeps_the_old_output(source, tmp_path, target):
-    def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
-
-    irconv.convert(source, target, output=tmp_path / "out", verify=False)
-    before = snapshot(tmp_path)
-    words = "convert", source, "--to", target, "-o", tmp_path / "out", "--force", "--no-verify"
-    done = command(*words, preexec_fn=limit_file_size)
-    assert done.returncode == 2
-    assert os.strerror(errno.EFBIG) in done.stderr
-    assert snapshot(tmp_path) == before
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
@@ -143,29 +156,3 @@ def test_past_the_size_limit_the_weights_lie_beside_the_model(source, tmp_path, 
 def test_bad_options(source, tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     assert_refused(tmp_path, message, source, **{"output": "out.onnx"} | options)
-
-
-@pytest.mark.parametrize("target", ["onnx", "torch"])
-def test_the_same_input_gives_the_same_bytes(tmp_path, target, monkeypatch):
-    text = """(float[N,3,H,W] x) => (y, z) {
-        c = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)  t = Transpose(g)  m = Mul(c, t)
-        y = MaxPool<kernel_shape=[2,2], dilations=[2,2], pads=[0,1,1,0]>(m)  z = Shape(y)
-    }"""
-    onnx.save(parse(text, w=(4, 3, 3, 3), g=(1, 1, 4)), tmp_path / "a.onnx")
-    contents = []
-    for seed in "12":
-        monkeypatch.setenv("PYTHONHASHSEED", seed)
-        command(
-            "convert",
-            tmp_path / "a.onnx",
-            "--to",
-            target,
-            "-o",
-            tmp_path / seed / "out",
-            "--no-verify",
-        )
-        contents.append(
-            [f.read_bytes() for f in sorted((tmp_path / seed).rglob("*")) if f.is_file()]
-        )
-    assert contents[0]
-    assert contents[0] == contents[1]

@@ -155,3 +155,19 @@ def test_a_file_that_is_cut_off(tmp_path, way):
     path.write_bytes(path.read_bytes()[:-5])
     with pytest.raises(InputError, match="Is the download complete"):
         read_checkpoint(path)
+
+
+def test_a_tensor_that_is_yet_to_be_negated_is_not_read_with_the_wrong_sign(tmp_path):
+    negated = torch.tensor([1 + 2j, 3 + 4j]).conj().imag
+    torch.save({"w": negated}, tmp_path / "w.pth")
+    with pytest.raises(InputError, match="--trust"):
+        read_checkpoint(tmp_path / "w.pth")
+    assert read_checkpoint(tmp_path / "w.pth", trust=True)["w"].tolist() == [-2, -4]
+
+
+def test_past_a_limit_torch_reads_what_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr("irconv.files.pickles.MAX_STEPS", 1000)
+    torch.save({"model": STATE, "losses": [0.5] * 1000}, tmp_path / "w.pth")
+    with pytest.raises(InputError, match="limit on pickles"):
+        filled(Tiny(), tmp_path / "w.pth")
+    assert_state(filled(Tiny(), tmp_path / "w.pth", trust=True))

@@ -1,6 +1,8 @@
 """Files that the real libraries wrote read as what was saved."""
 
+import bz2
 import gzip
+import lzma
 import mmap
 import pickle
 import subprocess
@@ -68,6 +70,14 @@ def test_one_dump_after_another(protocol, tmp_path):
     path.write_bytes(gzip.compress(b"".join(pickle.dumps([x, x], protocol) for x in params())))
     want = {f"arr_{i}/{j}": x for i, x in enumerate(params()) for j in range(2)}
     assert_holds(irconv.load(path), want)
+
+
+@pytest.mark.parametrize("codec", [gzip, bz2, lzma])
+def test_dumps_that_were_appended_to_a_compressed_file(codec, tmp_path):
+    for array in params():
+        with codec.open(tmp_path / "saved", "ab") as file:
+            pickle.dump(array, file)
+    assert_holds(irconv.load(tmp_path / "saved"), numbered(params()))
 
 
 def test_a_text_pickle_from_windows(tmp_path):

@@ -1,0 +1,1 @@
+"""What a hostile file, or a failing machine, cannot do."""
