@@ -75,7 +75,9 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
     if not twins:
         events.warn("No layer with weights could be moved to float16.")
     if kept:
-        events.warn(f"These layers need more range than float16 has, and stay in float32: {some_of(kept)}.")
+        events.warn(
+            f"These layers need more range than float16 has, and stay in float32: {some_of(kept)}."
+        )
 
 
 def _is_weight(value: ir.Value | None) -> bool:

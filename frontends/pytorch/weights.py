@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from irconv.errors import InputError
+from irconv.wording import some_of
 
 from .checkpoint import Weights, read_checkpoint
 from .kinds import Kind, kind_of
@@ -92,5 +93,4 @@ def _complete_ties(weights: Weights, state: dict[str, torch.Tensor]) -> list[str
 
 
 def _listing(label: str, keys: Sequence[str]) -> list[str]:
-    more = f", and {len(keys) - _LISTED} more" if len(keys) > _LISTED else ""
-    return [f"{label}: {', '.join(keys[:_LISTED])}{more}."] if keys else []
+    return [f"{label}: {some_of(keys, _LISTED)}."] if keys else []

@@ -17,6 +17,7 @@ from irconv.graph.read import Array, array, attr, is_op, is_stored, required, so
 from irconv.passes.channels.changes import Changes
 from irconv.passes.channels.flow import RESHAPES, Place, carried, per_channel
 from irconv.passes.channels.layer import Layer
+from irconv.wording import some_of
 
 _MAX_CHANNELS = 1 << 20
 _MAX_DEPTH = 12
@@ -58,9 +59,8 @@ def fuse_batch_norm(model: ir.Model, only: Collection[ir.Node] | None = None) ->
     changes.commit()
     left = [layer_name(n) for n in model.graph.all_nodes() if is_op(n, "BatchNormalization")]
     if left and only is None:
-        names = ", ".join(left[:3]) + f" and {len(left) - 3} more" * (len(left) > 3)
         events.warn(
-            f"Batch norm stays in {names}: it follows no convolution or dense layer "
+            f"Batch norm stays in {some_of(left)}: it follows no convolution or dense layer "
             "with stored weights, or is not the only reader of one."
         )
 
