@@ -7,7 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from irconv.passes.lowering.expr import Expr, Ops, total
+from irconv.passes.lowering.expr import Expr, Ops
+from irconv.passes.lowering.pooling import combined_slices
 from irconv.passes.lowering.rules import Rule
 from irconv.passes.lowering.windows import window_of
 
@@ -76,22 +77,8 @@ def mish(op: Ops, x: Expr) -> Expr:
 
 
 def pool_3d(op: Ops, x: Expr, *, auto_pad: str, ceil_mode: int, **_: Any) -> Expr | None:
-    """An axis at a time: combine one strided slice for each tap."""
-    if (
-        x.rank != 5
-        or ceil_mode
-        or auto_pad.startswith("SAME")
-        or any((window := window_of(op)).pads)
-    ):
-        return None
-    for axis, (kernel, stride) in enumerate(zip(window.kernel, window.strides, strict=True), 2):
-        parts = [x.slice(axis, tap, tap + 1 - kernel or None, stride) for tap in range(kernel)]
-        x = (
-            functools.reduce(op.Max, parts)
-            if op.node.op_type == "MaxPool"
-            else total(parts) / kernel
-        )
-    return x
+    is_padded = ceil_mode or auto_pad.startswith("SAME") or any(window_of(op).pads)
+    return combined_slices(op, x) if x.rank == 5 and not is_padded else None
 
 
 FORMULAS: dict[str, Rule] = {

@@ -24,6 +24,19 @@ def test_resize(transform, mode):
     check("Resize", IMAGE, roi, None, integers(1, 14), axes=[2, 3], **options)
 
 
+@pytest.mark.parametrize("mode", MODES[1::2] + MODES[4::2])
+@pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "tf_crop_and_resize"])
+def test_a_size_that_stays_though_its_scale_is_not_one(transform, mode):
+    """Of a (7, 9) image, both sizes stay at the first scales, and only the height at the second."""
+    roi = floats(0.1, -0.2, 1.2, 0.8) if transform == "tf_crop_and_resize" else None
+    options = {"coordinate_transformation_mode": transform, "axes": [2, 3], **mode}
+    for scales in floats(1.13, 1.1), floats(1.13, 1.6):
+        check_sizes("Resize", IMAGE, roi, scales, **options)
+        check("Resize", IMAGE, roi, scales, fed=(0, 2), **options)
+    options["keep_aspect_ratio_policy"] = "not_larger"
+    check("Resize", (1, 1, 3, 20), roi, None, integers(3, 18), dynamic=(2, 3), **options)
+
+
 @pytest.mark.parametrize("policy", ["stretch", "not_larger", "not_smaller"])
 def test_sizes_given_at_run_time(policy):
     options = {"mode": "linear", "axes": [2, 3], "keep_aspect_ratio_policy": policy}

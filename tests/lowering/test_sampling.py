@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.lowering.support import check, check_sizes, floats, integers
+from tests.lowering.support import check, check_sizes, floats, integers, lowered, one_node
 from tests.support.graphs import random
 
 IMAGE = (2, 3, 7, 9)
@@ -58,6 +58,15 @@ def test_max_roi_pool():
 def test_dft(parts, inverse, onesided, length):
     signal = (2, 5 if inverse and onesided else 9, 3, parts)
     check_sizes("DFT", signal, length, np.array(1), inverse=inverse, onesided=onesided, free=(1,))
+
+
+@pytest.mark.parametrize("length", [4, 5, 7])
+def test_an_inverse_dft_drops_surplus_bins(length):
+    """As the standard says, and as numpy does; onnxruntime folds them back."""
+    bins = random(2, 5, 2)
+    want = np.fft.irfft(bins[..., 0] + 1j * bins[..., 1], length)[..., None].astype(np.float32)
+    case = one_node("DFT", bins, np.array(length), np.array(1), inverse=1, onesided=1)
+    lowered(*case, want=[want])
 
 
 def test_stft():

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from irconv.graph.read import Array
 from irconv.graph.window import Window
-from irconv.passes.lowering.expr import FLOAT, INT64, Expr, Ops, product, total
+from irconv.passes.lowering.expr import FLOAT, INT64, Expr, Ops, Size, product, total
 from irconv.passes.lowering.padding import pad, spatial
 from irconv.passes.lowering.rules import rule
 
@@ -24,14 +24,12 @@ def flatten(op: Ops, x: Expr, *, axis: int) -> Expr:
 def depth_to_space(op: Ops, x: Expr, *, blocksize: int, mode: str) -> Expr:
     batch, depth, height, width = x.shape
     channels = depth // blocksize**2
+    parts: tuple[Size, ...]
     if mode == "DCR":
-        y = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(
-            0, 3, 4, 1, 5, 2
-        )
+        parts, perm = (blocksize, blocksize, channels), (0, 3, 4, 1, 5, 2)
     else:
-        y = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(
-            0, 1, 4, 2, 5, 3
-        )
+        parts, perm = (channels, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
+    y = x.reshape(batch, *parts, height, width).transpose(*perm)
     return y.reshape(batch, channels, height * blocksize, width * blocksize)
 
 

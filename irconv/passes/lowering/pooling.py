@@ -108,11 +108,13 @@ def _mean_of_pixels(op: Ops, x: Expr, margins: Margins) -> Expr:
 
 
 @rule("MaxPool", "AveragePool")
-def pool_by_slicing(op: Ops, x: Expr, **_: Any) -> Outputs:
-    """A dilated pool, an axis at a time: combine one strided slice for each tap."""
+def dilated_pool(op: Ops, x: Expr, **_: Any) -> Outputs:
+    return combined_slices(op, x) if max(window_of(op).dilations) > 1 else None
+
+
+def combined_slices(op: Ops, x: Expr) -> Expr:
+    """A pool without padding, an axis at a time: combine one strided slice for each tap."""
     window = window_of(op)
-    if max(window.dilations) == 1:
-        return None
     for axis, (kernel, stride, dilation) in enumerate(
         zip(window.kernel, window.strides, window.dilations, strict=True), 2
     ):

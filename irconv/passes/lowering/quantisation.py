@@ -13,14 +13,7 @@ from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, required
 from irconv.graph.tensors import derived
-from irconv.passes.lowering.expr import (
-    FLOAT,
-    INT32,
-    CannotLowerError,
-    Expr,
-    Ops,
-    total,
-)
+from irconv.passes.lowering.expr import FLOAT, INT32, CannotLowerError, Expr, Ops, total
 from irconv.passes.lowering.rules import Outputs, rule
 
 _EXACT = 2**24  # float32 holds every integer up to this

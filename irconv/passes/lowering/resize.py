@@ -1,14 +1,15 @@
 """Resize, an axis at a time: gather each output pixel's neighbours, and weigh them.
 
 Coordinates are computed in float32 and in onnxruntime's order, since a last bit decides which
-pixel is the nearest.
+pixel is the nearest. Like onnxruntime and PyTorch, and unlike the standard's formula, it copies a
+tensor whose shape stays, even if a scale is not quite 1.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from irconv.graph.contents import contents
 from irconv.passes.lowering.expr import (
@@ -27,7 +28,7 @@ _TIE = 1e-6
 _FEW_TAPS = 4
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Axis:
     index: int
     old: Size
@@ -59,17 +60,22 @@ def resize(
     crop = roi if coordinate_transformation_mode == "tf_crop_and_resize" else None
     chosen = [axis % x.rank for axis in axes or range(x.rank)]
     outside = []
-    for axis in list(_resized_axes(x, chosen, crop, scales, sizes, keep_aspect_ratio_policy)):
+    resized = list(_resized_axes(x, chosen, crop, scales, sizes, keep_aspect_ratio_policy))
+    is_exact = sizes is not None and sizes.dims != (0,) and keep_aspect_ratio_policy == "stretch"
+    for axis in resized if is_exact else _unscaled_if_shape_stays(resized):
         source = _coordinates(op, axis, coordinate_transformation_mode)
+        if crop is not None:
+            is_outside = (source < 0) | (source > op.const(axis.old - 1, FLOAT))
+            outside.append(is_outside.along(axis.index, x.rank))
         if mode == "nearest":
             nearest = _nearest(op, source, nearest_mode).cast(INT64)
             x = x.take(op.Clip(nearest, 0, axis.old - 1), axis.index)
         elif not antialias or axis.new != axis.old:  # onnxruntime filters no axis that stays
+            if antialias and not is_exact:
+                [axis] = _unscaled_if_shape_stays([axis])
+                source = _coordinates(op, axis, coordinate_transformation_mode)
             cubic = cubic_coeff_a if mode == "cubic" else None
             x = _interpolate(x, axis, source, cubic, bool(antialias), bool(exclude_outside))
-        if crop is not None:
-            is_outside = (source < 0) | (source > op.const(axis.old - 1, FLOAT))
-            outside.append(is_outside.along(axis.index, x.rank))
     if outside:
         x = op.Where(functools.reduce(op.Or, outside), op.const(extrapolation_value, x.dtype), x)
     return x
@@ -98,11 +104,25 @@ def _resized_axes(
         factors = [_element(scales, index) for index in range(len(axes))]
         news = [_scaled(old, factor) for old, factor in zip(olds, factors, strict=True)]
     if all(new == old for old, new in zip(olds, news, strict=True)):
-        return  # onnxruntime copies a tensor whose shape stays
+        return
     for index, (axis, old, new, factor) in enumerate(zip(axes, olds, news, factors, strict=True)):
         if factor.known != 1:
             ends = None if roi is None else (_element(roi, index), _element(roi, index + len(axes)))
             yield _Axis(axis, old, new, factor, ends)
+
+
+def _may_stay(axis: _Axis) -> bool:
+    is_fixed = isinstance(axis.old, int) and isinstance(axis.new, int)
+    scale = axis.scale.known
+    return axis.new == axis.old if is_fixed else scale is None or bool(0.5 <= scale < 2)
+
+
+def _unscaled_if_shape_stays(axes: Sequence[_Axis]) -> Sequence[_Axis]:
+    if not axes or not all(map(_may_stay, axes)):
+        return axes
+    op = axes[0].scale.op
+    stays = functools.reduce(op.And, (op.Equal(axis.old, axis.new) for axis in axes))
+    return [dataclasses.replace(axis, scale=op.Where(stays, 1, axis.scale)) for axis in axes]
 
 
 def _element(vector: Expr, index: int) -> Expr:

@@ -20,6 +20,7 @@ def dft(
     inverse: int,
     onesided: int,
 ) -> Expr:
+    """Surplus samples or bins are cut off, as the standard says; onnxruntime folds bins back."""
     index = (-2 if axis is None else axis.ints()[0]) % x.rank
     is_to_real, given = inverse and onesided, x.shape[index]
     length = 2 * (given - 1) if is_to_real else given

@@ -20,7 +20,10 @@ def window_of(op: Ops) -> Window:
 
 
 def declared_margins(op: Ops, x: Expr) -> Margins:
-    """The padding that `pads` or `auto_pad` asks for."""
+    """The padding that `pads` or `auto_pad` asks for.
+
+    SAME covers the dilated kernel, as the standard says; onnxruntime pads a pool as if undilated.
+    """
     window, auto_pad = window_of(op), attr(op.node, "auto_pad", "NOTSET")
     if auto_pad == "VALID":
         return dict.fromkeys(range(2, x.rank), (0, 0))
