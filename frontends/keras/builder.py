@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import json
+import math
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from irconv.errors import InputError
+from irconv.errors import InputError, UnsupportedError
 from irconv.graph.build import Builder, Operand
-from irconv.graph.dims import Dims, dims
+from irconv.graph.dims import Dim, Dims, dims
 from irconv.graph.functions import to_first, to_last
 from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
 from irconv.graph.read import is_stored
 
+from .arguments import Ints
 from .network import Layer, Variable, Version
 from .table import UnknownError
 
@@ -27,6 +30,9 @@ Type = ir.DataType
 
 ORIGIN = "irconv.keras.variable"
 END = np.iinfo(np.int64).max
+MAX_TABLE = 1 << 24
+"""The elements of a constant that no file holds, and that only a config asks for."""
+MAX_RESULTS = 10_000
 MASKS_END_AT_RECURRENT_LAYERS = (3, 16)
 """From this release on, they and TimeDistributed obey a mask, but do not pass it on."""
 
@@ -39,11 +45,17 @@ def origin(value: Value) -> tuple[tuple[str, ...], int] | None:
     return tuple(path), index
 
 
-def data_type(name: Any) -> Type:
-    try:
-        return Type.STRING if name == "string" else Type.from_numpy(np.dtype(name))
-    except TypeError:
-        raise UnknownError(f"ONNX has no type {name}") from None
+def data_type(name: str) -> Type:
+    if name == "string":
+        return Type.STRING
+    if name.isalnum():  # numpy would parse anything else as a record
+        with suppress(TypeError):
+            return Type.from_numpy(np.dtype(name))
+    raise UnknownError(f"ONNX has no type {name}")
+
+
+def is_float(x: Value) -> bool:
+    return x.dtype is not None and x.dtype.is_floating_point()
 
 
 def shape_of(x: Value) -> Dims:
@@ -56,17 +68,46 @@ def rank_of(x: Value) -> int:
     return len(shape_of(x))
 
 
+def axis_of(x: Value, axis: int) -> int:
+    """Counted from the front."""
+    if not -rank_of(x) <= axis < rank_of(x):
+        raise UnknownError(f"its input has no axis {axis}")
+    return axis % rank_of(x)
+
+
+def axes_of(x: Value, axes: Ints) -> list[int]:
+    found = [axis_of(x, axis) for axis in listed(axes)]
+    if len(set(found)) < len(found):
+        raise UnknownError("it names an axis twice")
+    return found
+
+
+def dim_of(x: Value, axis: int) -> Dim:
+    return shape_of(x)[axis_of(x, axis)]
+
+
 def size_of(x: Value, axis: int) -> int:
-    if not isinstance(size := shape_of(x)[axis], int):
+    if not isinstance(size := dim_of(x, axis), int):
         raise UnknownError(f"axis {axis} of its input has no fixed size; see --input-shape")
     return size
 
 
-def listed(item: Any, count: int = 1) -> list[Any]:
-    """A list as it is; anything else `count` times."""
+def listed(item: Any, count: int | None = None) -> list[Any]:
+    """A list as it is, which must have `count` items if that is given; anything else repeated."""
     if isinstance(item, np.ndarray):
         item = item.tolist()
-    return list(item) if isinstance(item, list | tuple) else [item] * count
+    if not isinstance(item, list | tuple):
+        return [item] * (1 if count is None else count)
+    if count not in (None, len(item)):
+        raise UnknownError(f"it has {reprlib.repr(item)}, where {count} items are needed")
+    return list(item)
+
+
+def at_most(limit: int, count: int, what: str) -> int:
+    """Not left to Keras, which would try to make them."""
+    if count > limit:
+        raise UnsupportedError(f"it asks for {count:,} {what}, and {limit:,} are allowed")
+    return count
 
 
 @dataclass
@@ -174,7 +215,23 @@ class LayerBuilder(Builder):
 
     def floats(self, x: Any) -> Value:
         y = self.tensor(x)
-        return y if y.dtype and y.dtype.is_floating_point() else self.cast(y, self.dtype)
+        return y if is_float(y) else self.cast(y, self.dtype)
+
+    def constant(self, data: Any, dtype: Type | None = None, name: str = "const") -> Value:
+        _own_type(data)
+        try:
+            return super().constant(data, dtype, name)
+        except (OverflowError, ValueError):
+            raise UnknownError(f"{reprlib.repr(data)} does not fit its type") from None
+
+    def filled(self, shape: Sequence[int], fill: Any, name: str = "const") -> Value:
+        """A constant in the layer's type, to whose shape `fill` broadcasts."""
+        at_most(MAX_TABLE, math.prod(shape), "elements")
+        _own_type(fill)
+        try:
+            return self.constant(np.broadcast_to(fill, shape).copy(), self.dtype, name)
+        except ValueError:
+            raise UnknownError(f"{reprlib.repr(fill)} does not fit {list(shape)}") from None
 
     def tensor(self, x: Any, dtype: Type | None = None) -> Value:
         """A value for anything that Keras takes as a tensor, such as a list with values in it."""
@@ -189,6 +246,8 @@ class LayerBuilder(Builder):
         """In their common type. A constant adapts to the tensors, unless it is of a wider kind."""
         types = [x.dtype for x in operands if isinstance(x, Value) and x.dtype]
         loose = [_own_type(x) for x in operands if not isinstance(x, Value)]
+        if not operands:
+            raise UnknownError("it has no inputs")
         kind = max(map(_kind, [*types, *loose]))
         fitting = [t for t in types if _kind(t) == kind] or [t for t in loose if _kind(t) == kind]
         common = Type.from_numpy(np.result_type(*(dtype.numpy() for dtype in fitting)))
@@ -196,7 +255,7 @@ class LayerBuilder(Builder):
 
     def size(self, x: Value, axis: int) -> Value:
         """As a vector of one number."""
-        axis %= rank_of(x)
+        axis = axis_of(x, axis)
         return self.Shape(x, start=axis, end=axis + 1)
 
     def sizes(self, *parts: Value | Sequence[int]) -> Value:
@@ -208,8 +267,8 @@ class LayerBuilder(Builder):
         return x if list(perm) == sorted(perm) else self.Transpose(x, perm=list(perm))
 
     def moved(self, x: Value, source: int, destination: int) -> Value:
-        perm = list(range(count := rank_of(x)))
-        perm.insert(destination % count, perm.pop(source))
+        perm = list(range(rank_of(x)))
+        perm.insert(axis_of(x, destination), perm.pop(axis_of(x, source)))
         return self.permuted(x, perm)
 
     def flipped(self, x: Value, axes: Sequence[int]) -> Value:
@@ -217,6 +276,8 @@ class LayerBuilder(Builder):
         return self.Slice(x, backwards, [-END] * len(axes), list(axes), backwards)
 
     def channels_first(self, x: Value, data_format: str | None) -> Value:
+        if rank_of(x) < 3:
+            raise UnknownError("its input has no spatial axis")
         return x if data_format == "channels_first" else self.permuted(x, to_first(rank_of(x)))
 
     def restored(self, x: Value, data_format: str | None) -> Value:
@@ -234,10 +295,10 @@ def _kind(dtype: Type) -> int:
 def _own_type(constant: Any) -> Type:
     """Keras takes Python's numbers for 32 bits wide."""
     if isinstance(constant, np.ndarray) and constant.dtype != np.float64:
-        return Type.from_numpy(constant.dtype)
+        return data_type(constant.dtype.name)
     if isinstance(constant, list | tuple) and any(isinstance(x, Value) for x in constant):
         return next(x.dtype for x in constant if isinstance(x, Value) and x.dtype)
     kinds = {"b": Type.BOOL, "i": Type.INT32, "f": Type.FLOAT}
-    if (kind := np.asarray(constant).dtype.kind) not in kinds:
-        raise UnknownError(f"irconv does not know the operand {constant!r:.40}")
-    return kinds[kind]
+    with suppress(KeyError, ValueError):  # no numbers, or rows of several lengths
+        return kinds[np.asarray(constant).dtype.kind]
+    raise UnknownError(f"irconv does not know the operand {reprlib.repr(constant)}")

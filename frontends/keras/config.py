@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import operator
+import reprlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from irconv import events
+from irconv import events, limits
+from irconv.files.stored import checked_shape
 
 from .network import Call, Description, Layer, Network, Port, Result, flatten, release_of
+
+MAX_CALLS = 200_000
+"""Of layers. A model that calls a shared one twice, again and again, doubles them each time."""
 
 _OWN_PACKAGES = ("keras", "tf_keras")
 _SHAPE_KEYS = ("batch_shape", "batch_input_shape")
@@ -53,12 +60,14 @@ def decoded(item: Json, leaf: Callable[[Json], Any] = lambda item: None) -> Any:
         return [decoded(part, leaf) for part in item]
     if not isinstance(item, dict):
         return item
+    if item.keys() == {"type", "value"} and item["type"] == "ndarray":  # early in Keras 2
+        return item["value"]
     inner = item.get("config")
     match item.get("class_name"):
         case "__tuple__" | "TensorShape":
             return decoded(item["items"] if "items" in item else item["config"]["value"], leaf)
         case "__numpy__" | "__tensor__":
-            return np.array(item["config"]["value"], item["config"]["dtype"])
+            return _array(item["config"]["value"], item["config"]["dtype"])
         case "__ellipsis__":
             return ...
         case "__slice__" if inner:
@@ -66,15 +75,34 @@ def decoded(item: Json, leaf: Callable[[Json], Any] = lambda item: None) -> Any:
     return {key: decoded(value, leaf) for key, value in item.items()}
 
 
+def _module(entry: Json) -> Json:
+    """A class of the user's script has no module, and may be named like one of Keras's."""
+    return entry.get("module") or ("__main__" if entry.get("registered_name") else None)
+
+
+def _array(value: Json, dtype: str) -> Any:
+    if dtype.isalnum() and np.dtype(dtype).kind in "biufc":
+        return np.array(value, dtype)
+    return value
+
+
+def _text(item: Json) -> str:
+    if not isinstance(item, str) or not item or not item.isprintable():
+        raise TypeError(f"{reprlib.repr(item)} is no name")
+    return item
+
+
 class _Parser:
     def __init__(self, major: int) -> None:
         self._major = major
         self._shared: dict[int, Layer] = {}
+        self._calls: dict[Layer, int] = {}
+        self._nesting: dict[Layer, int] = {}
 
     def layer(self, entry: Json, path: tuple[str, ...]) -> Layer:
         if (identity := entry.get("shared_object_id")) in self._shared:
             return self._shared[identity]
-        class_name, config = entry["class_name"], entry["config"]
+        class_name, config = _text(entry["class_name"]), entry["config"]
         if isinstance(config, list):  # a Sequential model, up to Keras 2.2.2
             config = {"layers": config}
         if "output_layers" in config:
@@ -84,18 +112,30 @@ class _Parser:
         elif class_name in ("Sequential", "Pipeline"):
             layer = Layer(class_name, path, inner=[self._child(e, path) for e in config["layers"]])
         else:
-            config, module = decoded(config), entry.get("module")
+            config, module = {key: decoded(item) for key, item in config.items()}, _module(entry)
             is_op = self._major > 2 and class_name != "InputLayer" and "trainable" not in config
             layer = Layer(kind_of(class_name, config, module or "keras.ops" * is_op), path, config)
             if layer.kind == "TimeDistributed":
                 layer.inner = [self._child(entry["config"]["layer"], path)]
+        self._measure(layer)
         if identity:
             self._shared[identity] = layer
         return layer
 
+    def _measure(self, layer: Layer) -> None:
+        parts = Counter(layer.children)
+        if isinstance(layer.inner, Network):
+            parts |= Counter(call.layer for call in layer.inner.calls())
+        self._calls[layer] = 1 + sum(self._calls[part] * count for part, count in parts.items())
+        self._nesting[layer] = 1 + max(map(self._nesting.__getitem__, parts), default=0)
+        if self._calls[layer] > MAX_CALLS:
+            raise limits.LimitError.past("nodes", f"it calls layers over {MAX_CALLS:,} times")
+        limits.check_depth(self._nesting[layer])
+
     def _child(self, entry: Json, path: tuple[str, ...]) -> Layer:
         config = entry["config"] if isinstance(entry["config"], dict) else {}
-        return self.layer(entry, (*path, entry.get("name") or config.get("name", "sequential")))
+        name = entry.get("name") or config.get("name", "sequential")
+        return self.layer(entry, (*path, _text(name)))
 
     def _network(self, config: Json, path: tuple[str, ...]) -> Network:
         entries = {entry["name"]: entry for entry in config["layers"]}
@@ -107,7 +147,7 @@ class _Parser:
 
         def result(name: str, node: int, index: int, *, is_port: bool = False) -> Result:
             is_shifted = self._counts_own_node(layers[name], is_port=is_port)
-            return Result(calls[name][max(node - is_shifted, 0)], index)
+            return Result(calls[name][max(node - is_shifted, 0)], operator.index(index))
 
         def argument(item: Json) -> Any:
             if isinstance(item, dict) and item.get("class_name") == "__keras_tensor__":
@@ -122,10 +162,13 @@ class _Parser:
         for name, entry in entries.items():
             for call, node in zip(calls[name], entry["inbound_nodes"], strict=False):
                 if isinstance(node, dict) and "args" in node:
-                    call.args, call.kwargs = decoded([node["args"], node["kwargs"]], argument)
+                    args, kwargs = decoded([node["args"], node["kwargs"]], argument)
                 else:
-                    call.args, call.kwargs = _keras2_arguments(node, argument)
+                    args, kwargs = _keras2_arguments(node, argument)
+                call.args, call.kwargs = list(args), dict(**kwargs)
         inputs, outputs = decoded([config["input_layers"], config["output_layers"]], port)
+        if not all(isinstance(item, Result) for item in flatten([inputs, outputs])):
+            raise TypeError("an input or output is no result of a layer")
         return Network(list(layers.values()), inputs, outputs)
 
     def _counts_own_node(self, layer: Layer, *, is_port: bool) -> bool:
@@ -168,7 +211,7 @@ def _ports(model: Layer, root: Json) -> list[Port]:
         return [_port(first)]
     declared = _ports(first, {"config": {}})[0] if first.children else _port(first)
     dtype = "float32" if first.kind == "Embedding" else declared.dtype
-    return [Port(f"{first.path[-1]}_input", declared.shape or decoded(built), dtype)]
+    return [Port(f"{first.path[-1]}_input", declared.shape or _shape(decoded(built)), dtype)]
 
 
 def _port(layer: Layer) -> Port:
@@ -176,4 +219,11 @@ def _port(layer: Layer) -> Port:
     dtype = layer.config.get("dtype")
     is_dense = not layer.config.get("sparse") and not layer.config.get("ragged")
     name = dtype if isinstance(dtype, str) else "float32"
-    return Port(layer.path[-1], shape, name if is_dense else f"sparse or ragged {name}")
+    return Port(layer.path[-1], _shape(shape), name if is_dense else f"sparse or ragged {name}")
+
+
+def _shape(sizes: Json) -> list[int | None] | None:
+    if sizes is None:
+        return None
+    checked_shape([1 if size is None else size for size in sizes])
+    return [None if size is None else int(size) for size in sizes]

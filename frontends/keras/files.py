@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import struct
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,20 +10,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from irconv.errors import InputError, UnsupportedError
-from irconv.files.diagnose import file_beside, head
+from irconv.files.archives import Archive
+from irconv.files.diagnose import file_beside, head, is_hdf5
 from irconv.files.mapped import map_file
+from irconv.files.stored import reading
+from irconv.files.text import MAX_BYTES
+from irconv.limits import MAX_DEPTH, LimitError
 
 from . import config, weights
+from .hdf5 import Hdf5, text
 from .network import Description, release_of
-from .weights import Hdf5, text
 
-ARCHIVE, CONFIG, METADATA, WEIGHTS = (
-    "model.keras",
-    "config.json",
-    "metadata.json",
-    "model.weights.h5",
-)
-_HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
+ARCHIVE = "model.keras"
+CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_ZIP = b"PK\x03\x04"
+_MAX_DEPTH = 4 * MAX_DEPTH  # each model within a model takes three levels of JSON
 
 
 @dataclass
@@ -52,9 +52,10 @@ class Saved:
             )
         try:
             description = config.describe(self.root, self.version)
-        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-            raise InputError(f"{self.path} holds a malformed model config: {error!r}") from None
-        stored = Hdf5(map_file(self.weights), str(self.weights)) if self.weights else self.stored
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
+            reason = repr(error)[:300]
+            raise InputError(f"{self.path} holds a malformed model config: {reason}") from None
+        stored = Hdf5(self.weights) if self.weights else self.stored
         if stored is None:
             raise InputError(f"{self.path} describes a model without its weights. Give --weights.")
         weights.fill(description, stored)
@@ -65,13 +66,13 @@ def is_keras(path: Path) -> bool:
     if path.is_dir():
         return (path / ARCHIVE).is_file() or all((path / n).is_file() for n in (CONFIG, WEIGHTS))
     if head(path).startswith(_ZIP):
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        with suppress(InputError), reading(path, "zip file"), zipfile.ZipFile(path) as archive:
             return {CONFIG, METADATA} <= set(archive.namelist())
     return _is_json(path) or _has_weights(path)
 
 
 def read(path: Path, weights_path: Path | None) -> Saved:
-    if weights_path and not head(weights_path).startswith(_HDF5):
+    if weights_path and not is_hdf5(weights_path):
         raise InputError(f"{weights_path} is no HDF5 file, which Keras keeps weights in.")
     if (path / ARCHIVE).is_file():
         saved = _read_archive(path / ARCHIVE)
@@ -80,7 +81,7 @@ def read(path: Path, weights_path: Path | None) -> Saved:
         saved = _read_unzipped(path)
     elif head(path).startswith(_ZIP):
         saved = _read_archive(path)
-    elif head(path).startswith(_HDF5):
+    elif is_hdf5(path):
         saved = _read_hdf5(path)
     elif _is_json(path):
         saved = _read_json(path)
@@ -97,34 +98,49 @@ def _is_json(path: Path) -> bool:
 
 
 def _has_weights(path: Path) -> bool:
-    if head(path).startswith(_HDF5):
-        with suppress(InputError), Hdf5(map_file(path), str(path)).opened() as file:
+    if is_hdf5(path):
+        with suppress(InputError), Hdf5(path).opened() as file:
             is_listed = any(key in file.attrs for key in ("model_config", "layer_names"))
             return is_listed or "layer_names0" in file.attrs or {"layers", "vars"} <= set(file)
     return False
 
 
-def _parsed(data: bytes | str, path: Path) -> Any:
+def _parsed(data: memoryview | str, path: Path) -> Any:
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} holds over {MAX_BYTES >> 20} MB of JSON, too much for a config.")
+    too_deep = LimitError.past("nesting", f"the JSON of {path} nests over {_MAX_DEPTH} deep")
     try:
-        parsed = json.loads(data)
-    except (ValueError, RecursionError) as error:
+        parsed = json.loads(data if isinstance(data, str) else bytes(data))
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
         raise InputError(f"{path} holds JSON that is damaged or cut off: {error}") from None
     if not isinstance(parsed, dict):
         raise InputError(f"{path} holds JSON that describes no Keras model.")
+    level: list[Any] = [parsed]
+    for _ in range(_MAX_DEPTH):
+        items = (x for nest in level for x in (nest.values() if isinstance(nest, dict) else nest))
+        level = [item for item in items if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
     return parsed
 
 
+def _version(about: dict[str, Any]) -> str:
+    return str(about.get("keras_version", "3"))
+
+
 def _read_json(path: Path) -> Saved:
-    root = _parsed(path.read_bytes(), path)
-    return Saved("json", path, root, str(root.get("keras_version", "3")), None)
+    root = _parsed(map_file(path), path)
+    return Saved("json", path, root, _version(root), None)
 
 
 def _read_hdf5(path: Path) -> Saved:
-    stored = Hdf5(map_file(path), str(path))
+    stored = Hdf5(path)
     with stored.opened() as file:
         root, version = file.attrs.get("model_config"), file.attrs.get("keras_version", "2")
-    if root is not None:
-        return Saved("h5", path, _parsed(text(root), path), text(version), stored)
+        if root is not None:
+            return Saved("h5", path, _parsed(text(root), path), text(version), stored)
     if beside := file_beside(path, _is_json, "model", "Name the one to read, and give --weights."):
         saved = _read_json(beside)
         saved.weights = path
@@ -136,28 +152,12 @@ def _read_hdf5(path: Path) -> Saved:
 
 
 def _read_unzipped(path: Path) -> Saved:
-    root, about = (_parsed(bytes(map_file(path / name)), path) for name in (CONFIG, METADATA))
-    stored = Hdf5(map_file(path / WEIGHTS), str(path / WEIGHTS))
-    return Saved("keras", path, root, str(about.get("keras_version", "3")), stored)
+    root, about = (_parsed(map_file(path / name), path) for name in (CONFIG, METADATA))
+    return Saved("keras", path, root, _version(about), Hdf5(path / WEIGHTS))
 
 
 def _read_archive(path: Path) -> Saved:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            root, about = (_parsed(archive.read(name), path) for name in (CONFIG, METADATA))
-            stored = Hdf5(_member(archive, path, WEIGHTS), str(path))
-    except (zipfile.BadZipFile, KeyError, EOFError, struct.error) as error:
-        raise InputError(
-            f"{path} is a damaged or cut-off .keras archive: {error}\nIs the download complete?"
-        ) from None
-    return Saved("keras", path, root, str(about.get("keras_version", "3")), stored)
-
-
-def _member(archive: zipfile.ZipFile, path: Path, name: str) -> memoryview:
-    """Keras does not compress, so the weights can be mapped where they lie."""
-    member = archive.getinfo(name)
-    if member.compress_type != zipfile.ZIP_STORED:
-        return memoryview(archive.read(name))
-    data = map_file(path)[member.header_offset :]
-    start = 30 + sum(struct.unpack_from("<HH", data, 26))  # the local header, its name and extras
-    return data[start : start + member.file_size]
+    with reading(path, ".keras archive"), Archive(path) as archive:
+        *texts, stored = (archive.content(archive.getinfo(n)) for n in (CONFIG, METADATA, WEIGHTS))
+    root, about = (_parsed(data, path) for data in texts)
+    return Saved("keras", path, root, _version(about), Hdf5(path, stored))

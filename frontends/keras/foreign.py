@@ -11,7 +11,7 @@ from irconv.graph.dims import dims
 from irconv.graph.metadata import Role
 
 from ..tensorflow import bridge, runtime
-from .builder import LayerBuilder, Value, data_type
+from .builder import LayerBuilder, Value, data_type, is_float
 from .config import is_built_in
 from .live import Describer, dtype_name, package_of
 from .network import Layer, Network, Port, flatten, map_nest
@@ -27,7 +27,7 @@ def unfold(
     is_code = not is_built_in(type(layer.live).__module__) or layer.kind == "Lambda"
     if not is_code or any(x in b.masks or x.shape is None for x in inputs):
         return None
-    if any(x.dtype != data_type(layer.live.compute_dtype) for x in inputs if _is_float(x)):
+    if any(x.dtype != data_type(layer.live.compute_dtype) for x in inputs if is_float(x)):
         return None  # `call` alone does not cast its inputs
     with runtime.quiet():
         network = describer.unfolded(layer, list(map(_port, inputs)), refill)
@@ -95,10 +95,6 @@ def _port(x: Value) -> Port:
     sizes = dims(x)
     shape = None if sizes is None else [s if isinstance(s, int) else None for s in sizes]
     return Port(x.name or "", shape, dtype_name(x.dtype.numpy()).replace("object", "string"))
-
-
-def _is_float(x: Value) -> bool:
-    return x.dtype is not None and x.dtype.is_floating_point()
 
 
 def _takes_training(live: Any) -> bool:

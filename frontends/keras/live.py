@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from irconv.errors import InputError
 from irconv.graph.tensors import lazy
 
 from .config import decoded, is_built_in, kind_of
@@ -32,7 +33,8 @@ def find_layer(model: Any, path: Sequence[str]) -> Any:
     """The layer of a live model that `Layer.path` or `Variable.owner` names."""
     for name in path:
         parts = [*getattr(model, "operations", ()), *model._flatten_layers(False, False)]
-        model = next(part for part in parts if part.name == name)
+        if (model := next((part for part in parts if part.name == name), None)) is None:
+            raise InputError(f"Keras's model has no layer {name}")
     return model
 
 

@@ -125,7 +125,9 @@ class Description:
 
 def release_of(version: str) -> Version:
     """Up to TensorFlow 2.3, tf.keras called itself 2.2.4-tf or 2.3.0-tf; it behaves as 2.4."""
-    major, minor, *_ = [int(part) if part.isdecimal() else 0 for part in f"{version}.".split(".")]
+    major, minor, *_ = [
+        int(part[:9]) if part.isdecimal() else 0 for part in f"{version}.".split(".")
+    ]
     return (2, 4) if version.endswith("-tf") else (major, minor)
 
 

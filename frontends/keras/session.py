@@ -74,10 +74,14 @@ class Session:
             yield "keras"
 
     def _load(self, keras: Any, saved: Saved) -> Any:
-        if not self._trust and (code := _code(saved.root, keras.utils.get_custom_objects())):
+        is_subclass = saved.root["class_name"] not in ("Functional", "Sequential")
+        source = saved.source_code if is_subclass else None
+        if not self._trust and (
+            code := source or _code(saved.root, keras.utils.get_custom_objects())
+        ):
             raise InputError(f"loading the file would run code ({code}); --trust allows that")
-        if saved.source_code and saved.root["class_name"] != "Functional":
-            import_generated(saved.source_code)
+        if source:
+            import_generated(source)
         if saved.form == "json":
             with _unsafe(keras, self._trust):
                 model = keras.models.model_from_json(json.dumps(saved.root))

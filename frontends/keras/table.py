@@ -5,18 +5,23 @@
         return b.LeakyRelu(x, alpha=negative_slope)
 
 The arguments of a call and the keys of the config are bound alike. One that the signature lacks
-makes the layer unknown, unless it is listed as having no bearing on inference. A function that
-serves several kinds may ask for `kind`; one that takes `**config` must bind that in turn.
+makes the layer unknown, unless it is listed as having no bearing on inference. So does a value
+that is not of its annotated type. A function that serves several kinds may ask for `kind`; one that
+takes `**config` must bind that in turn.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
+import reprlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from irconv.errors import UnsupportedError
+
+from .arguments import MisfitError, conform
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,27 +47,47 @@ class Entry:
     kind: str = ""
 
     def apply(self, builder: Any, args: Sequence[Any], keys: Mapping[str, Any]) -> Any:
-        signature = inspect.signature(self.function)
-        keywords: dict[str, Any] = {"kind": self.kind} if "kind" in signature.parameters else {}
+        signature = _signature(self.function)
+        keywords: dict[str, Any] = {}
         for key, value in keys.items():
             name = self.renames.get(key, key)
-            if name in signature.parameters or "config" in signature.parameters:
+            if name != "kind" and {name, "config"} & signature.parameters.keys():
                 keywords[name] = value
-            elif key == "training" and value and key not in self.ignores:
+            elif key == "training" and _is_set(value) and key not in self.ignores:
                 raise UnsupportedError("it is called with training=True")
             elif not self._is_inert(key, value):
-                raise UnknownError(f"irconv does not know the option {key}={value!r:.40}")
+                raise _unknown_option(key, value)
+        keywords |= {"kind": self.kind} if "kind" in signature.parameters else {}
         try:
             bound = signature.bind(builder, *args, **keywords)
         except TypeError as error:
             raise UnknownError(f"irconv does not know this form of it: {error}") from None
+        for name, value in list(bound.arguments.items())[1:]:
+            try:
+                if (hint := signature.parameters[name].annotation) is not signature.empty:
+                    bound.arguments[name] = conform(value, hint)
+            except MisfitError:
+                raise _unknown_option(name, value) from None
         return self.function(*bound.args, **bound.kwargs)
 
     def _is_inert(self, key: str, value: Any) -> bool:
         if key in _OFF_UNLESS_SET and key not in self.ignores:
-            parts = value if isinstance(value, list | tuple) else [value]
-            return all(part is None or part is False for part in parts)
+            return not _is_set(value)
         return key in _COMMON or key in self.ignores or key.endswith(_FOR_TRAINING)
+
+
+@functools.cache
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function, eval_str=True)
+
+
+def _is_set(value: Any) -> bool:
+    parts = value if isinstance(value, list | tuple) else [value]
+    return not all(part is None or (isinstance(part, int) and not part) for part in parts)
+
+
+def _unknown_option(key: str, value: Any) -> UnknownError:
+    return UnknownError(f"irconv does not know the option {key}={reprlib.repr(value)}")
 
 
 TABLE: dict[str, Entry] = {}

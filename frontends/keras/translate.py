@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import onnx_ir as ir
@@ -15,7 +17,8 @@ from irconv.graph.refusals import DOMAIN
 from irconv.options import Shape
 
 from . import layers, ops  # noqa: F401  (they fill the table)
-from .builder import LayerBuilder, Type, Value, data_type
+from .arguments import is_serialised
+from .builder import LayerBuilder, Type, Value, data_type, is_float
 from .foreign import convert_foreign, unfold
 from .network import Description, Layer, Port, Variable, flatten, map_nest, pack
 from .session import Session
@@ -53,6 +56,8 @@ class Translation(Walk):
             results = self.apply(root, [argument], {})
         else:
             results = self.enter(root, [argument], {})
+        if not flatten(results):
+            raise InputError("The model has no outputs.")
         for name, value in zip(self._output_names(results), flatten(results), strict=True):
             is_named = value in self._named and value.name != name
             b.output(b.Identity(value) if is_named else value, name)
@@ -90,12 +95,14 @@ class Translation(Walk):
         return names
 
     def record(self, name: str, tensor: Any) -> Any:
+        if not isinstance(tensor, Value):
+            raise InputError(f"{name} gives {reprlib.repr(tensor)}, which is no tensor.")
         if self._depth:
             return tensor
         b = self._b
         if tensor in self._named or tensor.producer() is None or b.is_weight(tensor):
             with b.layer(name):
-                tensor = self._copy(tensor)
+                tensor = self._masked_like(tensor, b.Identity(tensor))
         if name in self._shapes and _is_refused(tensor):  # the network is to start here
             tensor.dtype = Type.FLOAT
             set_dims(tensor, self._shapes[name])
@@ -128,13 +135,18 @@ class Translation(Walk):
             return self._b.variable(item, ".".join([*item.owner, item.name]))
         return item
 
-    def _within(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A part of a layer, whose results Keras does not show."""
+    @contextmanager
+    def _unnamed(self) -> Iterator[None]:
+        """For the parts of a layer, whose results Keras does not show."""
         self._depth += 1
         try:
-            return self.call(layer, args, kwargs)
+            yield
         finally:
             self._depth -= 1
+
+    def _within(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self._unnamed():
+            return self.call(layer, args, kwargs)
 
     def _from_table(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (entry := TABLE.get(layer.kind)) is None:
@@ -147,15 +159,15 @@ class Translation(Walk):
             policy, keys = _policy(layer.config.get("dtype")), _without_policy(keys)
         compute, held = policy or (Type.FLOAT, Type.FLOAT)
         with b.translating(layer, held if entry.precise else compute):
-            if policy and layer.config.get("autocast", True) and layer.kind != "Embedding":
+            if policy and layer.config.get("autocast") is not False and layer.kind != "Embedding":
                 args = map_nest(lambda x: self._autocast(x, b.dtype), args)
             results = entry.apply(b, args, keys)
             if entry.precise:
                 results = map_nest(lambda y: self._autocast(y, compute), results)
             given = [x for x in flatten(args) if isinstance(x, Value)]
-            results = map_nest(lambda y: b.Identity(y) if y in given else y, results)
-            if entry.masks and given and given[0] in b.masks:
-                b.masks[results] = b.masks[given[0]]
+            results = map_nest(lambda y: b.Identity(y) if _is_among(y, given) else y, results)
+            if entry.masks and given and isinstance(results, Value):
+                self._masked_like(given[0], results)
         return results
 
     def _from_keras(
@@ -169,26 +181,19 @@ class Translation(Walk):
             if layer.kind not in TABLE and (
                 found := unfold(b, self._keras.describer, layer, args, kwargs)
             ):
-                self._depth += 1
-                try:
+                with self._unnamed():
                     return self.run(*found, {})
-                finally:
-                    self._depth -= 1
             with b.layer(layer.name):
                 return convert_foreign(b, layer, args, kwargs)
         except Error as error:
             raise UnsupportedError(f"{reason}, and {error}") from None
 
     def _autocast(self, x: Any, dtype: Type) -> Any:
-        if not isinstance(x, Value) or not (x.dtype and x.dtype.is_floating_point()):
+        if not isinstance(x, Value) or not is_float(x):
             return x
-        y = self._b.cast(x, dtype)
-        if x in self._b.masks:
-            self._b.masks[y] = self._b.masks[x]
-        return y
+        return self._masked_like(x, self._b.cast(x, dtype))
 
-    def _copy(self, x: Value) -> Value:
-        y = self._b.Identity(x)
+    def _masked_like(self, x: Value, y: Value) -> Value:
         if x in self._b.masks:
             self._b.masks[y] = self._b.masks[x]
         return y
@@ -203,13 +208,19 @@ def _is_refused(value: Value) -> bool:
     return node is not None and node.domain == DOMAIN
 
 
+def _is_among(item: Any, values: Sequence[Value]) -> bool:
+    return isinstance(item, Value) and item in values
+
+
 def _without_policy(keys: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if key != "dtype"}
 
 
 def _policy(dtype: Any) -> tuple[Type, Type] | None:
     """None for a layer of old Keras that has no policy, or only the type of its input."""
-    name = dtype["config"].get("name", dtype["class_name"]) if isinstance(dtype, dict) else dtype
+    name = dtype["config"].get("name", dtype["class_name"]) if is_serialised(dtype) else dtype
+    if not isinstance(name, str | None):
+        raise UnknownError(f"irconv does not know the dtype policy {reprlib.repr(name)}")
     if name is None or (name.startswith(("int", "uint", "bool")) and "_from_" not in name):
         return None
     if "bfloat16" in name:

@@ -42,8 +42,8 @@ class Walk(ABC):
         return map_nest(lambda tensor: self.record(next(names), tensor), results)
 
     def enter(self, model: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        x = args[0] if args else kwargs["inputs"]
-        passed_on = {"training": True} if kwargs.get("training") else {}
+        x = args[0] if args else kwargs.get("inputs")
+        passed_on = {"training": True} if kwargs.get("training") is True else {}
         if isinstance(model.inner, Network):
             return self.run(model.inner, x, passed_on)
         for layer in model.children:
@@ -54,13 +54,20 @@ class Walk(ABC):
     def run(self, network: Network, inputs: Any, passed_on: dict[str, Any]) -> Any:
         starts = flatten(network.inputs)
         if isinstance(inputs, dict) and not isinstance(network.inputs, dict):
-            inputs = [inputs[start.call.layer.path[-1]] for start in starts]
-        known = dict(zip(starts, flatten(inputs), strict=True))
+            inputs = [inputs.get(start.call.layer.path[-1], []) for start in starts]
+        if len(given := flatten(inputs)) != len(starts):
+            names = ", ".join(start.call.layer.name for start in starts)
+            raise InputError(f"A model with the inputs {names} is called with {len(given)}.")
+        known = dict(zip(starts, given, strict=True))
 
         def resolve(item: Any) -> Any:
             if not isinstance(item, Result):
                 return item
-            return known[item] if item in known else self.missing(known[Result(item.call)])
+            if item in known:
+                return known[item]
+            if Result(item.call) not in known:
+                raise InputError(f"The model reads {item.call.layer.name} before it has a result.")
+            return self.missing(known[Result(item.call)])
 
         for call in network.calls():
             args, kwargs = map_nest(resolve, [call.args, call.kwargs])

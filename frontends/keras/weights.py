@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
-import h5py
-import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import InputError, UnsupportedError
-from irconv.graph.read import Array
-from irconv.graph.tensors import lazy
 
+from .hdf5 import Hdf5, text
 from .network import Description, Layer, Variable
 
 _PARTS = (
@@ -25,68 +20,6 @@ _PARTS = (
     *("query_dense", "key_dense", "gate_dense", "value_dense", "output_dense"),
 )
 """The attributes under which built-in layers keep others, in the order of `layer.weights`."""
-
-
-class View(io.RawIOBase):
-    """Bytes in memory as a file, without the copy that `io.BytesIO` makes."""
-
-    def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._data[self._position : self._position + len(buffer)]
-        buffer[: len(piece)] = piece
-        self._position += len(piece)
-        return len(piece)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, len(self._data))[whence]
-        return self._position
-
-
-class Hdf5:
-    """An HDF5 file that is mapped into memory, by itself or as a part of an archive."""
-
-    def __init__(self, data: memoryview, name: str) -> None:
-        self._data, self.name = data, name
-
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
-        try:
-            with h5py.File(View(self._data), "r") as file:
-                yield file
-        except (OSError, RuntimeError, KeyError, ValueError, OverflowError) as error:
-            raise InputError(
-                f"{self.name} is a damaged or cut-off HDF5 file: {error}\nIs the download complete?"
-            ) from None
-
-    def child(self, group: Any, path: str) -> Any:
-        """None if there is none."""
-        for key in path.strip("/").split("/"):
-            if not isinstance(group, h5py.Group) or not (link := group.get(key, getlink=True)):
-                return None
-            if not isinstance(link, h5py.HardLink):
-                raise InputError(f"{self.name}: `{key}` is a link, which may lead out of the file.")
-            group = group[key]
-        return group
-
-    def tensor(self, dataset: Any) -> ir.TensorProtocol:
-        if not isinstance(dataset, h5py.Dataset) or dataset.shape is None:
-            raise InputError(f"{self.name} lacks a weight that it lists. Is the download complete?")
-        if dataset.external or dataset.is_virtual:
-            raise InputError(f"{self.name}: {dataset.name} keeps its numbers in another file.")
-        name, dtype, offset = dataset.name, dataset.dtype, dataset.id.get_offset()
-        if dtype.kind not in "biuf":
-            return ir.Tensor(np.empty(0, np.float32))  # a vocabulary, say; no layer of ours fits it
-        if offset is None or not dtype.isnative:  # in chunks, perhaps compressed
-            element = ir.DataType.from_numpy(dtype.newbyteorder("="))
-            return lazy(lambda: self._read(name), dataset.shape, element)
-        elements = np.frombuffer(self._data, dtype.name, dataset.size, offset)
-        return ir.Tensor(elements.reshape(dataset.shape))
-
-    def _read(self, name: str) -> Array:
-        with self.opened() as file:
-            return np.asarray(file[name])
 
 
 def fill(description: Description, source: Hdf5) -> None:
@@ -97,11 +30,7 @@ def fill(description: Description, source: Hdf5) -> None:
         elif "vars" in file or "layers" in file:
             _FiledByClass(source, description.release[0]).fill(description.model, file)
         else:
-            raise InputError(f"{source.name} is an HDF5 file that holds no Keras weights.")
-
-
-def text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+            raise InputError(f"{source.path} is an HDF5 file that holds no Keras weights.")
 
 
 def _give(layer: Layer, weights: Sequence[tuple[str, ir.TensorProtocol]]) -> None:
@@ -113,10 +42,12 @@ class _FiledByClass:
 
     def __init__(self, source: Hdf5, major: int) -> None:
         self._source, self._major = source, major
-        self._filled: list[Layer] = []
+        self._filled: set[Layer] = set()
+        self._firsts: dict[object, Layer] = {}
 
     def fill(self, layer: Layer, group: Any) -> None:
-        self._filled.append(layer)
+        self._filled.add(layer)
+        self._firsts.setdefault(_likeness(layer), layer)
         if layer.kind == "TimeDistributed":
             self.fill(layer.children[0], self._source.child(group, "layer"))
         elif layer.inner is None:
@@ -136,24 +67,25 @@ class _FiledByClass:
             counts[stem] += 1
             if layer in self._filled:
                 continue
-            if own is None and (twin := self._twin(layer)):
+            if own is None and (twin := self._firsts.get(_likeness(layer))):
                 for mine, theirs in zip(layer.walk(), twin.walk(), strict=True):
                     mine.variables = theirs.variables
             else:
                 self.fill(layer, own)
 
-    def _twin(self, layer: Layer) -> Layer | None:
-        """A layer that several models share is in each one's config, but filed only once."""
-        alike = (other for other in self._filled if other.path[-1:] == layer.path[-1:])
-        return next((other for other in alike if other.kind == layer.kind), None)
-
-    def _weights(self, group: Any) -> Iterator[tuple[str, ir.TensorProtocol]]:
+    def _weights(self, group: Any, depth: int = 2) -> Iterator[tuple[str, ir.TensorProtocol]]:
+        """The deepest parts are the cells of a Bidirectional's layers."""
         own = self._source.child(group, "vars")
         for index in range(len(own or ())):
             yield str(index), self._source.tensor(self._source.child(own, str(index)))
-        for name in _PARTS:
+        for name in _PARTS if depth else ():
             if part := self._source.child(group, name) or self._source.child(group, f"_{name}"):
-                yield from self._weights(part)
+                yield from self._weights(part, depth - 1)
+
+
+def _likeness(layer: Layer) -> object:
+    """A layer that several models share is in each one's config, but filed only once."""
+    return layer.kind, layer.path[-1:]
 
 
 def _class_name(layer: Layer) -> str:
@@ -175,7 +107,7 @@ def _fill_by_name(model: Layer, source: Hdf5, root: Any) -> None:
     """`.h5`: a group for each of the model's own layers, which lists the names of its weights."""
     if text(root.attrs.get("backend")) == "theano":
         raise UnsupportedError(
-            f"{source.name} was trained on Theano, which flips filters and pads in another way.\n"
+            f"{source.path} was trained on Theano, which flips filters and pads in another way.\n"
             "Load it in Keras 2.2 on TensorFlow, and save it again."
         )
     stored = {}
@@ -186,7 +118,7 @@ def _fill_by_name(model: Layer, source: Hdf5, root: Any) -> None:
     layers = {layer.path[-1]: layer for layer in model.children}
     if strangers := [name for name, weights in stored.items() if weights and name not in layers]:
         raise InputError(
-            f"{source.name} has weights for {', '.join(strangers[:5])}, and the model has no such "
+            f"{source.path} has weights for {', '.join(strangers[:5])}, and the model has no such "
             "layers. Were these weights saved from this model?"
         )
     for name in stored.keys() & layers.keys():

@@ -87,6 +87,15 @@ def test_lambda_runs_only_with_trust(tmp_path):
     assert_reads(model, path, trust=True)
 
 
+def test_an_activation_of_the_users_is_not_guessed_from_its_name(tmp_path):
+    """Older releases save such a function by its name alone."""
+    path = saved(small(), tmp_path / "model.h5")
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace('"linear"', '"sin"')
+    with pytest.raises(irconv.UnsupportedError, match="does not know the activation sin"):
+        irconv.load(path)
+
+
 def test_report_says_when_no_keras_loads_the_file(tmp_path):
     path = saved(small(), tmp_path / "model.h5")
     with h5py.File(path, "r+") as file:

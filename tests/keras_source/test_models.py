@@ -18,6 +18,7 @@ import irconv
 from irconv import pipeline
 from irconv.graph.metadata import Role, role
 from irconv.options import Reading
+from tests.keras_source.mutations import members, write_archive
 from tests.keras_source.support import assert_reads, noise, saved, seeded, source_check
 from tests.support.graphs import op_types
 
@@ -43,13 +44,9 @@ def nested():
 
 def edited(path, change):
     """Change the config of an archive, which is compressed on the way."""
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    change(config := json.loads(members["config.json"]))
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in (members | {"config.json": json.dumps(config)}).items():
-            archive.writestr(name, data)
-    return path
+    contents = members(path)
+    change(config := json.loads(contents["config.json"]))
+    return write_archive(path, contents, config, zipfile.ZIP_DEFLATED)
 
 
 def test_torch_keeps_names_and_batch_norm_and_has_no_transposes(tmp_path):
@@ -122,6 +119,14 @@ def test_a_folder_with_a_subclass_needs_trust(tmp_path):
     with pytest.raises(irconv.InputError, match="--trust"):
         irconv.load(tmp_path / "out")
     assert_reads(model, tmp_path / "out", trust=True)
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_a_script_that_only_lies_beside_the_model_is_not_run(tmp_path, trust):
+    saved(keras.Sequential([keras.Input((3,)), L.Dense(2)]), tmp_path / "model.keras")
+    (tmp_path / "model.py").write_text("raise SystemExit('training began')")
+    report = irconv.convert(tmp_path, output=tmp_path.with_suffix(".onnx"), trust=trust)
+    assert source_check(report).made
 
 
 @pytest.mark.parametrize(
@@ -198,6 +203,18 @@ def test_an_unknown_key_is_not_ignored(tmp_path):
 
     with pytest.raises(irconv.UnsupportedError, match=r"stem: .*rotated=True"):
         irconv.load(edited(saved(convnet(), tmp_path / "model.keras"), change))
+
+
+def test_a_class_of_the_users_script_is_not_taken_for_its_namesake(tmp_path):
+    class Softmax(L.Layer):
+        __module__ = "__main__"
+
+        def call(self, x):
+            return ops.softmax(x / 3)
+
+    path = saved(keras.Sequential([keras.Input((3,)), Softmax(name="own")]), tmp_path / "m.keras")
+    with pytest.raises(irconv.UnsupportedError, match=r"own: __main__\.Softmax: irconv does not"):
+        irconv.load(path)
 
 
 def test_all_refusals_come_at_once():

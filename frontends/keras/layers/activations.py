@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
+from ..arguments import Activation, Ints
 from ..builder import LayerBuilder, Type, Value, listed, rank_of, shape_of
 from ..table import TABLE, UnknownError, layer, op
 
 MASKED = {Type.FLOAT16: -3e4, Type.FLOAT: -1e9, Type.DOUBLE: -1e9}
 """The score that Keras gives to what a mask hides."""
 
-_PLAIN = {
-    "ops.Relu": "Relu",
-    "ops.Sigmoid": "Sigmoid",
-    "ops.Softplus": "Softplus",
-    "ops.Softsign": "Softsign",
-    "ops.Selu": "Selu",
-    "ops.Mish": "Mish",
-    "ops.HardSilu": "HardSwish",
-}
+_NAMES = """
+    celu elu exp gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid
+    log_softmax mish relu relu6 selu sigmoid silu soft_shrink softmax softplus softsign
+    sparse_sigmoid tanh tanh_shrink
+"""
+"""Keras's own. A function of the user's is saved by its name too, and may compute anything."""
 _LAYERS = ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU")
 _ALIASES = {
     "swish": "silu",
@@ -29,39 +26,38 @@ _ALIASES = {
 }
 
 
-def activation_name(activation: Any) -> str:
+def activation_name(activation: Activation) -> str:
     if isinstance(activation, dict) and str(activation.get("module")).startswith("keras"):
-        activation = activation["config"]
+        activation = activation.get("config", {})
     if activation is not None and not isinstance(activation, str):
         raise UnknownError("its activation is a custom function")
     return _ALIASES.get(activation or "", activation or "linear")
 
 
-def activate(b: LayerBuilder, x: Value, activation: Any) -> Value:
+def activate(b: LayerBuilder, x: Value, activation: Activation) -> Value:
     """An activation as a config gives it: a name, or a layer."""
     if isinstance(activation, dict) and activation.get("class_name") in _LAYERS:
-        keys = {key: value for key, value in activation["config"].items() if key != "dtype"}
+        if not isinstance(config := activation.get("config"), dict):
+            raise UnknownError("its activation has no config")
+        keys = {key: value for key, value in config.items() if key != "dtype"}
         y: Value = TABLE[activation["class_name"]].apply(b, [x], keys)
     elif (name := activation_name(activation)) == "linear":
         y = x
-    elif entry := TABLE.get(f"ops.{name.title().replace('_', '')}"):
-        y = entry.apply(b, [x], {})
+    elif name in _NAMES.split():
+        y = TABLE[f"ops.{name.title().replace('_', '')}"].apply(b, [x], {})
     else:
         raise UnknownError(f"irconv does not know the activation {name}")
     return y
 
 
 @layer("Activation", masks=True)
-def activation_layer(b: LayerBuilder, x: Value, *, activation: Any) -> Value:
+def activation_layer(b: LayerBuilder, x: Value, *, activation: Activation) -> Value:
     return activate(b, x, activation)
 
 
-def _plain(op_type: str) -> Any:
-    return lambda b, x: b.node(op_type, b.floats(x)).outputs[0]
-
-
-for _kind, _op_type in _PLAIN.items():
-    layer(_kind)(_plain(_op_type))
+@op("Relu Sigmoid Softplus Softsign Selu Mish HardSilu")
+def plain(b: LayerBuilder, x: Value, *, kind: str) -> Value:
+    return b.node("HardSwish" if kind == "HardSilu" else kind, b.floats(x)).outputs[0]
 
 
 @layer("ReLU", masks=True)
@@ -69,24 +65,19 @@ def relu(
     b: LayerBuilder,
     x: Value,
     *,
-    max_value: Any = None,
-    negative_slope: Any = 0.0,
-    threshold: Any = 0.0,
+    max_value: float | None = None,
+    negative_slope: float = 0.0,
+    threshold: float = 0.0,
 ) -> Value:
-    slope, threshold = _number(negative_slope), _number(threshold)
+    slope = negative_slope
     if threshold:
         below = b.Mul(b.Sub(x, threshold), slope) if slope else 0
         y = b.Where(b.Greater(x, threshold), x, below)
     elif max_value is not None and not slope:
-        return b.Clip(x, 0, _number(max_value))
+        return b.Clip(x, 0, max_value)
     else:
         y = b.LeakyRelu(x, alpha=slope) if slope else b.Relu(x)
-    return y if max_value is None else b.Min(y, _number(max_value))
-
-
-def _number(value: Any) -> float:
-    """Keras 2 wraps some in a dict."""
-    return float(value["value"] if isinstance(value, dict) else value)
+    return y if max_value is None else b.Min(y, max_value)
 
 
 @op("Relu6")
@@ -97,12 +88,12 @@ def relu6(b: LayerBuilder, x: Value) -> Value:
 @op("LeakyRelu")
 @layer("LeakyReLU", masks=True, renames={"alpha": "negative_slope"})
 def leaky_relu(b: LayerBuilder, x: Value, negative_slope: float = 0.2) -> Value:
-    return b.LeakyRelu(x, alpha=float(negative_slope))
+    return b.LeakyRelu(x, alpha=negative_slope)
 
 
 @layer("PReLU", masks=True)
-def prelu(b: LayerBuilder, x: Value, *, shared_axes: Sequence[int] | None = None) -> Value:
-    shape = [1 if a in (shared_axes or ()) else size for a, size in enumerate(shape_of(x))]
+def prelu(b: LayerBuilder, x: Value, *, shared_axes: Ints | None = None) -> Value:
+    shape = [1 if a in listed(shared_axes) else size for a, size in enumerate(shape_of(x))]
     return b.PRelu(x, b.weight("alpha", shape[1:]))
 
 
@@ -178,35 +169,37 @@ def glu(b: LayerBuilder, x: Value, *, axis: int = -1) -> Value:
 
 
 @op("Softmax")
-def softmax(b: LayerBuilder, x: Value, axis: Any = -1) -> Value:
+def softmax(b: LayerBuilder, x: Value, axis: Ints | None = -1) -> Value:
     if len(axes := _axes(b, x, axis)) == 1:
         return b.Softmax(x, axis=axes[0])
     return b.Exp(log_softmax(b, x, axis=axes))
 
 
 @op("LogSoftmax")
-def log_softmax(b: LayerBuilder, x: Value, axis: Any = -1) -> Value:
+def log_softmax(b: LayerBuilder, x: Value, axis: Ints | None = -1) -> Value:
     if len(axes := _axes(b, x, axis)) == 1:
         return b.LogSoftmax(x, axis=axes[0])
     return b.Sub(x, b.ReduceLogSumExp(x, axes))
 
 
-def _axes(b: LayerBuilder, x: Value, axis: Any) -> list[int]:
+def _axes(b: LayerBuilder, x: Value, axis: Ints | None) -> list[int]:
     if axis is None:
         return [-1] if b.release[0] == 2 else list(range(rank_of(x)))
     return listed(axis)
 
 
 @layer("Softmax", masks=True, ignores="robust_masking")
-def softmax_layer(b: LayerBuilder, x: Value, mask: Value | None = None, *, axis: Any = -1) -> Value:
-    mask = b.masks.get(x) if mask is None else mask
+def softmax_layer(b: LayerBuilder, x: Value, mask: Any = None, *, axis: Ints | None = -1) -> Value:
+    mask = b.masks.get(x) if mask is None else b.tensor(mask)
     if mask is None:
         return softmax(b, x, axis=axis)
     return masked_softmax(b, x, mask, axis, zeroes=b.release[0] > 2)
 
 
-def masked_softmax(b: LayerBuilder, x: Value, mask: Value, axis: Any, *, zeroes: bool) -> Value:
+def masked_softmax(
+    b: LayerBuilder, x: Value, mask: Value, axis: Ints | None, *, zeroes: bool
+) -> Value:
     """Where a mask hides a whole row, the result is zero if `zeroes`, and else uniform."""
-    mask = b.cast(mask, Type.BOOL)
+    x, mask = b.floats(x), b.cast(mask, Type.BOOL)
     y = softmax(b, b.Where(mask, x, MASKED[x.dtype or Type.FLOAT]), axis=axis)
     return b.Where(mask, y, 0) if zeroes else y

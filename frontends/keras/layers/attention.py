@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-from ..builder import LayerBuilder, Type, Value, listed, rank_of, shape_of
+from ..arguments import Count, Ints
+from ..builder import LayerBuilder, Type, Value, dim_of, listed, rank_of
 from ..table import UnknownError, layer
 from .activations import masked_softmax
 from .core import project
@@ -21,7 +22,7 @@ def _distances(b: LayerBuilder, query: Value, value: Value) -> Value:
 def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bias: bool) -> Value:
     """To (batch, ..., heads, size)."""
     with b.part(name):
-        kernel = b.weight("kernel", [shape_of(x)[-1], heads, size])
+        kernel = b.weight("kernel", [dim_of(x, -1), heads, size])
         return project(
             b, b.cast(x, b.dtype), kernel, b.weight("bias", [heads, size]) if bias else None
         )
@@ -44,17 +45,21 @@ def multi_head_attention(
     attention_mask: Any = None,
     return_attention_scores: bool = False,
     use_causal_mask: bool = False,
-    num_heads: int,
-    key_dim: int,
-    value_dim: int | None = None,
-    num_key_value_heads: int | None = None,
+    num_heads: Count,
+    key_dim: Count,
+    value_dim: Count | None = None,
+    num_key_value_heads: Count | None = None,
     dropout: float = 0.0,
     use_bias: bool = True,
     use_gate: bool = False,
-    attention_axes: Any = None,
+    attention_axes: Ints | None = None,
     sliding_window: int | None = None,
 ) -> Any:
-    if rank_of(query) != 3 or listed(attention_axes) not in ([None], [1], [-2]):
+    if {rank_of(x) for x in (query, value, key or value)} != {3} or listed(attention_axes) not in (
+        [None],
+        [1],
+        [-2],
+    ):
         raise UnknownError("it attends along several axes")
     query_mask = query_mask or b.masks.get(query)
     key_masks = [value_mask or b.masks.get(value), key_mask or (key and b.masks.get(key))]
@@ -107,22 +112,24 @@ def attention(
     return_attention_scores: bool = False,
     use_causal_mask: bool = False,
     use_scale: bool = False,
-    score_mode: str = "dot",
+    score_mode: Literal["dot", "concat"] = "dot",
 ) -> Any:
+    if len(inputs) not in (2, 3) or set(map(rank_of, inputs)) != {3} or len(mask or inputs) < 2:
+        raise UnknownError("it needs a query, a value and perhaps a key, of three axes each")
     query, value, key = [*inputs, inputs[1]][:3]
-    if rank_of(query) != 3:
-        raise UnknownError("its query has other than three axes")
     query_mask, value_mask = (mask if mask and any(mask) else list(map(b.masks.get, inputs)))[:2]
     scale = b.weight("scale", None) if use_scale else None
 
     def scaled(x: Value) -> Value:
         return b.Mul(x, scale) if scale else x
 
-    pairs = b.Add(b.Unsqueeze(query, [2]), b.Unsqueeze(key, [1]))
+    def pairs() -> Value:
+        return b.Add(b.Unsqueeze(query, [2]), b.Unsqueeze(key, [1]))
+
     if b.current.kind == "AdditiveAttention":
-        scores = b.ReduceSum(scaled(b.Tanh(pairs)), [-1], keepdims=0)
+        scores = b.ReduceSum(scaled(b.Tanh(pairs())), [-1], keepdims=0)
     elif score_mode == "concat":
-        scores = b.ReduceSum(b.Tanh(scaled(pairs)), [-1], keepdims=0)
+        scores = b.ReduceSum(b.Tanh(scaled(pairs())), [-1], keepdims=0)
         scores = b.Mul(scores, b.weight("concat_score_weight", []))
     else:
         scores = scaled(b.MatMul(query, b.moved(key, 1, 2)))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from irconv.graph.dims import static_dims
 from irconv.graph.window import Window
 
-from ..builder import LayerBuilder, Value, listed, rank_of, shape_of
+from ..arguments import Activation, Count, Counts, DataFormat, Ints
+from ..builder import LayerBuilder, Value, listed, rank_of, shape_of, size_of
 from ..table import UnknownError, layer, op
 from .activations import activate
 
@@ -17,7 +17,7 @@ def window_attributes(x: Value, window: Window, padding: str) -> dict[str, Any]:
     attributes: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides}
     if set(window.dilations) != {1}:
         attributes["dilations"] = window.dilations
-    match str(padding).lower():
+    match padding.lower():
         case "valid":
             return attributes
         case "causal":
@@ -40,22 +40,28 @@ def _convolve(
     x: Value,
     kernel: Value,
     bias: Value | None,
-    strides: Any = 1,
+    strides: Counts = 1,
     padding: str = "valid",
-    dilation_rate: Any = 1,
+    dilation_rate: Counts = 1,
 ) -> Value:
     """`x` is channels-first, and `kernel` as Keras holds it."""
-    *size, inputs, _ = static_dims(kernel)
-    if not isinstance(channels := shape_of(x)[1], int) or rank_of(x) != len(size) + 2:
-        raise UnknownError("its input needs one batch axis and a fixed number of channels")
-    window = Window.of(size, listed(strides, len(size)), listed(dilation_rate, len(size)))
-    attributes = window_attributes(x, window, padding)
-    return b.Conv(x, _filters_first(b, kernel), bias, group=channels // inputs, **attributes)
+    attributes = window_attributes(x, _window(x, kernel, strides, dilation_rate), padding)
+    groups = size_of(x, 1) // size_of(kernel, -2)
+    return b.Conv(x, _filters_first(b, kernel), bias, group=groups, **attributes)
+
+
+def _window(x: Value, kernel: Value, strides: Counts, dilation_rate: Counts) -> Window:
+    sizes = [size_of(kernel, axis) for axis in range(rank_of(kernel))]
+    if len(sizes) != rank_of(x) or not all(sizes):
+        raise UnknownError("its input needs one batch axis, and its kernel a size along each other")
+    count = len(sizes) - 2
+    return Window.of(sizes[:count], listed(strides, count), listed(dilation_rate, count))
 
 
 def _grouped(b: LayerBuilder, depthwise_kernel: Value) -> Value:
-    *size, channels, multiplier = static_dims(depthwise_kernel)
-    return b.Reshape(depthwise_kernel, [*size, 1, channels * multiplier])
+    filters = size_of(depthwise_kernel, -2) * size_of(depthwise_kernel, -1)
+    size = [size_of(depthwise_kernel, axis) for axis in range(rank_of(depthwise_kernel) - 2)]
+    return b.Reshape(depthwise_kernel, [*size, 1, filters])
 
 
 @layer("Conv#D Convolution#D", ignores="lora_rank lora_alpha")
@@ -63,14 +69,14 @@ def conv(
     b: LayerBuilder,
     x: Value,
     *,
-    filters: int,
-    kernel_size: list[int],
-    strides: Any = 1,
+    filters: Count,
+    kernel_size: list[Count],
+    strides: Counts = 1,
     padding: str = "valid",
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
-    groups: int = 1,
-    activation: Any = None,
+    data_format: DataFormat = None,
+    dilation_rate: Counts = 1,
+    groups: Count = 1,
+    activation: Activation = None,
     use_bias: bool = True,
 ) -> Value:
     x = b.channels_first(b.floats(x), data_format)
@@ -87,13 +93,13 @@ def depthwise(
     b: LayerBuilder,
     x: Value,
     *,
-    kernel_size: list[int],
-    strides: Any = 1,
+    kernel_size: list[Count],
+    strides: Counts = 1,
     padding: str = "valid",
-    depth_multiplier: int = 1,
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
-    activation: Any = None,
+    depth_multiplier: Count = 1,
+    data_format: DataFormat = None,
+    dilation_rate: Counts = 1,
+    activation: Activation = None,
     use_bias: bool = True,
 ) -> Value:
     x = b.channels_first(b.floats(x), data_format)
@@ -108,14 +114,14 @@ def separable(
     b: LayerBuilder,
     x: Value,
     *,
-    filters: int,
-    kernel_size: list[int],
-    strides: Any = 1,
+    filters: Count,
+    kernel_size: list[Count],
+    strides: Counts = 1,
     padding: str = "valid",
-    depth_multiplier: int = 1,
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
-    activation: Any = None,
+    depth_multiplier: Count = 1,
+    data_format: DataFormat = None,
+    dilation_rate: Counts = 1,
+    activation: Activation = None,
     use_bias: bool = True,
 ) -> Value:
     x = b.channels_first(b.floats(x), data_format)
@@ -133,14 +139,14 @@ def transposed(
     b: LayerBuilder,
     x: Value,
     *,
-    filters: int,
-    kernel_size: list[int],
-    strides: Any = 1,
+    filters: Count,
+    kernel_size: list[Count],
+    strides: Counts = 1,
     padding: str = "valid",
-    output_padding: Any = None,
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
-    activation: Any = None,
+    output_padding: Ints | None = None,
+    data_format: DataFormat = None,
+    dilation_rate: Counts = 1,
+    activation: Activation = None,
     use_bias: bool = True,
 ) -> Value:
     x = b.channels_first(b.floats(x), data_format)
@@ -155,15 +161,16 @@ def _spread(
     x: Value,
     kernel: Value,
     bias: Value | None,
-    strides: Any,
+    strides: Counts,
     padding: str,
-    output_padding: Any,
-    dilation_rate: Any,
+    output_padding: Ints | None,
+    dilation_rate: Counts,
 ) -> Value:
     """A transposed convolution, whose full result is cropped or lengthened to Keras's size."""
-    size = static_dims(kernel)[:-2]
-    window = Window.of(size, listed(strides, len(size)), listed(dilation_rate, len(size)))
-    extras = listed(output_padding, len(size))
+    if (padding := padding.lower()) not in ("valid", "same"):
+        raise UnknownError(f"irconv does not know the padding {padding}")
+    window = _window(x, kernel, strides, dilation_rate)
+    extras = listed(output_padding, len(window.kernel))
     before, after = [], []
     for extent, stride, extra in zip(window.extents, window.strides, extras, strict=True):
         if padding == "valid":
@@ -176,7 +183,7 @@ def _spread(
         x,
         _filters_first(b, kernel),
         bias,
-        kernel_shape=size,
+        kernel_shape=window.kernel,
         strides=window.strides,
         dilations=window.dilations,
         pads=[*before, *(max(end, 0) for end in after)],
@@ -190,10 +197,10 @@ def conv_op(
     inputs: Value,
     kernel: Any,
     *,
-    strides: Any = 1,
+    strides: Counts = 1,
     padding: str = "valid",
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
+    data_format: DataFormat = None,
+    dilation_rate: Counts = 1,
 ) -> Value:
     x, kernel = b.promoted(inputs, kernel)
     kernel = _grouped(b, kernel) if "Depthwise" in b.current.kind else kernel
@@ -209,11 +216,11 @@ def transposed_op(
     inputs: Value,
     kernel: Any,
     *,
-    strides: Any = 1,
+    strides: Counts = 1,
     padding: str = "valid",
-    output_padding: Any = None,
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
+    output_padding: Ints | None = None,
+    data_format: DataFormat = None,
+    dilation_rate: Counts = 1,
 ) -> Value:
     x, kernel = b.promoted(inputs, kernel)
     x = b.channels_first(x, data_format)

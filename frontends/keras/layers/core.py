@@ -7,8 +7,18 @@ from typing import Any
 
 from irconv.graph.dims import is_static, static_dims
 
-from ..builder import MASKS_END_AT_RECURRENT_LAYERS, LayerBuilder, Type, Value, rank_of, shape_of
-from ..table import layer
+from ..arguments import Activation, Count
+from ..builder import (
+    MASKS_END_AT_RECURRENT_LAYERS,
+    LayerBuilder,
+    Type,
+    Value,
+    dim_of,
+    listed,
+    rank_of,
+    shape_of,
+)
+from ..table import UnknownError, layer
 from .activations import activate
 
 _LORA = "lora_rank lora_alpha"  # a file has the merged kernel; a live layer has further weights
@@ -16,20 +26,25 @@ _LORA = "lora_rank lora_alpha"  # a file has the merged kernel; a live layer has
 
 @layer("Dense", masks=True, ignores=f"{_LORA} training")
 def dense(
-    b: LayerBuilder, x: Value, *, units: int, activation: Any = None, use_bias: bool = True
+    b: LayerBuilder, x: Value, *, units: Count, activation: Activation = None, use_bias: bool = True
 ) -> Value:
-    y = b.MatMul(b.floats(x), b.weight("kernel", [shape_of(x)[-1], units]))
+    y = b.MatMul(b.floats(x), b.weight("kernel", [dim_of(x, -1), units]))
     return activate(b, b.Add(y, b.weight("bias", [units])) if use_bias else y, activation)
 
 
 @layer("EinsumDense", ignores=f"{_LORA} output_shape training")
 def einsum_dense(
-    b: LayerBuilder, x: Value, *, equation: str, activation: Any = None, bias_axes: Any = None
+    b: LayerBuilder,
+    x: Value,
+    *,
+    equation: str,
+    activation: Activation = None,
+    bias_axes: str | None = None,
 ) -> Value:
     x, kernel = b.floats(x), b.weight("kernel", None)
     operands, _, result = equation.replace(" ", "").partition("->")
-    first, second = operands.split(",")
-    if first == result and first.endswith(second):
+    first, _, second = operands.partition(",")
+    if second and first == result and first.endswith(second):
         y = b.Mul(x, kernel)
     elif len(second) == 2 and (first, result) == (first[:-1] + second[0], first[:-1] + second[1]):
         y = b.MatMul(x, kernel)
@@ -76,7 +91,7 @@ def identity(b: LayerBuilder, x: Any) -> Any:
 
 @layer("Dropout", masks=True, ignores="noise_shape")
 def dropout(b: LayerBuilder, x: Value, *, rate: float) -> Value:
-    return b.Dropout(x, float(rate)) if x.dtype == Type.FLOAT and rate else x
+    return b.Dropout(x, rate) if x.dtype == Type.FLOAT and rate else x
 
 
 @layer("TimeDistributed", ignores="layer")
@@ -94,6 +109,8 @@ def time_distributed(
         if mask is not None and rank_of(mask) > 2:
             b.masks[steps] = _merge_leading(b, mask)
         y = b.call(inner, [steps], options)
+        if not isinstance(y, Value):
+            raise UnknownError("its layer gives several results")
         if y.shape is not None:
             y = b.Reshape(y, b.sizes(b.Shape(x, end=2), b.Shape(y, start=1)))
     b.masks.pop(y, None)
@@ -131,4 +148,5 @@ def stochastic_depth(b: LayerBuilder, x: Value, *, drop_path_rate: float) -> Val
 
 @layer("CustomScaleLayer")
 def scaled_sum(b: LayerBuilder, inputs: list[Value], *, scale: float) -> Value:
-    return b.Add(inputs[0], b.Mul(inputs[1], scale))
+    x, residual = listed(inputs, 2)
+    return b.Add(x, b.Mul(residual, scale))

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..builder import LayerBuilder, Value, listed, rank_of
+from ..arguments import Ints
+from ..builder import LayerBuilder, Value, axis_of, listed, rank_of
 from ..table import UnknownError, layer
 from .normalisation import unit_length
 
@@ -44,7 +45,7 @@ def concatenate(b: LayerBuilder, inputs: Sequence[Any], *, axis: int = -1) -> Va
     present = [mask for mask in masks if mask is not None]
     if not present:
         return y
-    if axis % rank_of(y) != rank_of(y) - 1 or any(rank_of(m) != rank_of(y) - 1 for m in present):
+    if axis_of(y, axis) != rank_of(y) - 1 or any(rank_of(m) != rank_of(y) - 1 for m in present):
         raise UnknownError("it joins masks along their own axes")
     if b.release[0] == 2:
         b.masks[y] = functools.reduce(b.And, present)
@@ -56,8 +57,8 @@ def concatenate(b: LayerBuilder, inputs: Sequence[Any], *, axis: int = -1) -> Va
 
 
 @layer("Dot")
-def dot(b: LayerBuilder, inputs: Sequence[Value], *, axes: Any, normalize: bool = False) -> Value:
-    (x, y), (first, second) = inputs, listed(axes, 2)
+def dot(b: LayerBuilder, inputs: Sequence[Value], *, axes: Ints, normalize: bool = False) -> Value:
+    (x, y), (first, second) = listed(inputs, 2), listed(axes, 2)
     if max(rank_of(x), rank_of(y)) > 3:
         raise UnknownError("its inputs have more than three axes")
     if normalize:

@@ -9,15 +9,16 @@ import numpy as np
 
 from irconv.graph.metadata import Role
 
-from ..builder import LayerBuilder, Value, listed, rank_of, size_of
+from ..arguments import Ints
+from ..builder import LayerBuilder, Value, axes_of, listed, rank_of, size_of
 from ..table import UnknownError, layer, op
 
 _EPSILON = 1e-7
 
 
 def _affine(b: LayerBuilder, shape: Sequence[int], scale: bool, center: bool) -> list[Value]:
-    gamma = b.weight("gamma", shape) if scale else b.constant(np.ones(shape), b.dtype, "ones")
-    beta = b.weight("beta", shape) if center else b.constant(np.zeros(shape), b.dtype, "zeros")
+    gamma = b.weight("gamma", shape) if scale else b.filled(shape, 1.0, "ones")
+    beta = b.weight("beta", shape) if center else b.filled(shape, 0.0, "zeros")
     return [gamma, beta]
 
 
@@ -31,7 +32,7 @@ def batch_norm(
     b: LayerBuilder,
     x: Value,
     *,
-    axis: Any = -1,
+    axis: Ints = -1,
     momentum: float = 0.99,
     epsilon: float = 1e-3,
     center: bool = True,
@@ -39,9 +40,9 @@ def batch_norm(
     renorm: bool = False,
     training: bool | None = None,
 ) -> Value:
-    axis, *others = listed(axis)
-    if others or (training and b.current.config.get("trainable", True)):
-        raise UnknownError("it has several axes, or is called with training=True")
+    [axis] = listed(axis, 1)
+    if training and b.current.config.get("trainable", True):
+        raise UnknownError("it is called with training=True")
     shape = [size_of(x, axis)]
     weights = _affine(b, shape, scale, center)
     weights += [b.weight(name, shape, Role.BUFFER) for name in ("moving_mean", "moving_variance")]
@@ -52,16 +53,12 @@ def batch_norm(
     return b.moved(y, 1, axis)
 
 
-def _axes(x: Value, axis: Any) -> list[int]:
-    return sorted(each % rank_of(x) for each in listed(axis))
-
-
 @layer("LayerNormalization", masks=True, precise=True)
 def layer_norm(
     b: LayerBuilder,
     x: Value,
     *,
-    axis: Any = -1,
+    axis: Ints = -1,
     epsilon: float = 1e-3,
     center: bool = True,
     scale: bool = True,
@@ -69,7 +66,7 @@ def layer_norm(
 ) -> Value:
     if rms_scaling:
         raise UnknownError("irconv does not know rms_scaling")
-    axes = _axes(x, axis)
+    axes = sorted(axes_of(x, axis))
     gamma, beta = _affine(b, [size_of(x, each) for each in axes], scale, center)
     perm = [each for each in range(rank_of(x)) if each not in axes] + axes
     y = b.LayerNormalization(
@@ -93,11 +90,13 @@ def group_norm(
         raise UnknownError("its statistics follow a mask")
     channels = size_of(x, axis)
     weights, x = _affine(b, [channels], scale, center), b.moved(x, axis, 1)
+    groups = channels if groups == -1 else groups
+    if groups < 1 or channels % groups:
+        raise UnknownError(f"its {channels} channels do not make {groups} groups")
     if rank_of(x) == 2:
         x = b.Unsqueeze(x, [2])
-        groups = channels if groups == -1 else groups
         return b.Flatten(b.GroupNormalization(x, *weights, num_groups=groups, epsilon=epsilon))
-    if groups in (-1, channels):
+    if groups == channels:
         y = b.InstanceNormalization(x, *weights, epsilon=epsilon)
     else:
         y = b.GroupNormalization(x, *weights, num_groups=groups, epsilon=epsilon)
@@ -105,34 +104,40 @@ def group_norm(
 
 
 @layer("RMSNormalization", precise=True)
-def rms_norm(b: LayerBuilder, x: Value, *, axis: Any = -1, epsilon: float = 1e-6) -> Value:
-    scale = b.weight("scale", [size_of(x, each) for each in _axes(x, axis)])
+def rms_norm(b: LayerBuilder, x: Value, *, axis: Ints = -1, epsilon: float = 1e-6) -> Value:
+    scale = b.weight("scale", [size_of(x, each) for each in sorted(axes_of(x, axis))])
     return rms_norm_op(b, x, scale, axis=axis, epsilon=epsilon)
 
 
 @op("RMSNorm")
 def rms_norm_op(
-    b: LayerBuilder, x: Value, scale: Any = None, *, axis: Any = -1, epsilon: float | None = None
+    b: LayerBuilder, x: Value, scale: Any = None, *, axis: Ints = -1, epsilon: float | None = None
 ) -> Value:
     energy = b.ReduceMean(b.Mul(x, x), listed(axis))
     y = b.Div(x, b.Sqrt(b.Add(energy, _EPSILON if epsilon is None else epsilon)))
     return y if scale is None else b.Mul(*b.promoted(y, scale))
 
 
-def unit_length(b: LayerBuilder, x: Value, axis: Any, least_square: float) -> Value:
+def unit_length(b: LayerBuilder, x: Value, axis: Ints | None, least_square: float) -> Value:
     energy = b.ReduceSum(b.Mul(x, x), None if axis is None else listed(axis))
     return b.Div(x, b.Sqrt(b.Max(energy, least_square)))
 
 
 @layer("UnitNormalization", masks=True)
-def unit_norm(b: LayerBuilder, x: Value, *, axis: Any = -1) -> Value:
+def unit_norm(b: LayerBuilder, x: Value, *, axis: Ints | None = -1) -> Value:
     return unit_length(b, x, axis, 1e-12 if b.release[0] == 2 else 1e-24)
 
 
 @op("Normalize")
 def normalize(
-    b: LayerBuilder, x: Value, *, axis: Any = -1, order: int = 2, epsilon: float | None = None
+    b: LayerBuilder,
+    x: Value,
+    *,
+    axis: Ints | None = -1,
+    order: int = 2,
+    epsilon: float | None = None,
 ) -> Value:
     if order != 2:
         raise UnknownError(f"irconv does not know the order {order}")
-    return unit_length(b, x, axis, (_EPSILON if epsilon is None else epsilon) ** 2)
+    least = _EPSILON if epsilon is None else epsilon
+    return unit_length(b, x, axis, least * least)

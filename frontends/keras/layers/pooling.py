@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from irconv.graph.window import Window
 
+from ..arguments import Counts, DataFormat
 from ..builder import LayerBuilder, Value, listed, rank_of, size_of
 from ..table import UnknownError, layer, op
 from .convolution import window_attributes
@@ -17,10 +16,10 @@ def pool(
     b: LayerBuilder,
     x: Value,
     *,
-    pool_size: Any,
-    strides: Any = None,
+    pool_size: Counts,
+    strides: Counts | None = None,
     padding: str = "valid",
-    data_format: str | None = None,
+    data_format: DataFormat = None,
 ) -> Value:
     x, count = b.channels_first(x, data_format), rank_of(x) - 2
     window = Window.of(listed(pool_size, count), listed(strides or pool_size, count))
@@ -34,12 +33,12 @@ def _operator(b: LayerBuilder) -> str:
 
 @layer("AdaptiveMaxPooling#D AdaptiveAveragePooling#D")
 def adaptive_pool(
-    b: LayerBuilder, x: Value, *, output_size: Any, data_format: str | None = None
+    b: LayerBuilder, x: Value, *, output_size: Counts, data_format: DataFormat = None
 ) -> Value:
     first = 2 if data_format == "channels_first" else 1
     counts = listed(output_size, rank_of(x) - 2)
     steps = [divmod(size_of(x, first + axis), count) for axis, count in enumerate(counts)]
-    if any(rest for _, rest in steps):
+    if any(rest or not step for step, rest in steps):
         raise UnknownError("its windows are of several sizes")
     return pool(b, x, pool_size=[step for step, _ in steps], data_format=data_format)
 
@@ -50,7 +49,7 @@ def global_pool(
     x: Value,
     mask: Value | None = None,
     *,
-    data_format: str | None = None,
+    data_format: DataFormat = None,
     keepdims: bool = False,
 ) -> Value:
     mask = b.masks.get(x) if mask is None else mask

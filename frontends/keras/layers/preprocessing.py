@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,17 @@ import numpy as np
 
 from irconv.graph.metadata import Role
 
-from ..builder import LayerBuilder, Value, listed, rank_of, shape_of, size_of
+from ..arguments import Count, DataFormat, Ints
+from ..builder import LayerBuilder, Value, axes_of, listed, rank_of, shape_of, size_of
+from ..network import flatten
 from ..table import UnknownError, layer, op
 
 
 @layer("Rescaling", masks=True)
 def rescaling(b: LayerBuilder, x: Value, *, scale: Any, offset: Any = 0.0) -> Value:
     scaled = b.Mul(b.cast(x, b.dtype), b.constant(scale, b.dtype, "scale"))
-    return b.Add(scaled, b.constant(offset, b.dtype, "offset")) if np.any(offset) else scaled
+    is_zero = all(isinstance(n, int | float) and not n for n in listed(offset))
+    return scaled if is_zero else b.Add(scaled, b.constant(offset, b.dtype, "offset"))
 
 
 @layer("Normalization", masks=True)
@@ -24,27 +28,31 @@ def normalization(
     b: LayerBuilder,
     x: Value,
     *,
-    axis: Any = -1,
+    axis: Ints | None = -1,
     mean: Any = None,
     variance: Any = None,
     invert: bool = False,
 ) -> Value:
-    axes = sorted(each % rank_of(x) for each in ([] if axis is None else listed(axis)))
+    axes = [] if axis is None else sorted(axes_of(x, axis))
     sizes = [size_of(x, each) for each in axes]
     if mean is None:
         statistics = [b.weight(name, sizes, Role.BUFFER) for name in ("mean", "variance")]
         b.skip_weights(1)  # how many samples it has adapted to
     else:
-        given = (
-            np.asarray(s).reshape(sizes) if np.size(s) == np.prod(sizes) else s
-            for s in (mean, variance)
-        )
-        statistics = [b.constant(np.broadcast_to(s, sizes).copy(), b.dtype) for s in given]
+        statistics = [b.filled(sizes, _arranged(given, sizes)) for given in (mean, variance)]
     if axes and axes != list(range(rank_of(x) - len(axes), rank_of(x))):
         shape = [size if each in axes else 1 for each, size in enumerate(shape_of(x))]
         statistics = [b.Reshape(statistic, listed(shape)) for statistic in statistics]
     x, centre, spread = b.cast(x, b.dtype), statistics[0], b.Max(b.Sqrt(statistics[1]), 1e-7)
     return b.Add(b.Mul(x, spread), centre) if invert else b.Div(b.Sub(x, centre), spread)
+
+
+def _arranged(statistic: Any, sizes: Sequence[int]) -> Any:
+    """Keras takes it in any shape that has a number for each place."""
+    numbers = flatten(listed(statistic))
+    if len(numbers) == math.prod(sizes) and all(isinstance(n, int | float) for n in numbers):
+        return np.reshape(numbers, sizes)
+    return statistic
 
 
 def resampling(interpolation: str) -> dict[str, Any]:
@@ -62,27 +70,29 @@ def resampling(interpolation: str) -> dict[str, Any]:
 def resize(
     b: LayerBuilder,
     images: Value,
-    size: Sequence[Any],
+    size: Value | Sequence[Value | Count],
     *,
     interpolation: str = "bilinear",
     antialias: bool = False,
     crop_to_aspect_ratio: bool = False,
     pad_to_aspect_ratio: bool = False,
-    data_format: str | None = None,
+    data_format: DataFormat = None,
 ) -> Value:
     if pad_to_aspect_ratio or rank_of(images) != 4:
         raise UnknownError("it pads, or its input is no batch of images")
     x = b.channels_first(b.floats(images), data_format)
     if crop_to_aspect_ratio:
-        height, width = size_of(x, 2), size_of(x, 3)
-        fitting = [min(height, width * size[0] // size[1]), min(width, height * size[1] // size[0])]
+        height, width, (rows, columns) = size_of(x, 2), size_of(x, 3), listed(size, 2)
+        if isinstance(rows, Value) or isinstance(columns, Value):
+            raise UnknownError("it crops to a computed size")
+        fitting = [min(height, width * rows // columns), min(width, height * columns // rows)]
         x = _centre(b, x, [max(length, 1) for length in fitting])
     attributes = resampling(interpolation)
     if interpolation == "nearest":  # floor((i + 0.5) * scale)
         attributes["nearest_mode"] = "round_prefer_ceil"
     elif antialias:
         attributes |= {"antialias": 1, "exclude_outside": 1}
-    sizes = b.sizes(b.Shape(x, end=2), size if isinstance(size, Value) else list(size))
+    sizes = b.sizes(b.Shape(x, end=2), size if isinstance(size, Value) else listed(size, 2))
     return b.restored(b.Resize(x, None, None, sizes, **attributes), data_format)
 
 
@@ -91,13 +101,13 @@ def resizing(
     b: LayerBuilder,
     x: Value,
     *,
-    height: int,
-    width: int,
+    height: Count,
+    width: Count,
     interpolation: str = "bilinear",
     antialias: bool = False,
     crop_to_aspect_ratio: bool = False,
     pad_to_aspect_ratio: bool = False,
-    data_format: str | None = None,
+    data_format: DataFormat = None,
 ) -> Value:
     return resize(
         b,
@@ -120,7 +130,7 @@ def _centre(b: LayerBuilder, x: Value, size: Sequence[int]) -> Value:
 
 @layer("CenterCrop", ignores="bounding_box_format training")
 def center_crop(
-    b: LayerBuilder, x: Value, *, height: int, width: int, data_format: str | None = None
+    b: LayerBuilder, x: Value, *, height: Count, width: Count, data_format: DataFormat = None
 ) -> Value:
     x = b.channels_first(b.cast(x, b.dtype), data_format)
     return b.restored(_centre(b, x, [height, width]), data_format)

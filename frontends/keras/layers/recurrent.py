@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from irconv.errors import UnsupportedError
 
-from ..builder import MASKS_END_AT_RECURRENT_LAYERS, LayerBuilder, Type, Value, shape_of
+from ..arguments import Activation, Count, Serialised, is_serialised
+from ..builder import MASKS_END_AT_RECURRENT_LAYERS, LayerBuilder, Type, Value, dim_of, rank_of
 from ..network import flatten
 from ..table import Entry, UnknownError, layer
 from .activations import activation_name, hard_sigmoid_slope
@@ -43,9 +44,9 @@ def _direction(
     cell: str,
     x: Value,
     *,
-    units: int,
-    activation: Any = "tanh",
-    recurrent_activation: Any = "sigmoid",
+    units: Count,
+    activation: Activation = "tanh",
+    recurrent_activation: Activation = "sigmoid",
     use_bias: bool = True,
     reset_after: bool = False,
     return_sequences: bool = False,
@@ -70,7 +71,7 @@ def _direction(
         return b.Reshape(weight, list(shape))
 
     weights = [
-        arranged(b.weight("kernel", [shape_of(x)[-1], width]), [1, width, -1]),
+        arranged(b.weight("kernel", [dim_of(x, -1), width]), [1, width, -1]),
         arranged(b.weight("recurrent_kernel", [units, width]), [1, width, units]),
     ]
     if use_bias and reset_after:
@@ -102,7 +103,7 @@ _DIRECTION = Entry(_direction, _INERT.split(), {}, masks=False, precise=False)
 
 def _read(b: LayerBuilder, kind: str, config: dict[str, Any], x: Value) -> _Direction:
     keys = dict(config)
-    if kind == "RNN" and isinstance(cell := keys.pop("cell"), dict):
+    if kind == "RNN" and is_serialised(cell := keys.pop("cell", None)):
         kind, keys = cell["class_name"].removesuffix("Cell"), cell["config"] | keys
     direction: _Direction = _DIRECTION.apply(b, [kind, x], keys)
     return direction
@@ -112,10 +113,13 @@ def _operands(
     b: LayerBuilder, inputs: Any, initial_state: Any, mask: Any
 ) -> tuple[Value, list[Value], Value | None]:
     """The sequence, the first states and the mask. Keras 2 lists the states after the sequence."""
-    x, *states = flatten(inputs)
+    x, *states = flatten(inputs) or [None]
     states += [] if initial_state is None else flatten(initial_state)
-    mask = flatten(mask)[0] or b.masks.get(x)
-    return b.floats(x), [b.cast(state, b.dtype) for state in states], mask
+    if not isinstance(x, Value) or rank_of(x) != 3:
+        raise UnknownError("its input is no batch of sequences")
+    mask = next(iter(flatten(mask)), None)
+    mask = b.masks.get(x) if mask is None else b.tensor(mask)
+    return b.floats(x), [b.tensor(state, b.dtype) for state in states], mask
 
 
 def _operator(
@@ -127,6 +131,8 @@ def _operator(
 ) -> tuple[Value, list[Value]]:
     """From (time, batch, features) to (time, batch, units), and each layer's last states."""
     first, count = layers[0], len(layers)
+    if len(states) not in (0, count * first.states):
+        raise UnknownError(f"it has {count * first.states} states, and is given {len(states)}")
     weights: list[Value | None] = [
         b.Concat(*parts, axis=0) if count > 1 else parts[0]
         for parts in zip(*(each.weights for each in layers), strict=True)
@@ -217,9 +223,9 @@ def bidirectional(
     initial_state: Any = None,
     mask: Any = None,
     *,
-    layer: dict[str, Any],
-    backward_layer: dict[str, Any] | None = None,
-    merge_mode: str | None = "concat",
+    layer: Serialised,
+    backward_layer: Serialised | None = None,
+    merge_mode: Literal["concat", "sum", "mul", "ave"] | None = "concat",
 ) -> Any:
     x, states, mask = _operands(b, sequences, initial_state, mask)
     turned = layer["config"] | {"go_backwards": not layer["config"].get("go_backwards")}

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
+from ..arguments import Count, Counts, DataFormat, Margins
 from ..builder import END, LayerBuilder, Value, listed, rank_of
-from ..table import layer
+from ..table import UnknownError, layer
 from .preprocessing import resampling
 
 
 @layer("Flatten")
-def flatten(b: LayerBuilder, x: Value, *, data_format: str | None = None) -> Value:
+def flatten(b: LayerBuilder, x: Value, *, data_format: DataFormat = None) -> Value:
     if data_format == "channels_first" and rank_of(x) > 1:
         x = b.moved(x, 1, -1)
     return b.Flatten(x)
@@ -28,27 +28,31 @@ def permute(b: LayerBuilder, x: Value, *, dims: Sequence[int]) -> Value:
 
 
 @layer("RepeatVector")
-def repeat_vector(b: LayerBuilder, x: Value, *, n: int) -> Value:
+def repeat_vector(b: LayerBuilder, x: Value, *, n: Count) -> Value:
     return b.Tile(b.Unsqueeze(x, [1]), [1, n, 1])
 
 
-def _margins(x: Value, margins: Any, data_format: str | None) -> list[list[int]]:
+def _margins(x: Value, margins: Margins, data_format: DataFormat) -> list[list[int]]:
     """Before and after, for every axis."""
-    spatial = [listed(margins, 2)] if rank_of(x) == 3 else listed(margins, rank_of(x) - 2)
+    spatial = [margins] if rank_of(x) == 3 else listed(margins, rank_of(x) - 2)
     pairs = [listed(pair, 2) for pair in spatial]
+    if not pairs or not all(isinstance(margin, int) for pair in pairs for margin in pair):
+        raise UnknownError("its margins do not suit the axes of its input")
     return [[0, 0], [0, 0], *pairs] if data_format == "channels_first" else [[0, 0], *pairs, [0, 0]]
 
 
 @layer("ZeroPadding#D")
 def zero_padding(
-    b: LayerBuilder, x: Value, *, padding: Any, data_format: str | None = None
+    b: LayerBuilder, x: Value, *, padding: Margins, data_format: DataFormat = None
 ) -> Value:
     before, after = zip(*_margins(x, padding, data_format), strict=True)
     return b.Pad(x, [*before, *after])
 
 
 @layer("Cropping#D")
-def cropping(b: LayerBuilder, x: Value, *, cropping: Any, data_format: str | None = None) -> Value:
+def cropping(
+    b: LayerBuilder, x: Value, *, cropping: Margins, data_format: DataFormat = None
+) -> Value:
     cuts = [
         (before, -after or END, axis)
         for axis, (before, after) in enumerate(_margins(x, cropping, data_format))
@@ -62,8 +66,8 @@ def up_sampling(
     b: LayerBuilder,
     x: Value,
     *,
-    size: Any,
-    data_format: str | None = None,
+    size: Counts,
+    data_format: DataFormat = None,
     interpolation: str = "nearest",
 ) -> Value:
     attributes = resampling(interpolation)

@@ -6,15 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..builder import LayerBuilder, Type, Value, data_type, rank_of
+from ..builder import LayerBuilder, Type, Value, data_type, is_float, rank_of
 from ..table import UnknownError, op
 
 Unary = Callable[[LayerBuilder, Value], Value]
 Binary = Callable[[LayerBuilder, Value, Value], Value]
 
-
-def _is_float(x: Value) -> bool:
-    return x.dtype is not None and x.dtype.is_floating_point()
+_MAX_DECIMALS = 38
 
 
 def _standard(op_type: str) -> Callable[..., Value]:
@@ -27,21 +25,21 @@ def _named(names: str, **renamed: str) -> dict[str, Callable[..., Value]]:
 
 
 def _truncated_remainder(b: LayerBuilder, x: Value, y: Value) -> Value:
-    if _is_float(x):
+    if is_float(x):
         return b.Mod(x, y, fmod=1)
     return b.Sub(x, b.Mul(b.Div(x, y), y))
 
 
 def _remainder(b: LayerBuilder, x: Value, y: Value) -> Value:
     """With the sign of the divisor."""
-    if not _is_float(x):
+    if not is_float(x):
         return b.Mod(x, y)
     rest = b.Mod(x, y, fmod=1)
     return b.Where(b.Less(b.Mul(b.Sign(rest), b.Sign(y)), 0), b.Add(rest, y), rest)
 
 
 def _floor_divide(b: LayerBuilder, x: Value, y: Value) -> Value:
-    return b.Floor(b.Div(x, y)) if _is_float(x) else b.Div(b.Sub(x, b.Mod(x, y)), y)
+    return b.Floor(b.Div(x, y)) if is_float(x) else b.Div(b.Sub(x, b.Mod(x, y)), y)
 
 
 def _bitwise(name: str) -> Callable[..., Value]:
@@ -106,13 +104,13 @@ def binary(b: LayerBuilder, x1: Any, x2: Any, *, kind: str) -> Value:
 
 @op("Round")
 def round_to(b: LayerBuilder, x: Value, *, decimals: int = 0) -> Value:
-    if not _is_float(x):
-        raise UnknownError("it rounds integers")
+    if not is_float(x) or abs(decimals) > _MAX_DECIMALS:
+        raise UnknownError("it rounds integers, or to more decimals than a float has")
     return b.Div(b.Round(b.Mul(x, 10.0**decimals)), 10.0**decimals)
 
 
 @op("Clip")
-def clip(b: LayerBuilder, x: Value, x_min: Any, x_max: Any) -> Value:
+def clip(b: LayerBuilder, x: Any, x_min: Any, x_max: Any) -> Value:
     x, low, high = b.promoted(x, x_min, x_max)
     return b.Min(b.Max(x, low), high) if rank_of(low) or rank_of(high) else b.Clip(x, low, high)
 

@@ -5,15 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..builder import END, LayerBuilder, Type, Value, data_type, listed, rank_of
+import numpy as np
+
+from ..arguments import Count
+from ..builder import (
+    END,
+    MAX_TABLE,
+    LayerBuilder,
+    Type,
+    Value,
+    at_most,
+    axis_of,
+    data_type,
+    rank_of,
+)
 from ..table import UnknownError, op
+
+_SLICE = ("start", "stop", "step")
 
 
 @op("GetItem")
 def get_item(b: LayerBuilder, x: Value, key: Any) -> Value:
     """Numbers, slices, None and `...`; or one tensor of indices."""
     items = list(key) if isinstance(key, list | tuple) else [key]
-    items = [slice(i["start"], i["stop"], i["step"]) if isinstance(i, dict) else i for i in items]
+    items = [slice(*map(i.get, _SLICE)) if _is_slice(i) else i for i in items]
     used = sum(item is not None and item is not ... for item in items)
     place = next((index for index, item in enumerate(items) if item is ...), len(items))
     items[place : place + 1] = [slice(None)] * (rank_of(x) - used)
@@ -36,6 +51,11 @@ def get_item(b: LayerBuilder, x: Value, key: Any) -> Value:
     return b.Unsqueeze(x, new_axes) if new_axes else x
 
 
+def _is_slice(item: Any) -> bool:
+    """As Keras 2 writes one."""
+    return isinstance(item, dict) and item.keys() == set(_SLICE)
+
+
 def _is_cut(item: Any) -> bool:
     return isinstance(item, slice) and any(
         x is not None for x in (item.start, item.stop, item.step)
@@ -44,8 +64,8 @@ def _is_cut(item: Any) -> bool:
 
 def _cut(item: slice, axis: int) -> tuple[Any, ...]:
     step = 1 if item.step is None else item.step
-    if not isinstance(step, int):
-        raise UnknownError("its step is computed")
+    if not isinstance(step, int) or not step:
+        raise UnknownError("its step is computed, or 0")
     first, last = (0, END) if step > 0 else (-1, -END)
     start, stop = (
         first if item.start is None else item.start,
@@ -57,11 +77,7 @@ def _cut(item: slice, axis: int) -> tuple[Any, ...]:
 @op("Slice")
 def window(b: LayerBuilder, inputs: Value, start_indices: Any, shape: Sequence[int]) -> Value:
     starts = b.tensor(start_indices, Type.INT64)
-    if isinstance(shape, Value) or any(isinstance(size, Value) for size in shape):
-        raise UnknownError("its size is computed")
-    return b.Slice(
-        inputs, starts, b.Add(starts, [END // 2 if n == -1 else n for n in listed(shape)])
-    )
+    return b.Slice(inputs, starts, b.Add(starts, [END // 2 if n == -1 else n for n in shape]))
 
 
 @op("Take")
@@ -76,7 +92,7 @@ def take_along_axis(b: LayerBuilder, x: Any, indices: Any, axis: int | None = No
     x, indices = b.tensor(x), b.tensor(indices, Type.INT64)
     if axis is None:
         return b.Gather(b.Reshape(x, [-1]), indices)
-    axis %= rank_of(x)
+    axis = axis_of(x, axis)
     like_x, like_indices = (
         b.sizes(b.Shape(each, end=axis), [1], b.Shape(each, start=axis + 1))
         for each in (x, indices)
@@ -96,8 +112,14 @@ def scatter_update(
 
 @op("OneHot")
 def one_hot(
-    b: LayerBuilder, x: Value, num_classes: int, *, axis: int | None = -1, dtype: str | None = None
+    b: LayerBuilder,
+    x: Value,
+    num_classes: Count,
+    *,
+    axis: int | None = -1,
+    dtype: str | None = None,
 ) -> Value:
     """A negative index gives zeros, where ONNX's OneHot would count from the end."""
-    hits = b.Equal(b.Unsqueeze(b.cast(x, Type.INT64), [-1]), list(range(num_classes)))
+    classes = np.arange(at_most(MAX_TABLE, num_classes, "classes"))
+    hits = b.Equal(b.Unsqueeze(b.cast(x, Type.INT64), [-1]), classes)
     return b.moved(b.cast(hits, data_type(dtype or "float32")), -1, -1 if axis is None else axis)

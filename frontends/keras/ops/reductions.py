@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from ..arguments import Ints
 from ..builder import LayerBuilder, Type, Value, data_type, listed, rank_of
 from ..table import op
 
 _OPERATORS = {"Sum": "Sum", "Prod": "Prod", "Mean": "Mean", "Logsumexp": "LogSumExp"}
 _OPERATORS |= {"Max": "Max", "Amax": "Max", "Min": "Min", "Amin": "Min", "Any": "Max", "All": "Min"}
+_SHORT = (Type.BOOL, Type.INT8, Type.UINT8, Type.INT16, Type.UINT16)
 
 
-def _reduce(b: LayerBuilder, name: str, x: Value, axis: Any, keepdims: Any) -> Value:
+def _reduce(b: LayerBuilder, name: str, x: Value, axis: Ints | None, keepdims: bool) -> Value:
     axes = None if axis is None else listed(axis)
     if axes == []:
         return x
-    return b.node(f"Reduce{name}", x, axes, keepdims=int(bool(keepdims))).outputs[0]
+    return b.node(f"Reduce{name}", x, axes, keepdims=int(keepdims)).outputs[0]
 
 
 def _countable(b: LayerBuilder, x: Value) -> Value:
     """Keras adds up booleans and short integers in 32 bits."""
-    is_short = x.dtype is not None and not x.dtype.is_floating_point() and x.dtype.bitwidth < 32
-    return b.Cast(x, to=Type.INT32) if is_short else x
+    return b.Cast(x, to=Type.INT32) if x.dtype in _SHORT else x
 
 
 @op(" ".join(_OPERATORS))
 def reduction(
     b: LayerBuilder,
     x: Value,
-    axis: Any = None,
+    axis: Ints | None = None,
     keepdims: bool = False,
     *,
     initial: float | None = None,
@@ -48,14 +47,14 @@ def reduction(
 
 @op("Var Std")
 def variance(
-    b: LayerBuilder, x: Value, axis: Any = None, keepdims: bool = False, *, kind: str
+    b: LayerBuilder, x: Value, axis: Ints | None = None, keepdims: bool = False, *, kind: str
 ) -> Value:
     y = moments(b, b.floats(x), axis, keepdims=keepdims)[1]
     return b.Sqrt(y) if kind == "Std" else y
 
 
 @op("Moments", ignores="synchronized")
-def moments(b: LayerBuilder, x: Value, axes: Any, *, keepdims: bool = False) -> list[Value]:
+def moments(b: LayerBuilder, x: Value, axes: Ints | None, *, keepdims: bool = False) -> list[Value]:
     centred = b.Sub(x, _reduce(b, "Mean", x, axes, True))
     return [_reduce(b, "Mean", each, axes, keepdims) for each in (x, b.Mul(centred, centred))]
 
@@ -70,8 +69,8 @@ def extreme_index(
     output_type: str = "int32",
     kind: str,
 ) -> Value:
-    op_type, flat = "ArgMax" if kind == "Argmax" else "ArgMin", b.Reshape(x, [-1])
-    source = _countable(b, flat if axis is None else x)
+    op_type = "ArgMax" if kind == "Argmax" else "ArgMin"
+    source = _countable(b, b.Reshape(x, [-1]) if axis is None else x)
     y = b.node(op_type, source, axis=axis or 0, keepdims=int(keepdims)).outputs[0]
     y = b.Reshape(y, [1] * rank_of(x)) if axis is None and keepdims else y
     return b.cast(y, data_type(output_type))
@@ -85,8 +84,8 @@ def cumsum(b: LayerBuilder, x: Value, axis: int | None = None, dtype: str | None
 
 
 @op("TopK", ignores="sorted is_stable")
-def top_k(b: LayerBuilder, x: Value, k: Any = 1) -> list[Value]:
-    values, indices = b.node("TopK", x, b.sizes([k]), outputs=2).outputs
+def top_k(b: LayerBuilder, x: Value, k: Value | int = 1) -> list[Value]:
+    values, indices = b.node("TopK", x, b.tensor([k], Type.INT64), outputs=2).outputs
     return [values, b.Cast(indices, to=Type.INT32)]
 
 

@@ -8,18 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import END, LayerBuilder, Type, Value, data_type, listed, rank_of, shape_of, size_of
+from ..arguments import Count, Ints, Margin, Margins
+from ..builder import (
+    END,
+    MAX_RESULTS,
+    MAX_TABLE,
+    LayerBuilder,
+    Type,
+    Value,
+    at_most,
+    axes_of,
+    axis_of,
+    data_type,
+    listed,
+    rank_of,
+    shape_of,
+    size_of,
+)
 from ..table import UnknownError, op
 
+_Sizes = Value | int | Sequence[Value | int]
 
-def _shape(b: LayerBuilder, shape: Any) -> Value:
+
+def _shape(b: LayerBuilder, shape: _Sizes) -> Value:
     return b.tensor(shape if isinstance(shape, Value) else listed(shape), Type.INT64)
 
 
 @op("Reshape")
-def reshape(b: LayerBuilder, x: Any, newshape: Any) -> Value:
-    if not isinstance(newshape, Value) and any(size is None for size in listed(newshape)):
-        raise UnknownError("a size is None")
+def reshape(b: LayerBuilder, x: Any, newshape: _Sizes) -> Value:
     return b.Reshape(b.tensor(x), _shape(b, newshape))
 
 
@@ -34,12 +50,12 @@ def size(b: LayerBuilder, x: Value) -> Value:
 
 
 @op("ExpandDims")
-def expand_dims(b: LayerBuilder, x: Value, axis: Any) -> Value:
+def expand_dims(b: LayerBuilder, x: Value, axis: Ints) -> Value:
     return b.Unsqueeze(x, listed(axis))
 
 
 @op("Squeeze")
-def squeeze(b: LayerBuilder, x: Value, axis: Any = None) -> Value:
+def squeeze(b: LayerBuilder, x: Value, axis: Ints | None = None) -> Value:
     if axis is None:
         return b.Squeeze(x, [a for a, size in enumerate(shape_of(x)) if size == 1] or None)
     return b.Squeeze(x, listed(axis))
@@ -48,33 +64,37 @@ def squeeze(b: LayerBuilder, x: Value, axis: Any = None) -> Value:
 @op("Transpose")
 def transpose(b: LayerBuilder, x: Value, axes: Sequence[int] | None = None) -> Value:
     count = rank_of(x)
-    return b.permuted(x, range(count)[::-1] if axes is None else [a % count for a in listed(axes)])
+    return b.permuted(x, range(count)[::-1] if axes is None else axes_of(x, listed(axes, count)))
 
 
 @op("Swapaxes")
 def swapaxes(b: LayerBuilder, x: Value, axis1: int, axis2: int) -> Value:
-    perm = list(range(rank_of(x)))
-    perm[axis1], perm[axis2] = perm[axis2], perm[axis1]
+    perm, first, second = list(range(rank_of(x))), axis_of(x, axis1), axis_of(x, axis2)
+    perm[first], perm[second] = second, first
     return b.permuted(x, perm)
 
 
 @op("Moveaxis")
-def moveaxis(b: LayerBuilder, x: Value, source: Any, destination: Any) -> Value:
-    numbered = np.empty(range(rank_of(x)))  # each axis is as long as its number
-    return b.permuted(x, np.moveaxis(numbered, source, destination).shape)
+def moveaxis(b: LayerBuilder, x: Value, source: Ints, destination: Ints) -> Value:
+    sources = axes_of(x, source)
+    destinations = listed(axes_of(x, destination), len(sources))
+    perm = [axis for axis in range(rank_of(x)) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        perm.insert(place, axis)
+    return b.permuted(x, perm)
 
 
 @op("Flip")
-def flip(b: LayerBuilder, x: Value, axis: Any = None) -> Value:
+def flip(b: LayerBuilder, x: Value, axis: Ints | None = None) -> Value:
     return b.flipped(x, range(rank_of(x)) if axis is None else listed(axis))
 
 
 @op("Roll")
-def roll(b: LayerBuilder, x: Value, shift: Any, axis: Any = None) -> Value:
+def roll(b: LayerBuilder, x: Value, shift: Ints, axis: Ints | None = None) -> Value:
     if axis is None:
         return b.Reshape(roll(b, b.Reshape(x, [-1]), shift, 0), b.Shape(x))
     for each, steps in zip(listed(axis), listed(shift, len(listed(axis))), strict=True):
-        if cut := -steps % size_of(x, each):
+        if cut := -steps % (size_of(x, each) or 1):
             x = b.Concat(
                 b.Slice(x, [cut], [END], [each]), b.Slice(x, [0], [cut], [each]), axis=each
             )
@@ -92,8 +112,11 @@ def stack(b: LayerBuilder, x: Sequence[Any], axis: int = 0) -> Value:
 
 
 @op("Split")
-def split(b: LayerBuilder, x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+def split(
+    b: LayerBuilder, x: Value, indices_or_sections: Count | Sequence[int], axis: int = 0
+) -> list[Value]:
     if isinstance(count := indices_or_sections, int):
+        at_most(MAX_RESULTS, count, "results")
         return list(b.node("Split", x, outputs=count, num_outputs=count, axis=axis).outputs)
     cuts = itertools.pairwise([0, *listed(indices_or_sections), END])
     return [b.Slice(x, [start], [end], [axis]) for start, end in cuts]
@@ -101,24 +124,28 @@ def split(b: LayerBuilder, x: Value, indices_or_sections: Any, axis: int = 0) ->
 
 @op("Unstack", ignores="num")
 def unstack(b: LayerBuilder, x: Value, *, axis: int = 0) -> list[Value]:
-    return [b.Gather(x, index, axis=axis) for index in range(size_of(x, axis))]
+    count = at_most(MAX_RESULTS, size_of(x, axis), "results")
+    return [b.Gather(x, index, axis=axis) for index in range(count)]
 
 
 @op("Tile")
-def tile(b: LayerBuilder, x: Value, repeats: Any) -> Value:
-    counts = _shape(b, repeats)
+def tile(b: LayerBuilder, x: Any, repeats: _Sizes) -> Value:
+    x, counts = b.tensor(x), _shape(b, repeats)
     if (missing := size_of(counts, 0) - rank_of(x)) > 0:
         x = b.Unsqueeze(x, list(range(missing)))
     return b.Tile(x, b.sizes([1] * -missing, counts))
 
 
 @op("Repeat")
-def repeat(b: LayerBuilder, x: Value, repeats: Any, axis: int | None = None) -> Value:
-    x, axis = (b.Reshape(x, [-1]), 0) if axis is None else (x, axis % rank_of(x))
+def repeat(
+    b: LayerBuilder, x: Value, repeats: Margin | Sequence[Margin], axis: int | None = None
+) -> Value:
+    x, axis = (b.Reshape(x, [-1]), 0) if axis is None else (x, axis_of(x, axis))
+    if not isinstance(repeats, int) and len(repeats) == 1:
+        [repeats] = repeats
     if not isinstance(repeats, int):
-        if isinstance(repeats, Value):
-            raise UnknownError("its counts are computed")
-        return b.Gather(x, np.repeat(np.arange(size_of(x, axis)), repeats), axis=axis)
+        at_most(MAX_TABLE, sum(listed(repeats, size_of(x, axis))), "elements")
+        return b.Gather(x, np.repeat(np.arange(len(repeats)), repeats), axis=axis)
     counts = [repeats if each == axis + 1 else 1 for each in range(rank_of(x) + 1)]
     shape = b.sizes(
         b.Shape(x, end=axis), b.Mul(b.size(x, axis), repeats), b.Shape(x, start=axis + 1)
@@ -127,7 +154,7 @@ def repeat(b: LayerBuilder, x: Value, repeats: Any, axis: int | None = None) -> 
 
 
 @op("BroadcastTo")
-def broadcast_to(b: LayerBuilder, x: Any, shape: Any) -> Value:
+def broadcast_to(b: LayerBuilder, x: Any, shape: _Sizes) -> Value:
     return b.Expand(b.tensor(x), _shape(b, shape))
 
 
@@ -137,16 +164,23 @@ def pad(
     x: Value,
     constant_values: Any = None,
     *,
-    pad_width: Any,
+    pad_width: Margins,
     mode: str = "constant",
 ) -> Value:
-    margins = np.broadcast_to(pad_width, (rank_of(x), 2))
-    if (mode := mode.lower()) == "symmetric":
+    try:
+        margins = np.broadcast_to(np.array(pad_width, np.int64), (rank_of(x), 2))
+    except ValueError:
+        raise UnknownError("its margins do not suit the axes of its input") from None
+    if (mode := mode.lower()) not in ("constant", "reflect", "symmetric", "edge", "wrap"):
+        raise UnknownError(f"irconv does not know the mode {mode}")
+    if mode == "symmetric":
         for axis in np.flatnonzero(margins.any(1)).tolist():
+            at_most(MAX_TABLE, size_of(x, axis) + int(margins[axis].sum()), "elements")
             places = np.pad(np.arange(size_of(x, axis)), margins[axis], "symmetric")
             x = b.Gather(x, places, axis=axis)
         return x
-    value = b.tensor(constant_values, x.dtype) if constant_values else None
+    is_zero = constant_values is None or (np.isscalar(constant_values) and constant_values == 0)
+    value = None if is_zero else b.tensor(constant_values, x.dtype)
     return b.Pad(x, margins.T.ravel().tolist(), value, mode=mode)
 
 
@@ -161,13 +195,13 @@ def ones_or_zeros(b: LayerBuilder, x: Value, dtype: str | None = None, *, kind: 
 
 
 @op("Tril Triu")
-def triangle(b: LayerBuilder, x: Value, k: int = 0, *, kind: str) -> Value:
+def triangle(b: LayerBuilder, x: Value, k: Value | int = 0, *, kind: str) -> Value:
     return b.Trilu(x, b.tensor(k, Type.INT64), upper=int(kind == "Triu"))
 
 
 @op("DepthToSpace SpaceToDepth")
 def blocks(
-    b: LayerBuilder, x: Value, block_size: int, data_format: str = "channels_last", *, kind: str
+    b: LayerBuilder, x: Value, block_size: Count, data_format: str = "channels_last", *, kind: str
 ) -> Value:
     if data_format not in ("channels_last", "NHWC"):
         raise UnknownError("it is channels-first")

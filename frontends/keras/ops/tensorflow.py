@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ..builder import LayerBuilder, Value, data_type, listed
+from ..arguments import Count, Ints, Margins
+from ..builder import LayerBuilder, Value, data_type
 from ..layers import activations, normalisation, preprocessing  # noqa: F401  (some are aliased)
 from ..table import TABLE, UnknownError, layer
 from . import arithmetic, indexing, reductions, shapes
@@ -106,7 +107,9 @@ def extreme_index(
 
 
 @layer("tf.math.l2_normalize")
-def l2_normalize(b: LayerBuilder, x: Value, axis: Any = None, epsilon: float = 1e-12) -> Value:
+def l2_normalize(
+    b: LayerBuilder, x: Value, axis: Ints | None = None, epsilon: float = 1e-12
+) -> Value:
     return normalisation.unit_length(b, x, axis, epsilon)
 
 
@@ -126,10 +129,12 @@ def gather(
 
 
 @layer("tf.split", ignores="num")
-def split(b: LayerBuilder, x: Value, num_or_size_splits: Any, axis: int = 0) -> list[Value]:
+def split(
+    b: LayerBuilder, x: Value, num_or_size_splits: Count | list[int], axis: int = 0
+) -> list[Value]:
     if isinstance(num_or_size_splits, int):
         return shapes.split(b, x, num_or_size_splits, axis)
-    sizes = listed(num_or_size_splits)
+    sizes = num_or_size_splits
     free = sizes.index(-1) if -1 in sizes else len(sizes)
     cuts = [sum(sizes[:i]) if i <= free else -sum(sizes[i:]) for i in range(1, len(sizes))]
     return shapes.split(b, x, cuts, axis)
@@ -137,7 +142,7 @@ def split(b: LayerBuilder, x: Value, num_or_size_splits: Any, axis: int = 0) -> 
 
 @layer("tf.pad tf.compat.v1.pad")
 def pad(
-    b: LayerBuilder, x: Value, paddings: Any, mode: str = "constant", constant_values: Any = 0
+    b: LayerBuilder, x: Value, paddings: Margins, mode: str = "constant", constant_values: Any = 0
 ) -> Value:
     return shapes.pad(b, x, constant_values, pad_width=paddings, mode=mode)
 
@@ -146,7 +151,7 @@ def pad(
 def resize(
     b: LayerBuilder,
     x: Value,
-    size: Any,
+    size: Value | list[Value | Count],
     method: str = "bilinear",
     preserve_aspect_ratio: bool = False,
     antialias: bool = False,
