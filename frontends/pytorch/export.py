@@ -16,10 +16,12 @@ from irconv.errors import InputError, UnsupportedError
 from irconv.graph.dims import set_dims
 from irconv.graph.metadata import SOURCE
 from irconv.graph.read import all_values
+from irconv.wording import some_of
 
 from ..onnx.normalise import normalise
-from .bounds import Untraced, check_untraced, untraced_sizes
+from .bounds import check_untraced, untraced_sizes
 from .code import place
+from .dropout import lost_dropout
 from .inputs import examples
 from .intercept import Interceptor
 from .labels import ROOT, Labels, note_scopes
@@ -29,13 +31,6 @@ from .reference import run
 from .script import export_script
 
 _OPSET = 18  # the one that the exporter's translations are written in
-_OTHER_DROPOUTS = (
-    nn.Dropout1d,
-    nn.Dropout2d,
-    nn.Dropout3d,
-    nn.AlphaDropout,
-    nn.FeatureAlphaDropout,
-)
 
 
 def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str]]:
@@ -49,10 +44,9 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
         flat = _Flat(network, inputs, outputs)
         is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         labels = Labels(module)
-        lost = [p for p, part in module.named_modules() if isinstance(part, _OTHER_DROPOUTS)]
         try:
-            model, untraced = (
-                (export_script(flat, inputs, tensors), [])
+            model, program = (
+                (export_script(flat, inputs, tensors), None)
                 if is_scripted
                 else _export_eager(flat, inputs, tensors)
             )
@@ -60,10 +54,15 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
             raise
         except Exception as error:  # torch's errors have no common base
             raise _refusal(network, error) from None
+        lost = list(lost_dropout(module, program))
+        untraced = list(untraced_sizes(program)) if program else []
     if is_scripted and not isinstance(network.module, torch.jit.ScriptModule):
         events.warn("A submodule is TorchScript, so the rest was traced: its branches are fixed.")
     if lost:
-        events.warn(f"ONNX has only plain dropout, so training will lack {', '.join(lost)}.")
+        events.warn(
+            "ONNX has only plain dropout, and none within attention, "
+            f"so training will lack that of {some_of(lost)}."
+        )
     model.metadata_props[SOURCE] = network.description
     model.graph.name = re.sub(r"\W+", "_", type(network.module).__name__)
     for value in all_values(model.graph):
@@ -128,7 +127,7 @@ class _Flat(nn.Module):
 
 def _export_eager(
     module: nn.Module, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]
-) -> tuple[ir.Model, list[Untraced]]:
+) -> tuple[ir.Model, torch.export.ExportedProgram]:
     axes = tuple(
         {i: torch.export.Dim.AUTO for i, size in enumerate(port.shape) if not isinstance(size, int)}
         for port in inputs
@@ -151,7 +150,7 @@ def _export_eager(
         )
     model: ir.Model = exported.model
     note_scopes(model)
-    return model, list(untraced_sizes(exported.exported_program))
+    return model, exported.exported_program
 
 
 def _refusal(network: Network, error: BaseException) -> UnsupportedError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,6 +13,7 @@ import torch
 from irconv.errors import InputError, NoShapesError
 from irconv.files.arrays import is_numpy_file, read_arrays
 from irconv.graph.read import Array
+from irconv.limits import LimitError
 from irconv.options import Reading
 
 from .network import Input, Network, to_tensor
@@ -20,6 +22,8 @@ _TYPES = "float32 float16 float64 bfloat16 int64 int32 int16 int8 uint8 bool"
 # Sizes to trace dynamic axes at: a first one, and the step to each further axis.
 _PLANS = ((64, 32), (16, 8), (224, 32), (64, 0), (224, 0), (32, 0), (8, 0), (512, 0), (3, 0))
 MAX_ELEMENTS = 1 << 24
+"""Of inputs at sizes that irconv chooses."""
+_MAX_TRACED_ELEMENTS = 1 << 28
 
 
 def find_inputs(network: Network, options: Reading) -> list[Input]:
@@ -48,7 +52,7 @@ def find_inputs(network: Network, options: Reading) -> list[Input]:
         port = Input(name, float_type, (), None if is_positional else name)
         if (array := arrays.get(name)) is not None:
             dtype = float_type if array.dtype.kind == "f" else to_tensor(array).dtype
-            port = dataclasses.replace(port, dtype=dtype, shape=array.shape, example=array)
+            port = Input(name, dtype, array.shape, port.keyword, array.shape, array)
         ports.append(_with_options(port, options))
     return ports
 
@@ -58,15 +62,19 @@ def examples(inputs: Sequence[Input]) -> Iterator[list[torch.Tensor]]:
     hinted = {
         size or axis: hint
         for port in inputs
-        if port.example is not None and port.example.ndim == len(port.shape)
-        for axis, (size, hint) in enumerate(zip(port.shape, port.example.shape, strict=True))
+        if len(port.hints) == len(port.shape)
+        for axis, (size, hint) in enumerate(zip(port.shape, port.hints, strict=True))
         if not isinstance(size, int) and hint > 1
     }
-    tried: list[list[torch.Size]] = []
+    tried: list[list[tuple[int, ...]]] = []
     for known, (first, step) in [(hinted, _PLANS[0]), *(({}, plan) for plan in _PLANS)]:
         sizes = dict(known)
-        shapes = [torch.Size(_sizes(port, sizes, first, step)) for port in inputs]
-        if shapes not in tried and (not tried or max(s.numel() for s in shapes) <= MAX_ELEMENTS):
+        shapes = [tuple(_sizes(port, sizes, first, step)) for port in inputs]
+        elements = sum(map(math.prod, shapes))
+        if not tried and elements > _MAX_TRACED_ELEMENTS:
+            excess = f"the inputs have {elements:,} elements, of {_MAX_TRACED_ELEMENTS:,} at most"
+            raise LimitError.past("samples", excess)
+        if shapes not in tried and (not tried or elements <= MAX_ELEMENTS):
             tried.append(shapes)
             yield [_example(port, shape) for port, shape in zip(inputs, shapes, strict=True)]
 
@@ -82,7 +90,7 @@ def _sizes(port: Input, chosen: dict[int | str, int], first: int, step: int) -> 
             yield chosen.setdefault(size or axis, 2 if is_batch else first + step * (others % 3))
 
 
-def _example(port: Input, shape: torch.Size) -> torch.Tensor:
+def _example(port: Input, shape: tuple[int, ...]) -> torch.Tensor:
     if port.example is not None and port.example.shape == shape:
         return to_tensor(port.example).to(port.dtype)
     return torch.ones(shape, dtype=port.dtype)

@@ -6,7 +6,9 @@ import zipfile
 from enum import Enum, auto
 from pathlib import Path
 
+from irconv.errors import InputError
 from irconv.files.diagnose import head
+from irconv.files.stored import reading
 from irconv.options import Code
 from irconv.report import FILE_NAME
 
@@ -64,9 +66,9 @@ def _kind_of_path(path: Path) -> Kind | None:
 
 def _kind_of_archive(path: Path) -> Kind | None:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with reading(path, "zip file"), zipfile.ZipFile(path) as archive:
             names = members(archive)
-    except (zipfile.BadZipFile, ValueError):
+    except InputError:
         return None
     if "archive_format" in names:
         return Kind.PROGRAM

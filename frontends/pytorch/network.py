@@ -33,6 +33,8 @@ class Input:
     """A word or None is a dynamic axis."""
     keyword: str | None = None
     """The parameter of `forward` that takes it, unless it goes by position."""
+    hints: tuple[int, ...] = ()
+    """Sizes at which the module is known to run."""
     example: Array | None = None
 
 

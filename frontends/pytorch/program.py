@@ -8,7 +8,6 @@ graph and raw tensors, with flat inputs and outputs, on the CPU.
 from __future__ import annotations
 
 import functools
-import io
 import json
 import re
 import shutil
@@ -16,16 +15,18 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import torch
 
-from irconv.errors import Error, InputError
+from irconv.errors import InputError
+from irconv.files.archives import Archive
+from irconv.files.stored import reading
 
 from .checkpoint import NeedsTrustError
 from .kinds import members
 from .network import Input, Network, child_name
-from .quiet import quietly, reason
+from .quiet import loading
 
 _GRAPH, _SAMPLES = "models/model.json", "data/sample_inputs/model.pt"
 _DATA = re.compile(
@@ -49,28 +50,26 @@ _LEAF: dict[str, object] = {"type": None, "context": None, "children_spec": []}
 
 
 def open_program(source: Path | torch.export.ExportedProgram, *, trust: bool) -> Network:
-    label = str(source) if isinstance(source, Path) else "The exported program"
-    try:
-        with quietly(), tempfile.TemporaryDirectory(prefix="irconv-") as scratch:
-            file: Path | IO[bytes] = source if isinstance(source, Path) else io.BytesIO()
-            if not isinstance(source, Path):
-                torch.export.save(source, file)
-            copy = Path(scratch, "model.pt2")
-            outputs = _copy_data(file, copy, label, trust=trust or not isinstance(source, Path))
-            program = torch.export.load(copy)
-            module = program.module(check_guards=False)
-    except Error:
-        raise
-    except Exception as error:  # torch's errors have no common base
-        raise InputError(
-            f"{label} does not load in torch {torch.__version__}: {reason(error)}"
-        ) from None
-    name = f"{source.name} (PyTorch)" if isinstance(source, Path) else "a PyTorch program"
+    is_file = isinstance(source, Path)
+    label = str(source) if is_file else "The exported program"
+    with (
+        tempfile.TemporaryDirectory(prefix="irconv-") as scratch,
+        loading(f"{label} does not load in torch {torch.__version__}"),
+    ):
+        file, copy = Path(scratch, "live.pt2"), Path(scratch, "model.pt2")
+        if isinstance(source, Path):
+            file = source
+        else:
+            torch.export.save(source, file)
+        outputs = _copy_data(file, copy, label, trust=trust or not is_file)
+        program = torch.export.load(copy)
+        module = program.module(check_guards=False)
+        inputs, fixed_arguments = _arguments(program)
     module.forward = functools.partial(_replay, module)
-    network = Network(module, name)
-    network.files = [source] if isinstance(source, Path) else []
-    network.recorded_outputs = outputs
-    _record_inputs(network, program)
+    network = Network(module, f"{file.name} (PyTorch)" if is_file else "a PyTorch program")
+    network.files = [file] if is_file else []
+    network.recorded_inputs, network.recorded_outputs = inputs, outputs
+    network.fixed_arguments = fixed_arguments
     return network
 
 
@@ -82,14 +81,18 @@ def _replay(module: torch.fx.GraphModule, *args: object) -> Any:
         return interpreter.run(*args)
 
 
-def _copy_data(source: Path | IO[bytes], target: Path, label: str, *, trust: bool) -> list[str]:
+def _copy_data(source: Path, target: Path, label: str, *, trust: bool) -> list[str]:
     """Write the plain copy, and return the names of the results."""
-    with zipfile.ZipFile(source) as archive, zipfile.ZipFile(target, "w") as copy:
+    with (
+        reading(source, ".pt2 file"),
+        Archive(source) as archive,
+        zipfile.ZipFile(target, "w") as copy,
+    ):
         files = members(archive)
         if _GRAPH not in files:
             raise InputError(f"{label} holds no exported graph.\nSave one with torch.export.save.")
         documents = {
-            name: json.loads(archive.read(info), object_hook=_portable)
+            name: json.loads(bytes(archive.content(info)), object_hook=_portable)
             for name, info in files.items()
             if name == _GRAPH or _INDEX.fullmatch(name)
         }
@@ -176,7 +179,9 @@ def _code_in(value: object, key: str = "") -> Iterator[str]:
             yield f"{value[:60]!r}, which is more than tensor arithmetic"
 
 
-def _record_inputs(network: Network, program: torch.export.ExportedProgram) -> None:
+def _arguments(program: torch.export.ExportedProgram) -> tuple[list[Input], dict[int, object]]:
+    """The tensors, and by position the others."""
+    inputs, fixed = [], dict[int, object]()
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     words: dict[str, str] = {}
 
@@ -189,9 +194,9 @@ def _record_inputs(network: Network, program: torch.export.ExportedProgram) -> N
     specs = program.graph_signature.input_specs
     for position, spec in enumerate(spec for spec in specs if spec.kind.name == "USER_INPUT"):
         if not isinstance(tensor := values[spec.arg.name], torch.Tensor):
-            network.fixed_arguments[position] = getattr(spec.arg, "value", None)
+            fixed[position] = getattr(spec.arg, "value", None)
             continue
         shape = tuple(size(axis, value) for axis, value in enumerate(tensor.shape))
         hints = [value if isinstance(value, int) else value.node.hint for value in tensor.shape]
-        example = torch.ones(hints, dtype=torch.bool).numpy()
-        network.recorded_inputs.append(Input(spec.arg.name, tensor.dtype, shape, example=example))
+        inputs.append(Input(spec.arg.name, tensor.dtype, shape, hints=tuple(map(int, hints))))
+    return inputs, fixed

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import io
 import logging
+import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+from irconv.errors import Error, InputError
 
 _LONGEST = 300
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
+    if os.environ.get("IRCONV_DEBUG"):
+        yield
+        return
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
@@ -22,6 +28,18 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+@contextmanager
+def loading(failure: str) -> Iterator[None]:
+    """Let torch read a file quietly, and take whatever it raises for that file's fault."""
+    try:
+        with quietly():
+            yield
+    except Error:
+        raise
+    except Exception as error:  # torch's errors have no common base
+        raise InputError(f"{failure}: {reason(error)}") from None
 
 
 def root_cause(error: BaseException) -> BaseException:

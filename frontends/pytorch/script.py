@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import re
 import tempfile
-import zipfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from torch import nn
 from torch.onnx import utils
 
 from irconv.errors import InputError
+from irconv.files.archives import Archive
+from irconv.files.stored import reading
 
 from ..onnx.file import read_model
 from .checkpoint import NeedsTrustError
 from .kinds import members
 from .labels import ROOT, SCOPES
 from .network import Input, Network, to_tensor
-from .pickles import SavedTensor, read_zip
-from .quiet import quietly, reason
+from .pickles import SavedTensor, UnreadableTensorError, read_zip
+from .quiet import loading
 
 _OPSET = 20
 # TorchScript cannot call Python, but it can run at load time, reach files, and call other hosts.
@@ -31,19 +33,16 @@ _DROPOUTS = ("aten::dropout", "aten::dropout_")
 
 
 def open_script(path: Path, *, trust: bool) -> Network:
-    with zipfile.ZipFile(path) as archive:
+    with reading(path, "TorchScript file"), Archive(path) as archive:
         files = members(archive)
         code = [i for i in archive.infolist() if re.search(r"/code/.*(?<!pkl)$", i.filename, re.I)]
-        text = b"\n".join(map(archive.read, code)).decode("latin1")
+        text = b"\n".join(map(archive.content, code)).decode("latin1")
     if not trust and (found := _SIDE_EFFECTS.search(text)):
         raise NeedsTrustError(f"{path} is a program that uses {found[0]}")
-    try:
-        with quietly():
-            module = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
-    except Exception as error:  # torch's errors have no common base
-        raise InputError(
-            f"{path} does not load in torch {torch.__version__}: {reason(error)}"
-        ) from None
+    with loading(f"{path} does not load in torch {torch.__version__}"):
+        module = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    if not hasattr(module, "forward"):
+        raise InputError(f"{path} holds a TorchScript module without a `forward` method.")
     network = Network(module, f"{path.name} (TorchScript)")
     network.files = [path]
     if "traced_inputs.pkl" in files:
@@ -52,15 +51,18 @@ def open_script(path: Path, *, trust: bool) -> Network:
 
 
 def _traced_inputs(path: Path, module: Any) -> list[Input]:
-    saved = read_zip(path, "traced_inputs")
+    """The file records their shapes and types, but not their numbers."""
+    try:
+        saved = read_zip(path, "traced_inputs")
+    except UnreadableTensorError:
+        return []
     tensors = saved.get("forward") if isinstance(saved, dict) else None
     if not isinstance(tensors, list) or not all(isinstance(t, SavedTensor) for t in tensors):
         return []
     names = [argument.name for argument in module.forward.schema.arguments[1:]]
-    arrays = [tensor.array() for tensor in tensors]
     return [
-        Input(name, to_tensor(array).dtype, array.shape, example=array)
-        for name, array in zip(names, arrays, strict=False)
+        Input(name, to_tensor(np.empty(0, x.storage.dtype)).dtype, x.shape, hints=x.shape)
+        for name, x in zip(names, tensors, strict=False)
     ]
 
 

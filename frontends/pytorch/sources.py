@@ -23,7 +23,7 @@ from .generated import first_stranger
 from .kinds import Kind, kind_of
 from .network import Input, Network
 from .program import open_program
-from .quiet import reason
+from .quiet import loading
 from .script import open_script
 from .weights import could_fill, load_weights
 
@@ -63,15 +63,18 @@ def build_network(code: Code) -> Network:
 
 
 def _built(factory: Factory, seed: int = 0) -> Network:
-    code = factory.code
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         module = factory()
+    is_new = isinstance(factory.target, type)  # a function may give out a module that it keeps
+    return _network_of(module, factory.code, is_ours=is_new)
+
+
+def _network_of(module: object, code: Code, *, is_ours: bool) -> Network:
     if not isinstance(module, nn.Module):
         raise InputError(f"{code} gives a {type(module).__name__}, not a torch.nn.Module.")
     home = code.module.name if isinstance(code.module, Path) else code.module
-    is_new = isinstance(factory.target, type)  # a function may give out a module that it keeps
-    network = Network(module, f"{home}:{code.name} (PyTorch)", is_ours=is_new)
+    network = Network(module, f"{home}:{code.name} (PyTorch)", is_ours=is_ours)
     if isinstance(code.module, Path):
         network.files = [code.module]
         if code.module.name == "model.py" and kind_of(code.module.parent) == Kind.FOLDER:
@@ -109,17 +112,9 @@ def _open_folder(folder: Path, *, trust: bool) -> Network:
     if stranger := first_stranger(file.read_bytes()):
         what = f"{file} has {stranger}, which irconv does not write"
         raise NeedsTrustError(what, f"Or name the code itself: {code}")
-    try:
-        with torch.random.fork_rng(devices=[]):
-            module = import_generated(file).load()  # with nothing beside it on the import path
-    except Exception as error:  # it may have been edited
-        raise InputError(f"{code} fails: {reason(error)}") from None
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{code} gives a {type(module).__name__}, not a torch.nn.Module.")
-    network = Network(module, "model.py:load (PyTorch)", is_ours=True)
-    network.files = [file]
-    _read_report(network, folder)
-    return network
+    with loading(f"{code} fails"), torch.random.fork_rng(devices=[]):  # it may have been edited
+        module = import_generated(file).load()  # with nothing beside it on the import path
+    return _network_of(module, code, is_ours=True)
 
 
 def _read_report(network: Network, folder: Path) -> None:

@@ -154,6 +154,29 @@ def test_only_a_mask_that_masks_stays(tmp_path, first_kept):
     assert ("where" in (tmp_path / "torch" / "model.py").read_text()) == bool(first_kept)
 
 
+class Attending(nn.Module):
+    def __init__(self, dropout):
+        super().__init__()
+        self.attention_dropout, self.output_dropout = dropout, nn.Dropout(0.5)
+
+    def forward(self, x):
+        rate = getattr(self.attention_dropout, "p", self.attention_dropout) if self.training else 0
+        y = nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=rate)
+        return self.output_dropout(y)
+
+
+def test_dropout_that_is_lost_is_named(tmp_path):
+    def forward(self, x):
+        x = self.idle(x, x, x)[0] + self.built_in(x, x, x)[0]
+        return self.without(self.layer(self.number(x[None])))
+
+    module = Function(forward)
+    module.idle, module.built_in = (nn.MultiheadAttention(4, 2, rate) for rate in (0.0, 0.1))
+    module.number, module.layer, module.without = map(Attending, [0.1, nn.Dropout(0.1), 0.0])
+    [warning] = convert(module, tmp_path, "onnx", input_shape="x=3,2,4").warnings
+    assert warning.endswith("training will lack that of built_in, number, layer.")
+
+
 def test_torch_cond_and_weight_norm(tmp_path):
     module = Function(
         lambda self, x: torch.cond(x.sum() > 0, self.fc, lambda x: -x, (self.first(x),))
@@ -199,6 +222,10 @@ def test_the_check_is_against_pytorch(tmp_path):
         (lambda self, x: x + self.total.add_(1), "changes total as it runs"),
         (lambda _, x: sum(list(x)), "Axis 0 of x cannot be dynamic"),
         (lambda _, x: x if x.shape[0] > 4 else -x, "other things at size 5 than at 2"),
+        (
+            lambda _, x: nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1),
+            "attention drops values at random",
+        ),
         (lambda _, x: torch.digamma(x), "no translation of .*digamma"),
     ],
 )
@@ -213,6 +240,7 @@ def test_what_cannot_be_exported(function, message):
         (None, "Give --input-shape ids="),
         ("mask=1,3", "Give --input-shape ids="),
         ("ids=1,3", r"(?s)fails on ids=1,3:float32 at nets.py:\d+.*int64"),
+        ("ids=100000,100000:int64", "Past the limit"),
         ("ids=1,3:long", "Use one of .*int64"),
     ],
 )

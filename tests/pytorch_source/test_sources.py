@@ -166,6 +166,44 @@ def test_torchscript(tmp_path, way):
         assert result.drop.p == 0.25
 
 
+def test_torchscript_names_the_dropout_that_it_loses():
+    script = torch.jit.script(nn.Sequential(nn.Dropout2d(0.1), nn.Dropout(0.1)))
+    with pytest.warns(ConversionWarning, match=r"lack that of 0\.$"):
+        irconv.load(script, input_shape="input=1,2,3,3")
+
+
+@pytest.mark.parametrize("kind", ["program", "script"])
+def test_damaged_and_boundless_archives(tmp_path, program, kind):
+    path = tmp_path / "m.pt"
+    if kind == "program":
+        path.write_bytes(program.read_bytes())
+    else:
+        torch.jit.script(Tiny()).save(path)
+    sound = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        code = next(m for m in archive.infolist() if m.filename.endswith((".py", "model.json")))
+    start = code.header_offset + 200
+    path.write_bytes(sound[:start] + bytes(20) + sound[start + 20 :])
+    with pytest.raises(irconv.InputError, match=r"damaged|does not load"):
+        irconv.load(path, input_shape="x=2,3")
+
+    path.write_bytes(sound)
+    with (
+        zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("m/data/weights/weight_99", "w") as member,
+    ):
+        member.writelines([bytes(1 << 20)] * 257)
+    with pytest.raises(irconv.InputError, match="limit on unpacked size"):
+        irconv.load(path, input_shape="x=2,3")
+
+
+def test_a_pt2_file_whose_input_is_too_large_to_trace(tmp_path):
+    example = torch.ones(()).expand(3, 123)
+    torch.export.save(torch.export.export(nn.ReLU(), (example,)), path := tmp_path / "m.pt2")
+    with pytest.raises(irconv.InputError, match="Past the limit"):
+        irconv.load(edited(path, tmp_path / "huge.pt2", b": 123}", b": 123000000000}"))
+
+
 class Branching(Tiny):
     def forward(self, x):
         return self.fc(x) if x.sum() > 0 else self.bn(self.fc(x))
