@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import onnx_ir as ir
+from irconv.frontends.tensorflow.runtime import quiet
 
 from irconv.codegen.loading import import_generated
 from irconv.errors import UnsupportedError
@@ -18,7 +19,7 @@ from irconv.registry import Written
 from ..keras.session import isolated
 from ..keras.subclass import SubclassWriter
 from ..keras.writer import Program
-from .signature import import_tensorflow, quiet, save
+from .signature import import_tensorflow, save
 
 
 def export(

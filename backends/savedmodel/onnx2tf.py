@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
+from irconv.frontends.tensorflow.runtime import quiet
 from onnx_ir.passes.common import InlinePass
 
 from irconv import events
@@ -24,7 +25,7 @@ from irconv.graph.images import image_orders
 from irconv.graph.read import all_values
 from irconv.registry import Written
 
-from .signature import KEY, import_tensorflow, port_names, quiet, save
+from .signature import KEY, import_tensorflow, port_names, save
 
 SETTING = "IRCONV_ONNX2TF"
 REQUIREMENT = "onnx2tf[tensorflow]==2.6.9"

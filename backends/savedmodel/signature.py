@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import keyword
-import logging
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from irconv.frontends.tensorflow.runtime import load, quiet
 
 from irconv.codegen.names import Namespace
 from irconv.errors import InputError, UnsupportedError
@@ -26,24 +24,7 @@ _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
 def import_tensorflow() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    import tensorflow
-
-    return tensorflow
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """TensorFlow logs each folder that it writes and each function that it traces."""
-    import_tensorflow()
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("tensorflow", "absl"))}
-    try:
-        for logger in levels:
-            logger.setLevel(logging.CRITICAL)
-        yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+    return load("tensorflow")
 
 
 def port_names(model: ir.Model) -> Written:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
+from irconv.frontends.tensorflow.runtime import quiet
 
 from irconv.codegen.names import identifier
 from irconv.errors import UnsupportedError
 from irconv.graph.metadata import layer_name
 from irconv.registry import Reduction, Written
 
-from ..savedmodel.signature import KEY, import_tensorflow, quiet
+from ..savedmodel.signature import KEY, import_tensorflow
 
 _REJECTION = re.compile(
     r"error: loc\((?P<place>.*)\): '(?:tfl?\.)?(?P<operator>[\w.]+)' op (?P<why>.*)"
@@ -25,7 +25,7 @@ _SCOPE = re.compile(r'"([^"@]+)@')
 def convert(saved: Path, model: ir.Model, ports: Written, reduction: Reduction | None) -> bytes:
     """An operator without an int8 kernel stays in float32, as do the ports."""
     tf, is_int8 = import_tensorflow(), reduction is not None and reduction.precision == "int8"
-    with quiet(), warnings.catch_warnings(action="ignore"):
+    with quiet():
         converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), signature_keys=[KEY])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         # Infinity stays what it is, except for the quantiser, which aborts the process on it.

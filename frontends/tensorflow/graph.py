@@ -45,6 +45,17 @@ def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
         yield from function.node_def
 
 
+def reachable_nodes(graph: GraphDef) -> Iterator[NodeDef]:
+    """Its own, and those of the functions that they call. The library may hold others."""
+    functions = {function.signature.name: function for function in graph.library.function}
+    pending = list(graph.node)
+    while pending:
+        yield (node := pending.pop())
+        named = [f.name for a in node.attr.values() for f in (a.func, *a.list.func)]
+        for name in functions.keys() & {node.op, *named}:
+            pending += functions.pop(name).node_def
+
+
 def readers(graph: GraphDef) -> Mapping[str, list[NodeDef]]:
     found = defaultdict(list)
     for node in graph.node:

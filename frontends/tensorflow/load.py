@@ -14,24 +14,22 @@ from irconv.errors import InputError
 from irconv.files.diagnose import head
 from irconv.options import Reading
 
-from . import ports, runtime
+from . import ports, runtime, screening
 from .forms import SAVED_MODEL_FILES, is_text
 from .graph import (
     Frozen,
-    GraphDef,
     Weight,
     all_nodes,
     freeze_function,
     imported,
     node_of,
     pruned,
+    reachable_nodes,
     readers,
 )
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _BRANCHING = ("If", "StatelessIf")  # they read variables within their branches
-_EFFECTS = re.compile(r"(Read|Write)File|.*PyFunc.*|MatchingFiles.*|Debug(Identity|Numeric).*")
-_SAVING = re.compile(r"Save(V2|Slices|Dataset.*)?|MergeV2Checkpoints|Create.*Writer")
 _READ = re.compile(r"/(read|ReadVariableOp.*|Read/ReadVariableOp)$")
 
 
@@ -94,7 +92,7 @@ def load_saved_model(path: Path, options: Reading) -> Loaded:
 
     if key is None:
         raise InputError(f"{folder} has no signature. Save it again with `signatures=`.")
-    _require_harmless(meta.graph_def, options, _EFFECTS)
+    screening.screen(all_nodes(meta.graph_def), trust=options.trust, may_save=True)
     tf = runtime.load("tensorflow")
     owner = tf.saved_model.load(str(folder), tags=list(meta.meta_info_def.tags))
     function = owner.signatures[key]
@@ -142,9 +140,7 @@ def _cut(whole: Frozen, options: Reading) -> Frozen:
     outputs = outputs or whole.outputs or ports.default_outputs(graph)
     inputs = ports.named(graph, options.inputs, whole.inputs, "--inputs")
     graph, inputs = ports.cut(graph, inputs, outputs, whole.inputs, options.input_shapes)
-    main = type(graph)(node=graph.node)
-    _require_harmless(graph, options, _EFFECTS)
-    _require_harmless(main, options, _SAVING)
+    screening.screen(reachable_nodes(graph), trust=options.trust)
     return Frozen(graph, inputs, outputs, whole.weights)
 
 
@@ -158,8 +154,7 @@ def _restored(meta: Any, prefix: Path, whole: Frozen, options: Reading) -> Froze
         raise InputError(f"The graph has variables, such as {names[0]}, but no saver for them.")
     reads = [node.name for node in whole.graph.node if node.name.endswith("/Read/ReadVariableOp")]
     restoring = pruned(whole.graph, [saver.restore_op_name, *names, *reads])
-    for kinds in _EFFECTS, _SAVING:
-        _require_harmless(restoring, options, kinds)
+    screening.screen(reachable_nodes(restoring), trust=options.trust)
     with v1.Session(graph=imported(restoring)) as session:
         session.run(saver.restore_op_name, {saver.filename_tensor_name: str(prefix)})
         ends = list(map(node_of, [*frozen.outputs.values(), *frozen.inputs.values()]))
@@ -173,12 +168,3 @@ def _trainable(meta: Any) -> set[str]:
     proto = runtime.load("tensorflow.core.framework.variable_pb2").VariableDef
     listed = meta.collection_def["trainable_variables"].bytes_list.value
     return {proto.FromString(item).variable_name.partition(":")[0] for item in listed}
-
-
-def _require_harmless(graph: GraphDef, options: Reading, kinds: re.Pattern[str]) -> None:
-    found = [node for node in all_nodes(graph) if kinds.fullmatch(node.op)]
-    if found and not options.trust:
-        raise InputError(
-            f"The node {found[0].name} ({found[0].op}) uses files or runs Python when TensorFlow "
-            "runs the graph.\nCut it off with --inputs or --outputs, or allow it with --trust."
-        )

@@ -26,7 +26,8 @@ def load(module: str) -> Any:
         return sys.modules[module]
     if not importlib.util.find_spec(package := module.partition(".")[0]):
         raise InputError(f'{package} is not installed; pip install ".[tensorflow]" adds it')
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if not os.environ.get("IRCONV_DEBUG"):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with quiet():
         return importlib.import_module(module)
 
@@ -34,6 +35,9 @@ def load(module: str) -> Any:
 @contextmanager
 def quiet() -> Iterator[None]:
     """TensorFlow's native code writes some notices whatever the log level, so stderr is closed."""
+    if os.environ.get("IRCONV_DEBUG"):
+        yield
+        return
     with ExitStack() as undo:
         own: list[str] = []  # irconv's own warnings wait until they can be seen again
         undo.callback(_warn, own)

@@ -29,7 +29,7 @@ def read_tflite(path: Path, options: Reading) -> Imported:
         raise InputError("A .tflite file holds its weights. Leave out --weights.")
     with runtime.reporting(f"{path} is a damaged or cut-off TFLite file"):
         interpreter = _interpreter(path)
-    tensors = [tensor["name"] for tensor in interpreter.get_tensor_details()]
+        tensors = [tensor["name"] for tensor in interpreter.get_tensor_details()]
     for flag, names in ("--inputs", options.inputs), ("--outputs", options.outputs):
         if strangers := [name for name in names if name not in tensors]:
             ports = [*interpreter.get_input_details(), *interpreter.get_output_details()]

@@ -185,14 +185,50 @@ def test_where_hides_what_it_does_not_choose(tmp_path):
     assert_close(open_session(irconv.load(path))([x]), [np.where(x > 0, np.log1p(abs(x)) + 1, -x)])
 
 
-def test_a_graph_that_writes_files_is_not_run(tmp_path):
+def save_in_a_function(path):
+    @tf.function(autograph=False)
+    def save():
+        tf.raw_ops.Save(filename=path, tensor_names=["a"], data=[1.0])
+        return tf.constant(1.0)
+
+    return save()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: tf.io.write_file(path, "text"),
+        lambda path: tf.print("text", output_stream=f"file://{path}"),
+        save_in_a_function,
+    ],
+)
+def test_a_graph_that_writes_files_is_not_run(tmp_path, write):
     def build(x):
-        with tf.control_dependencies([tf.io.write_file(str(tmp_path / "note"), "text")]):
+        with tf.control_dependencies([write(str(tmp_path / "note"))]):
             tf.exp(x)
 
     with pytest.raises(irconv.InputError, match="--trust"):
         irconv.convert(graph_file(tmp_path / "g.pb", build), output=tmp_path / "g.onnx")
     assert not (tmp_path / "note").exists()
+
+
+def test_an_input_pipeline_that_is_cut_off_needs_no_trust(tmp_path):
+    def build(x):
+        files = tf.data.Dataset.from_tensor_slices(["a.png"]).map(tf.io.read_file)
+        v1.data.make_initializable_iterator(files).get_next()
+        tf.exp(x, "e")
+
+    assert op_types(irconv.load(graph_file(tmp_path / "g.pb", build), outputs="e")) == ["Exp"]
+
+
+def test_a_constant_far_larger_than_its_file(tmp_path):
+    def build(x):
+        tf.add(x, v1.constant(1.0, shape=[123, 1, 1]))
+
+    path = graph_file(tmp_path / "g.pbtxt", build)
+    path.write_text(path.read_text().replace("size: 123", "size: 123000000000"))
+    with pytest.raises(irconv.InputError, match="limit on unpacked size"):
+        irconv.load(path)
 
 
 def test_cut_off_files(tf1, tmp_path):
