@@ -19,7 +19,7 @@ from irconv.graph.tensors import derived
 from irconv.passes.channels.changes import CannotFoldError, Changes, insert_after
 from irconv.passes.channels.flow import Place, carried, named_axes
 from irconv.passes.channels.layer import Layer
-from irconv.passes.channels.pictures import COLOUR, Pictures, find_pictures
+from irconv.passes.channels.pictures import COLOUR, Pictures, channel_count, find_pictures
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ def swap_rb(model: ir.Model, pictures: Pictures | None = None) -> None:
     """
     pictures = pictures or find_pictures(model, "--swap-rb", COLOUR)
     swaps = {
-        port: _Swap(axis, _swapped_order((dims(port) or ())[axis]))
+        port: _Swap(axis, _swapped_order(channel_count(port, axis)))
         for port in model.graph.inputs
         if (axis := pictures.get(port.name or "")) is not None
     }

@@ -4,7 +4,7 @@ import pytest
 import irconv
 from irconv.graph.metadata import Role, role
 from tests.edits.support import changed, edited, operators, statistics, weights
-from tests.support.graphs import parse
+from tests.support.graphs import feeds, parse
 
 IMAGE = "(float[N,3,8,8] x) => (float[N,C,H,W] y)"
 
@@ -162,3 +162,12 @@ def test_a_swap_that_does_nothing_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(irconv.passes, "swap_rb", lambda model, pictures: None)
     with pytest.raises(irconv.MismatchError):
         swapped(parse(IMAGE + "{ y = Conv(x, w) }", w=(2, 3, 1, 1)), tmp_path)
+
+
+def test_a_convolution_tells_the_channels_of_a_dynamic_axis(tmp_path):
+    text = "(float[n, c, h, w] x) => (float[n, 2, h, w] y) { y = Conv(x, k) }"
+    model = parse(text, k=(2, 4, 1, 1))
+    inputs = feeds(model, c=4)
+    edited(model, tmp_path, lambda x: x[:, [2, 1, 0, 3]], inputs, swap_rb=True)
+    with pytest.raises(irconv.InputError, match="needs an image input of 3 channels"):
+        irconv.convert(parse(text, k=(2, 1, 1, 1)), output=tmp_path / "grey.onnx", swap_rb=True)

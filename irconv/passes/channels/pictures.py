@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 import onnx_ir as ir
 
 from irconv.errors import InputError
-from irconv.graph.dims import dims
+from irconv.graph.dims import Dim, dims, is_static
 from irconv.graph.images import image_orders
+from irconv.graph.read import attr, is_op, required
 
 Pictures = Mapping[str, int]
 """The channel axis of each input, by name."""
@@ -31,7 +32,7 @@ def find_pictures(model: ir.Model, flag: str, channels: Iterable[int] | None = N
     if not axes and len(model.graph.inputs) == 1 and len(dims(model.graph.inputs[0]) or ()) == 2:
         axes = {model.graph.inputs[0]: 1}  # rows of features
 
-    sizes = {port: (dims(port) or ())[axis] for port, axis in axes.items()}
+    sizes = {port: channel_count(port, axis) for port, axis in axes.items()}
     choices = [[port for port in axes if sizes[port] == count] for count in counts]
     choices.append([port for port in axes if channels is None or isinstance(sizes[port], str)])
     if not (ports := next(filter(None, choices), None)):
@@ -41,6 +42,15 @@ def find_pictures(model: ir.Model, flag: str, channels: Iterable[int] | None = N
     if passed_on := [port.name for port in ports if port.is_graph_output()]:
         raise InputError(f"{flag} cannot change {passed_on[0]}, which is an output too.")
     return {port.name or "": axes[port] for port in ports}
+
+
+def channel_count(port: ir.Value, axis: int) -> Dim:
+    """Exporters may leave the axis dynamic, though a convolution that reads it fixes its size."""
+    size = (dims(port) or ())[axis]
+    for node, index in port.uses() if isinstance(size, str) and axis == 1 else ():
+        if is_op(node, "Conv") and index == 0 and is_static(kernel := dims(required(node, 1))):
+            return int(kernel[1] * attr(node, "group", 1))
+    return size
 
 
 def _guess_axis(port: ir.Value, counts: Iterable[int]) -> int | None:
