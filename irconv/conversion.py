@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +13,10 @@ from irconv.edits import Edits
 from irconv.options import Checking
 from irconv.registry import Backend, Imported, Written
 from irconv.report import Report
-from irconv.verification import check_conversion
+from irconv.verification import checks_of
+
+Checker = Callable[[Path, Report], None]
+"""Enters the checks of what was written into the report, or raises `MismatchError`."""
 
 
 @dataclass
@@ -24,8 +29,12 @@ class Conversion:
     def write(self, model: ir.Model, path: Path) -> Written:
         return self.backend.write(model, path)
 
-    def check(self, model: ir.Model, path: Path, report: Report) -> None:
-        """Enter the checks of what was written into the report, or raise `MismatchError`."""
-        report.checks = check_conversion(
-            self.imported, self.edits, model, self.backend, path, self.checking
-        )
+    @contextmanager
+    def checker(self, model: ir.Model) -> Iterator[Checker]:
+        """To be entered before writing, since some checks can be made meanwhile."""
+        with checks_of(self.imported, self.edits, model, self.checking) as finish:
+
+            def check(path: Path, report: Report) -> None:
+                report.checks = finish(self.backend, path)
+
+            yield check

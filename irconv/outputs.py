@@ -13,6 +13,7 @@ from irconv.files.staging import check_destination, staged
 from irconv.options import Writing
 from irconv.report import FILE_NAME, Report
 from irconv.rewriting import prepare_dump
+from irconv.verification.depth import Profile, profiling
 
 if TYPE_CHECKING:
     from irconv.conversion import Conversion
@@ -26,6 +27,7 @@ class Outputs(ExitStack):
         self._options = options
         self._path: Path
         self._report: Path | None = None
+        self._profiles: list[Profile] = []
         self.sources: list[Path] = []
 
     def spare(self, *sources: object) -> None:
@@ -54,6 +56,8 @@ class Outputs(ExitStack):
         options = self._options
         if options.report:
             self._report = self.enter_context(staged(options.report, self.sources, force=True))
+            if page.is_page(options.report):
+                self._profiles = self.enter_context(profiling())
         self._path = self.enter_context(staged(options.output, self.sources, force=options.force))
         return self._path
 
@@ -74,20 +78,18 @@ class Outputs(ExitStack):
     def _page(self, report: Report, conversion: Conversion, stand_in: Path) -> Iterator[None]:
         """After a mismatch there is no output to wait for, so the page appears at once."""
         from irconv.page.conversion import page_of
-        from irconv.verification.depth import profiling
 
         def write(path: Path, mismatch: MismatchError | None) -> None:
-            found = page_of(report, conversion, self._options.output, profiles, mismatch)
+            found = page_of(report, conversion, self._options.output, self._profiles, mismatch)
             path.write_text(found.to_html(), encoding="utf-8")
 
         assert self._options.report is not None
-        with profiling() as profiles:
-            try:
-                yield
-            except MismatchError as mismatch:
-                with staged(self._options.report, self.sources, force=True) as path:
-                    write(path, mismatch)
-                raise
+        try:
+            yield
+        except MismatchError as mismatch:
+            with staged(self._options.report, self.sources, force=True) as path:
+                write(path, mismatch)
+            raise
         write(stand_in, None)
 
     def _is_in_output(self, path: Path) -> bool:

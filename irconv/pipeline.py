@@ -47,13 +47,13 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
         applied = apply_passes(model, _passes(edits, backend), outputs.dump_folder())
 
         events.step(f"Writing {backend.name}")
-        written = conversion.write(model, path)
-        report = _describe(conversion, model, written, path)
-        report.passes, report.warnings, report.paths_read = applied, warnings, outputs.sources
-        report.engine = writing.engine or next(iter(backend.engines), None)
-
-        with outputs.reporting(report, conversion):
-            conversion.check(model, path, report)
+        with conversion.checker(model) as check:
+            written = conversion.write(model, path)
+            report = _describe(conversion, model, written, path)
+            report.passes, report.warnings, report.paths_read = applied, warnings, outputs.sources
+            report.engine = writing.engine or next(iter(backend.engines), None)
+            with outputs.reporting(report, conversion):
+                check(path, report)
     return report
 
 

@@ -40,6 +40,8 @@ class Imported:
     """For weights alone: how else the user may come by their graph."""
     traceable: Collection[str] | None = None
     """The tensors that `reference` can show, if not all of the IR's."""
+    is_thread_safe: bool = False
+    """Whether `reference` may run in a thread of its own while a back end writes."""
 
 
 @dataclass

@@ -51,4 +51,5 @@ class OnnxFrontend(Frontend):
         is_changed = options.input_shapes or options.inputs or options.outputs
         path = files[0] if files and not is_changed else None
         details = {"opset": str(original.opset_imports.get(""))}
-        return Imported(model, files, details, functools.partial(open_original, original, path))
+        reference = functools.partial(open_original, original, path)
+        return Imported(model, files, details, reference, is_thread_safe=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
@@ -16,6 +17,7 @@ from irconv.graph.read import all_values
 
 MAX_FILE_BYTES = 2**31 - 1
 _INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot if they lie outside
+_NOTHING = np.zeros(0, np.float32)
 _PAGE = 4096
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 
@@ -34,25 +36,28 @@ Weights = list[tuple[onnx.TensorProto, ir.TensorProtocol]]
 
 def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
     model = model.clone()
+    # Naming a value names its tensor, which other models share, and other threads may be writing.
+    stored = {v: v.const_value for v in model.graph.initializers.values() if v.const_value}
+    for value in stored:
+        value.const_value = ir.Tensor(_NOTHING)
     _separate_scopes(model)
     NameFixPass()(model)
     for value in all_values(model.graph):
         if (sizes := dims(value)) and not is_static(sizes):
             value.shape = ir.Shape(map(declared, sizes))
-    large = {}
-    for name, value in model.graph.initializers.items():
-        tensor = value.const_value
-        if tensor and tensor.dtype != ir.DataType.STRING and tensor.nbytes > _INLINE_BYTES:
-            large[name] = tensor
-            value.const_value = ir.tensor([0], name=name)
-    proto = ir.to_proto(model)
-    small = [tensor for tensor in proto.graph.initializer if tensor.name not in large]
+    proto, weights = ir.to_proto(model), Weights()
     del proto.graph.initializer[:]
-    proto.graph.initializer.extend(small)
-    return proto, [
-        (onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy()), tensor)
-        for name, tensor in large.items()
-    ]
+    for value in model.graph.initializers.values():
+        if (tensor := stored.get(value)) is None:
+            continue
+        if tensor.dtype == ir.DataType.STRING or tensor.nbytes <= _INLINE_BYTES:
+            ir.serde.serialize_tensor_into(small := proto.graph.initializer.add(), tensor)
+            small.name = value.name or ""
+        else:
+            shape = tensor.shape.numpy()
+            description = onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=shape)
+            weights.append((description, tensor))
+    return proto, weights
 
 
 def _separate_scopes(model: ir.Model) -> None:

@@ -11,8 +11,9 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from irconv.background import stop_if_abandoned
 from irconv.files.mapped import release
 from irconv.files.onnx_writer import write_onnx
 from irconv.graph.lending import lend_weights
@@ -34,6 +36,7 @@ LEAST_SECONDS, MOST_SECONDS, SECONDS_PER_MB = 20, 600, 10
 LEAST_MEMORY, MEMORY_PER_BYTE = 8 << 30, 16
 _PARSED_BYTES = 64 << 20
 _COPIED_BYTES = 256 << 20
+_OFFERING = threading.Lock()
 _NO_MEMORY = re.compile("Available memory of|Failed to allocate memory|bad_alloc")
 
 
@@ -87,15 +90,14 @@ class _Session:
         # Both spend memory to make many runs faster, and there are few.
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.enable_mem_pattern = False
-        _offer_arena(limit := LEAST_MEMORY + MEMORY_PER_BYTE * size)
+        stop_if_abandoned()
         try:
-            self._session = onnxruntime.InferenceSession(
-                path, options, providers=["CPUExecutionProvider"]
-            )
+            with _own_arena(LEAST_MEMORY + MEMORY_PER_BYTE * size):
+                self._session = onnxruntime.InferenceSession(
+                    path, options, providers=["CPUExecutionProvider"]
+                )
         except Exception as error:  # onnxruntime's errors have no common base
             raise _failure(error) from error
-        finally:
-            _offer_arena(limit)  # the first is now this session's alone, and ends with it
         self._names = [port.name for port in self._session.get_inputs()]
         self._size, self._lent = size, lent
         for array in lent:
@@ -115,10 +117,12 @@ class _Session:
             except Exception as error:
                 outcome.set_exception(error)
 
+        stop_if_abandoned()
         allowance = Allowance(self._size + _bytes(inputs))
         threading.Thread(target=run, daemon=True).start()
         try:
             while not wait([outcome], timeout=0.1).done:
+                stop_if_abandoned()
                 if allowance.is_spent:
                     raise _endless(allowance)
         finally:
@@ -129,8 +133,18 @@ class _Session:
         return _detached(outcome.result())
 
 
-def _offer_arena(limit: int) -> None:
+@contextmanager
+def _own_arena(limit: int) -> Iterator[None]:
     """An arena can be given a limit only as the one that onnxruntime offers to new sessions."""
+    with _OFFERING:
+        _offer_arena(limit)
+        try:
+            yield
+        finally:
+            _offer_arena(limit)  # the first is now one session's alone, and ends with it
+
+
+def _offer_arena(limit: int) -> None:
     import onnxruntime
 
     arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR

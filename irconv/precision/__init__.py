@@ -9,11 +9,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx_ir as ir
 
-from irconv.conversion import Conversion
+from irconv.conversion import Checker, Conversion
 from irconv.edits import Edits
 from irconv.errors import InputError, MismatchError, UnsupportedError
 from irconv.files.staging import folder_size
@@ -61,16 +63,23 @@ class Reduced(Conversion):
         feeds = functools.partial(self._feeds, model)
         return self.backend.write_reduced(model, path, Reduction(self._precision, feeds))
 
-    def check(self, model: ir.Model, path: Path, report: Report) -> None:
+    @contextmanager
+    def checker(self, model: ir.Model) -> Iterator[Checker]:
+        yield functools.partial(self._check, model)
+
+    def _check(self, model: ir.Model, path: Path, report: Report) -> None:
         """The ordinary checks in float32, then those of `path`, to which `--tolerance` applies."""
         options = dataclasses.replace(self.checking, tolerance=None)
         full = Conversion(self.imported, self.edits, self.backend, options)
-        with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+        with (
+            tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch,
+            full.checker(model) as check,
+        ):
             twin = Path(scratch, path.name)
             if options.verify:
                 full.write(model, twin)
                 report.float_size = folder_size(twin.parent)
-            full.check(model, twin, report)
+            check(twin, report)
         last = report.checks.pop()
         report.checks.append(dataclasses.replace(last, name=f"float32 {last.name}"))
         if last.made:

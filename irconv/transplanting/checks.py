@@ -32,7 +32,7 @@ from irconv.verification.comparison import compare
 from irconv.verification.given import read_expected, read_sample
 from irconv.verification.measure import default_tolerance
 from irconv.verification.samples import find_samples
-from irconv.verification.subject import Sample, Subject
+from irconv.verification.subject import Sample, Subject, in_its_framework
 
 WRITTEN = "written model against filled model"
 
@@ -148,10 +148,7 @@ def _held_to(
 ) -> Check:
     """Run a model in its framework, else as it was read, and compare it with a graph made of it."""
     remark = "read by irconv"
-    if model.reference:
-        subject = Subject(label, model.model, model.reference)
-        if model.traceable is not None:
-            subject.values = {n: v for n, v in subject.values.items() if n in model.traceable}
+    if subject := in_its_framework(label, model):
         try:
             return compare(subject, graph, samples, (), tolerance)
         except CannotRunError as error:

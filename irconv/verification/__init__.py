@@ -9,12 +9,14 @@ each to the one before it.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import onnx_ir as ir
 
 from irconv import events
+from irconv.background import meanwhile
 from irconv.edits import Edits
 from irconv.errors import UnsupportedError
 from irconv.graph.runtime import CannotRunError, TooLargeError
@@ -28,7 +30,7 @@ from irconv.verification.comparison import compare
 from irconv.verification.given import read_expected, read_sample
 from irconv.verification.measure import default_tolerance
 from irconv.verification.samples import find_samples
-from irconv.verification.subject import Sample, Subject, fits_numpy
+from irconv.verification.subject import Sample, Subject, fits_numpy, in_its_framework
 
 _NAMES = ("IR against source", "rewritten IR against IR", "artifact against rewritten IR")
 _NO_REFERENCE = (
@@ -36,24 +38,46 @@ _NO_REFERENCE = (
     "with --sample and --expect"
 )
 
+Finish = Callable[[Backend, Path], list[Check]]
 
-def check_conversion(
-    imported: Imported,
-    edits: Edits,
-    final: ir.Model,
-    backend: Backend,
-    path: Path,
-    options: Checking,
-) -> list[Check]:
-    """Every check, made or with the reason why not. Raises `MismatchError` if one fails."""
+
+@contextmanager
+def checks_of(
+    imported: Imported, edits: Edits, final: ir.Model, options: Checking
+) -> Iterator[Finish]:
+    """Begin the checks that need no artifact, so that it can be written meanwhile.
+
+    What is yielded takes the artifact, and gives every check: made, or with the reason why not.
+    It raises `MismatchError` if one fails.
+    """
+    if reason := _why_none(imported.model, options):
+        yield lambda backend, path: _not_made(reason)
+        return
+    checks = _Checks(imported, edits, final, options)
+    is_safe = imported.reference is None or imported.is_thread_safe
+    with (meanwhile if is_safe else nullcontext)(checks.of_graphs) as of_graphs:
+
+        def finish(backend: Backend, path: Path) -> list[Check]:
+            events.step("Checking the graphs")
+            with _failures_explained(edits):
+                return [*of_graphs(), checks.of_artifact(backend, path)]
+
+        yield finish
+
+
+def _why_none(model: ir.Model, options: Checking) -> str | None:
     if not options.verify:
-        return _not_made("--no-verify was given")
-    graph = imported.model.graph
-    for port in (*graph.inputs, *graph.outputs):
+        return "--no-verify was given"
+    for port in (*model.graph.inputs, *model.graph.outputs):
         if isinstance(port.type, ir.TensorType) and not fits_numpy(port):
-            return _not_made(f"onnxruntime cannot exchange {port.name}, of the type {port.dtype}")
+            return f"onnxruntime cannot exchange {port.name}, of the type {port.dtype}"
+    return None
+
+
+@contextmanager
+def _failures_explained(edits: Edits) -> Iterator[None]:
     try:
-        return _Checks(imported, edits, final, options).run(backend, path)
+        yield
     except TooLargeError as error:
         advice = "Check with a smaller --sample, or skip the checks with --no-verify"
         raise LimitError.past(
@@ -84,15 +108,15 @@ class _Checks:
         self._edits, self._tolerance = edits, options.tolerance
         self._imported = Subject("IR", model)
         self._rewritten = Subject("rewritten IR", final)
-        self._source = Subject("source", model, imported.reference) if imported.reference else None
-        if self._source and (shown := imported.traceable) is not None:
-            self._source.values = {n: v for n, v in self._source.values.items() if n in shown}
+        self._source = in_its_framework("source", imported)
         self._why_no_source = _NO_REFERENCE
         sample = options.sample
         self._given = read_sample(sample, model, edits, options.pixels) if sample else None
         self._expected = read_expected(options.expect, model) if options.expect else None
+        self._last: tuple[list[Sample], list[str]] | Check
+        """The samples and earlier tensors for the artifact, or why there are none."""
 
-    def run(self, backend: Backend, path: Path) -> list[Check]:
+    def of_graphs(self) -> list[Check]:
         events.step("Finding inputs to check with")
         unedited, is_edited = self._imported, self._edits.changes_ports
         samples = self._samples_of_source()
@@ -102,7 +126,8 @@ class _Checks:
             elif not samples:
                 samples = _find_samples(unedited, self._given)
         except CannotRunError as error:
-            return _not_made(f"onnxruntime cannot run this model: {error}")
+            *checks, self._last = _not_made(f"onnxruntime cannot run this model: {error}")
+            return checks
 
         earlier = self._earlier(unedited, samples) if self._source or not is_edited else []
         checks = list(self._of_reading(samples, earlier))
@@ -113,10 +138,14 @@ class _Checks:
         check = compare(self._rewritten, unedited, samples, earlier, self._tolerance)
         if self._edits.options.decode_boxes:
             check = dataclasses.replace(check, detail=f"{check.detail}; both decode boxes alike")
-        checks.append(check)
+        self._last = samples, earlier
+        return [*checks, check]
+
+    def of_artifact(self, backend: Backend, path: Path) -> Check:
+        if isinstance(self._last, Check):
+            return self._last
         with artifact(backend, self._rewritten.model, path) as written:
-            checks.append(compare(written, self._rewritten, samples, earlier, self._tolerance))
-        return checks
+            return compare(written, self._rewritten, *self._last, self._tolerance)
 
     def _samples_of_source(self) -> list[Sample]:
         """None, if its framework does not run it."""

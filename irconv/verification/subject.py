@@ -13,6 +13,7 @@ import onnx_ir as ir
 from irconv.graph import metadata
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError, Runner, TooLargeError, open_session
+from irconv.registry import Imported
 
 Tensors = dict[str, Array]
 """By name, in the source's layout."""
@@ -122,6 +123,16 @@ class Subject:
     def layer_of(self, name: str) -> str:
         node = self.values[name].producer() if name in self.values else None
         return metadata.layer_name(node) if node else name
+
+
+def in_its_framework(label: str, imported: Imported) -> Subject | None:
+    """A source as its own framework runs it, if irconv can have it do so."""
+    if imported.reference is None:
+        return None
+    subject = Subject(label, imported.model, imported.reference)
+    if (shown := imported.traceable) is not None:
+        subject.values = {name: value for name, value in subject.values.items() if name in shown}
+    return subject
 
 
 class Recording(Subject):
