@@ -113,7 +113,7 @@ def _split(data: memoryview) -> tuple[onnx.ModelProto, dict[str, memoryview]]:
 
 def _check_names(model: ir.Model) -> None:
     """protobuf gives bytes for text that is not UTF-8."""
-    for graph in (model.graph, *model.functions.values()):
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
         for node in graph.all_nodes():
             values = [value for value in (*node.inputs, *node.outputs) if value]
             names = node.name, node.op_type, node.domain, *node.attributes

@@ -85,7 +85,7 @@ def read_zip(path: Path, name: str = "data") -> object:
     """The object in an archive's `name.pkl`, with `SavedTensor`s and `Inert`s in it."""
     with reading(path, KIND), Archive(path) as archive:
         files = members(archive)
-        if "byteorder" in files and archive.content(files["byteorder"]) != b"little":
+        if "byteorder" in files and bytes(archive.content(files["byteorder"])) != b"little":
             raise UnreadableTensorError("tensors of a big-endian machine")
         stream = _TorchUnpickler(archive.content(files[f"{name}.pkl"]))
         saved = stream.load()

@@ -19,6 +19,8 @@ from irconv.files.mapped import map_file
 from irconv.files.stored import Packed, Stored, checked_shape, reading, view
 from irconv.limits import check_expansion
 
+_CHUNK_OVERHEAD_BYTES = 4096  # roughly what HDF5 spends on each chunk of a read, written or not
+
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
@@ -60,14 +62,22 @@ def walk(root: Any, path: Path) -> Iterator[tuple[str, Any]]:
             yield nesting.name_of(place), item
 
 
-def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
+def check_dataset(dataset: Any, path: Path) -> None:
+    """Refuse one that leads to another file, or whose chunks alone would exhaust the memory."""
     if dataset.external or dataset.is_virtual:
         raise InputError(f"{path}: {dataset.name} keeps its numbers in another file.")
+    if chunk := dataset.chunks:
+        count = math.prod(-(-size // step) for size, step in zip(dataset.shape, chunk, strict=True))
+        needed = count * _CHUNK_OVERHEAD_BYTES + math.prod(chunk) * dataset.dtype.itemsize
+        check_expansion(needed, path.stat().st_size)
+
+
+def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
+    check_dataset(dataset, path)
     offset = dataset.id.get_offset()
     is_native = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if offset is not None and is_native and dataset.id.get_storage_size():
         return view(data[offset:], dataset.dtype, dataset.shape)
-    check_expansion(math.prod(dataset.chunks or ()) * dataset.dtype.itemsize, len(data))
     unpack = functools.partial(_unpack, path, dataset.name)  # in chunks, perhaps compressed
     return Packed(checked_shape(dataset.shape), dataset.dtype, unpack)
 

@@ -54,7 +54,7 @@ def _same_file(first: Path, second: Path) -> bool:
 
 
 def _foreign_files(folder: Path) -> list[str]:
-    ours = set()
+    ours: set[str] = set()
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         written = json.loads((folder / report.FILE_NAME).read_bytes())
         ours.update(written["files"] if "irconv" in written else ())

@@ -226,6 +226,13 @@ def compressed_keras_archive(folder):
     return deflated(folder / "a.keras", "model.weights.h5", **members)
 
 
+@past("unpacked size")
+def chunks_of_one_element(folder):
+    with h5py.File(folder / "a.h5", "w") as file:
+        file.create_dataset("fc/W", [4000, 4000], "f4", chunks=(1, 1))
+    return folder / "a.h5"
+
+
 @past("arrays")
 def many_arrays(folder):
     return pickled(folder, [[ramp(1)] * 400] * 400)
