@@ -13,6 +13,7 @@ from irconv.files import protobuf
 from irconv.files.diagnose import file_beside, head, is_hdf5
 from irconv.files.mapped import map_file
 from irconv.files.text import decode, read_text
+from irconv.limits import LimitError
 
 from . import limits, prototxt, schema
 from .blobs import Blobs
@@ -71,15 +72,12 @@ def weights_beside(source: Path) -> Path:
 
 def read_net(path: Path) -> Net:
     fields = schema.message("Net")
-    if _is_text(path):
-        text = read_text(path, limits.MAX_TEXT_BYTES)
-        with naming(path):
-            net = Net.of(path, Message.of(fields, prototxt.parse(text)))
-    else:
-        found = _top_level_fields(path)
-        with naming(path):
-            net = Net.of(path, Message.from_wire(fields, found))
+    content = read_text(path, limits.MAX_TEXT_BYTES) if _is_text(path) else _top_level_fields(path)
     with naming(path):
+        if isinstance(content, str):
+            net = Net.of(path, Message.of(fields, prototxt.parse(content)))
+        else:
+            net = Net.of(path, Message.from_wire(fields, content))
         limits.check_net(net)
     if not net.layers:
         raise InputError(f"{path} has no layers. {_what_else(net)}")
@@ -150,8 +148,8 @@ def _top_level_fields(path: Path) -> list[protobuf.Field]:
     data = map_file(path)
     try:
         return list(limits.check_fields(protobuf.fields(data)))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    except LimitError as error:
+        raise LimitError(f"{path}: {error}") from None
     except protobuf.WireError as error:
         if not _is_caffemodel(path):
             raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,8 @@ from irconv.files import hdf5
 from irconv.files.stored import Packed
 
 from .blobs import Blob, Blobs
+
+_INDEX = re.compile(r"[0-9]{1,9}")
 
 
 def has_weights(path: Path) -> bool:
@@ -30,7 +33,7 @@ def read_weights(path: Path) -> dict[str, Blobs]:
     layers: dict[str, Blobs] = {}
     for name, array in hdf5.read_datasets(path, "data").items():
         layer, _, index = name.rpartition("/")  # a `/` in a layer's name nests its group in others
-        if not index.isdecimal():
+        if not _INDEX.fullmatch(index):
             continue
         if array.dtype.kind != "f":
             raise InputError(f"{path}: /data/{name} holds no floating-point numbers.")

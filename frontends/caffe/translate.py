@@ -15,6 +15,7 @@ from irconv.graph.edit import remove_unused
 from irconv.graph.read import is_used
 from irconv.limits import check_nodes
 from irconv.options import Reading
+from irconv.wording import some_of
 
 from .builder import LayerBuilder
 from .files import naming
@@ -40,8 +41,7 @@ def translate(net: Net, layers: Sequence[Layer], weights: Weights, options: Read
             if fixed.translated > attempt.translated or not (options.inputs or options.outputs):
                 attempt = fixed
     for warning, names in attempt.warnings.items():
-        listed = ", ".join([*names][:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
-        events.warn(f"{listed}: {warning}")
+        events.warn(f"{some_of(names)}: {warning}")
     return attempt.model
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from irconv.errors import InputError
+from irconv.wording import some_of
 
 from .blobs import Blob, Blobs
 from .files import own_weights, read_weights, weights_beside
@@ -98,7 +99,7 @@ class Weights:
         if self.path is None:
             return f"it needs weights. {self._absence}"
         spare = self._spare
-        listed = ", ".join(spare[:5]) + ", ..." * (len(spare) > 5)
+        listed = some_of(spare, 5)
         if spare and len(spare) == len(self._stored):
             return (
                 f"{self._name} has no weights for it, nor for any other layer; "

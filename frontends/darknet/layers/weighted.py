@@ -104,7 +104,7 @@ def local(layer: Layer) -> ir.Value:
     def pixels() -> Array:
         corners = stride * np.add.outer(width * np.arange(rows), np.arange(columns))
         window = np.add.outer(width * np.arange(size), np.arange(size))
-        return np.add.outer(corners.ravel(), window.ravel())
+        return np.asarray(np.add.outer(corners.ravel(), window.ravel()))
 
     index = lazy(pixels, (rows * columns, size * size), ir.DataType.INT64)
     x = b.Reshape(b.Pad(x, [0, 0, pad, pad] * 2) if pad else x, [0, channels, -1])
