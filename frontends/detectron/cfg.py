@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import yaml
 
 from irconv.errors import InputError, UnsupportedError
+from irconv.limits import LimitError
 
 MAX_CHARACTERS = 1 << 20
 
@@ -77,26 +78,18 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 class Cfg:
     def __init__(self, text: str, origin: str) -> None:
         self.origin = origin
+        self._texts: dict[str, str] = {}  # every block asks again, and a section may be long
         if len(text) > MAX_CHARACTERS:
-            raise InputError(f"{origin} has over {MAX_CHARACTERS:,} characters, as no cfg does.")
+            raise LimitError.past("text", f"{origin} has over {MAX_CHARACTERS:,} characters")
         try:
             self._root = yaml.compose(text, yaml.SafeLoader)
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             raise InputError(f"{origin} is not valid YAML: {error}") from None
 
     def text(self, key: str) -> str:
-        node: Any = self._root
-        for part in key.split("."):
-            if (node := self._section(node, key).get(part)) is None:
-                return _DEFAULTS[key]
-        if isinstance(node, yaml.ScalarNode):
-            return str(node.value)
-        items = [item.value for item in node.value if isinstance(item, yaml.ScalarNode)]
-        if node.tag.endswith("multiarray.scalar") and items:  # numpy's: a type, and the bytes
-            return self._parsed(key, items[-1], "a float64", _float64)
-        if not isinstance(node, yaml.SequenceNode) or len(items) != len(node.value):
-            raise InputError(f"{self.origin}: {key} should be a value or a list of values.")
-        return ", ".join(item[:100] for item in items)
+        if key not in self._texts:
+            self._texts[key] = self._look_up(key)
+        return self._texts[key]
 
     def flag(self, key: str) -> bool:
         return self._parsed(key, self.text(key), "True or False", lambda s: _FLAGS[s.lower()])
@@ -129,6 +122,20 @@ class Cfg:
                 f"{key} is {name[:100] or 'not set'}, and irconv rebuilds only {', '.join(known)}"
             )
         return name
+
+    def _look_up(self, key: str) -> str:
+        node: Any = self._root
+        for part in key.split("."):
+            if (node := self._section(node, key).get(part)) is None:
+                return _DEFAULTS[key]
+        if isinstance(node, yaml.ScalarNode):
+            return str(node.value)
+        items = [item.value for item in node.value if isinstance(item, yaml.ScalarNode)]
+        if node.tag.endswith("multiarray.scalar") and items:  # numpy's: a type, and the bytes
+            return self._parsed(key, items[-1], "a float64", _float64)
+        if not isinstance(node, yaml.SequenceNode) or len(items) != len(node.value):
+            raise InputError(f"{self.origin}: {key} should be a value or a list of values.")
+        return ", ".join(item[:100] for item in items)
 
     def _section(self, node: yaml.Node | None, key: str) -> dict[str, yaml.Node]:
         if not isinstance(node, yaml.MappingNode):

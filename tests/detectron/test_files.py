@@ -114,9 +114,5 @@ def test_input_shapes(tmp_path):
     batch = {"data": (2, 3, 64, 96)}
     with pytest.raises(irconv.UnsupportedError, match="one image at a time"):
         read(path, input_shapes=batch)
-    assert read(path, input_shapes=batch, outputs=("P6",)).model.graph.outputs[0].shape == [
-        2,
-        8,
-        1,
-        2,
-    ]
+    [level] = read(path, input_shapes=batch, outputs=("P6",)).model.graph.outputs
+    assert level.shape == [2, 8, 1, 2]
