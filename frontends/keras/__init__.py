@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from irconv.files.diagnose import head, is_hdf5
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
@@ -16,6 +17,9 @@ class KerasFrontend(Frontend):
 
     def recognises(self, source: object) -> bool:
         if isinstance(source, Path):
+            is_container = is_hdf5(source) or head(source).lstrip().startswith((b"PK", b"{"))
+            if source.is_file() and not is_container:
+                return False  # spares every other format the import of h5py
             from .files import is_keras
 
             return is_keras(source)
