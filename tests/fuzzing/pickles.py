@@ -5,6 +5,7 @@ import io
 import json
 import pickletools
 import struct
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -36,7 +37,8 @@ _GLOBALS = [
 
 def mutate_pickle(data, rng):
     """Change an opcode's number or text, or replace, drop or repeat opcodes."""
-    opcodes = _opcodes(data)
+    with warnings.catch_warnings(action="ignore"):  # of bad escapes in a text
+        opcodes = _opcodes(data)
     if not opcodes or rng.random() < 0.15:
         return mutate_bytes(data, rng)
     values = [opcode for opcode in opcodes if opcode[0] is not None]
@@ -67,7 +69,7 @@ def _opcodes(data):
                 is_literal = opcode.arg and not opcode.stack_before and "GET" not in opcode.name
                 is_literal = is_literal and opcode.stack_after and opcode.name != "GLOBAL"
                 found.append((value if is_literal else None, position, start := view.tell()))
-        except (ValueError, OverflowError, MemoryError, DeprecationWarning):
+        except (ValueError, OverflowError, MemoryError):
             start, faults = start + 1, faults + 1
     return found
 
