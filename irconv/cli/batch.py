@@ -10,7 +10,7 @@ import typer
 import irconv
 from irconv.cli import flags
 from irconv.cli.flags import switch, value
-from irconv.cli.terminal import print_table, print_warnings, progress
+from irconv.cli.terminal import print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
@@ -48,7 +48,7 @@ def _print(summary: "Summary") -> None:
     counts = Counter(job.status for job in summary.jobs)
     print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()))
     for reason in dict.fromkeys(reason for job in summary.jobs for reason in job.not_checked):
-        print(f"not checked: {reason}")
+        print(f"not checked: {printable(reason)}")
     sys.stdout.flush()
     fresh = [job for job in summary.jobs if job.status == "converted"]
     print_warnings(
@@ -56,4 +56,5 @@ def _print(summary: "Summary") -> None:
     )
     for job in summary.jobs:
         if job.exit_code:
-            print(f"error: {job.output}: {job.message}".replace("\n", "\n  "), file=sys.stderr)
+            message = printable(f"{job.output}: {job.message}")
+            print("error:", message.replace("\n", "\n  "), file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import irconv
 from irconv.cli import flags
 from irconv.cli.flags import switch, value
-from irconv.cli.terminal import print_table, print_warnings, progress
+from irconv.cli.terminal import print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
     from irconv.transplanting.report import TransplantReport
@@ -60,9 +60,11 @@ def transplant(
         print(f"Wrote {output} ({result.source['format']} to {result.target})")
     for check in result.checks:
         if check.made:
-            print(f"  checked      {check.name}: error {check.error:.1e} ({check.detail})")
+            print(
+                f"  checked      {check.name}: error {check.error:.1e} ({printable(check.detail)})"
+            )
         else:
-            print(f"  not checked  {check.name}: {check.detail}")
+            print(f"  not checked  {check.name}: {printable(check.detail)}")
 
 
 def _print_mapping(report: "TransplantReport") -> None:

@@ -34,6 +34,7 @@ def read_toml(path: Path, version: int) -> dict[str, Any]:
     found = table.get("version", version)
     if isinstance(found, bool) or found != version:
         advice = " Upgrade irconv." * (type(found) is int and found > version)
+        advice += " Write it without quotes." * (found == str(version))
         raise InputError(
             f"{path} has version {found!r:.60}, and this irconv reads {version}.{advice}"
         )

@@ -26,8 +26,12 @@ class Step(NamedTuple):
     nodes: Sequence[ir.Node]
     result: ir.Value
 
+    @property
+    def operator(self) -> str:
+        return self.nodes[0].op_type.removesuffix("WithBias")
+
     def __str__(self) -> str:
-        return f"{self.name} ({self.nodes[0].op_type.removesuffix('WithBias')})"
+        return f"{self.name} ({self.operator})"
 
 
 class Diagnosis:
@@ -75,7 +79,7 @@ class Diagnosis:
             return str(got.name), "its elements come in another order or shape"
         if found := self._differences(source, target):
             return target.name, f"{found} ({source.name})"
-        if _family(source) != _family(target):
+        if source.operator != target.operator:
             return target.name, f"the target has {target} where the source has {source}"
         for pair in passed:  # a small difference may take some layers to pass the tolerance
             first, second = map(_step, pair)
@@ -113,10 +117,6 @@ def _called(value: ir.Value) -> str:
 
 def _step(layer: Layer) -> Step:
     return Step(layer.name, [*layer.nodes, *(layer.norm.nodes if layer.norm else ())], layer.result)
-
-
-def _family(step: Step) -> str:
-    return step.nodes[0].op_type.removesuffix("WithBias")
 
 
 def _steps(network: Network, end: ir.Value) -> list[Step]:

@@ -82,6 +82,10 @@ def _text(value: Any, place: str) -> Any:
     return _require(isinstance(value, str) and value, place, "a text in quotes", value)
 
 
+def _note(value: Any, place: str) -> Any:
+    return value if value == "" else _text(value, place)
+
+
 def _name(value: Any, place: str) -> Any:
     return _require(patterns.is_name(_text(value, place)), place, "a name without a NUL", value)
 
@@ -225,7 +229,8 @@ def _addition(value: Any, place: str) -> Any:
 _RECIPE = _record(
     Recipe,
     {
-        **dict.fromkeys(["description", "to"], _text),
+        "description": _note,
+        "to": _text,
         **dict.fromkeys(["partial", "swap_rb", "fuse_bn", "weights_alone"], _flag),
         **dict.fromkeys(["image_layers", "drop"], _list(_pattern)),
         "filters": _one_of("oihw", "hwio"),

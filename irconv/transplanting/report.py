@@ -12,6 +12,7 @@ from irconv.report import Check
 from irconv.transplanting.layers import Layer
 from irconv.transplanting.plan import Plan
 from irconv.transplanting.recipe import Recipe
+from irconv.wording import some_of
 
 VERSION = 1
 
@@ -80,13 +81,14 @@ def left(plan: Plan) -> Iterator[Omitted]:
             misfit = plan.matching.misfits.get(layer)
             reason = f"{misfit} does not fit" if misfit else "it has no source"
             yield Omitted(str(layer), keys, reason, is_partial=True)
-            rest = {key: None for key in rest if key not in keys}
+            for key in keys:
+                del rest[key]
     is_state = {
         key: key in plan.target.others or not variables[key].dtype.is_floating_point()
         for key in rest
     }
     if state := [key for key in rest if is_state[key]]:
-        yield Omitted(_listed(state), state, "no weights")
+        yield Omitted(some_of(state, 1), state, "no weights")
     for key in (key for key in rest if not is_state[key]):
         is_partial = not plan.can_be_checked or key not in plan.destination.buffers
         yield Omitted(key, [key], "it is in no layer that irconv can fill", is_partial)
@@ -117,7 +119,7 @@ def dropped(plan: Plan) -> Iterator[Omitted]:
             name, reason = f"{block.source.name}'s {role}", f"{block.target.name} has none"
             yield Omitted(name, [], reason, is_partial=not plan.can_be_checked)
     if others := plan.source.others:
-        yield Omitted(_listed(others), others, "no weights")
+        yield Omitted(some_of(others, 1), others, "no weights")
 
 
 def _is_missed(plan: Plan, layer: Layer) -> bool:
@@ -127,10 +129,6 @@ def _is_missed(plan: Plan, layer: Layer) -> bool:
     used, layers = set(plan.matching.pairs.values()), list(plan.source.all_layers())
     before = [other for other in layers[: layers.index(layer)] if other.is_major]
     return plan.source.is_ordered and bool(before) and before[-1] in used
-
-
-def _listed(keys: list[str]) -> str:
-    return keys[0] + f" and {len(keys) - 1} more" * (len(keys) > 1)
 
 
 def as_recipe(plan: Plan, report: TransplantReport) -> Recipe:

@@ -24,6 +24,11 @@ def test_an_edit_of_no_layer_is_not_saved_as_one_of_all(tmp_path):
     assert not read_recipe(path).edit[0].applies("conv1", 4)
 
 
+def test_a_description_may_be_empty(tmp_path):
+    (path := tmp_path / "recipe.toml").write_text("version = 1\ndescription = ''")
+    assert read_recipe(path).description == ""
+
+
 def test_an_unknown_name_lists_the_known(tmp_path):
     with pytest.raises(irconv.InputError, match="bigan, chainer-fpn, rectnet, seglink"):
         find_recipe(tmp_path / "nothing")
@@ -34,6 +39,7 @@ def test_an_unknown_name_lists_the_known(tmp_path):
     [
         ("partial = true", "version = 1"),
         ("version = 2", "has version 2"),
+        ("version = '1'", "without quotes"),
         ("version = true", "has version True"),
         ("version = 1\n[rename", "not valid TOML"),
         ('version = 1\ndrop = ["a\\d"]', "single quotes"),
