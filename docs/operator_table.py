@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import onnx
+
 from irconv.backends.keras.writer import KerasWriter
 from irconv.backends.pytorch.writer import TorchWriter
-
 from irconv.passes.lowering import lowered_operators
 
 PAGE = Path(__file__).with_name("operators.md")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from irconv.errors import InputError
 
 MAX_NODES = 1_000_000
+MAX_UNROLLED = 10_000
 MAX_ARRAYS = 100_000
 MAX_NAME_LENGTH = 1024
 MAX_RANK = 32

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from irconv.frontends.caffe.alone import STATISTICS
-
 from irconv.errors import InputError
 from irconv.files.mapped import write_array
 from irconv.files.protobuf import header, varint
+from irconv.frontends.caffe.alone import STATISTICS
 from irconv.graph.read import Array
 
 _LAYER, _NAME, _BLOBS = 100, 1, 7

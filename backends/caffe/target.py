@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+
+from irconv.errors import NoShapesError
 from irconv.frontends.caffe import files
 from irconv.frontends.caffe.blobs import Blob
 from irconv.frontends.caffe.builder import BLOB
 from irconv.frontends.caffe.net import Layer, Net
 from irconv.frontends.caffe.translate import translate
 from irconv.frontends.caffe.weights import Weights
-
-from irconv.errors import NoShapesError
 from irconv.graph import refusals
 from irconv.graph.read import Array
 from irconv.graph.tensors import lazy

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+
+from irconv import pipeline
+from irconv.errors import InputError
 from irconv.frontends.keras import files
 from irconv.frontends.keras.builder import origin
 from irconv.frontends.keras.live import find_layer, package_of
 from irconv.frontends.keras.session import Session
 from irconv.frontends.tensorflow import runtime
-
-from irconv import pipeline
-from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.options import Reading
 from irconv.registry import Imported

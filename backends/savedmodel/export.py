@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any
 
 import onnx_ir as ir
-from irconv.frontends.tensorflow.runtime import quiet
 
 from irconv.codegen.loading import import_generated
 from irconv.errors import UnsupportedError
 from irconv.files.mapped import release
+from irconv.frontends.tensorflow.runtime import quiet
 from irconv.registry import Written
 
 from ..keras.session import isolated

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-from irconv.frontends.tensorflow.runtime import quiet
 from onnx_ir.passes.common import InlinePass
 
 from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.files.onnx_writer import write_onnx
+from irconv.frontends.tensorflow.runtime import quiet
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, rank
 from irconv.graph.images import image_orders

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from irconv.frontends.tensorflow.runtime import load, quiet
 
 from irconv.codegen.names import Namespace
 from irconv.errors import InputError, UnsupportedError
+from irconv.frontends.tensorflow.runtime import load, quiet
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
 from irconv.graph.runtime import Runner

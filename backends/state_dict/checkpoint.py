@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+from irconv.errors import InputError
 from irconv.frontends.pytorch.checkpoint import USUAL_PLACES, unwrapped
 from irconv.frontends.pytorch.kinds import Kind, kind_of
 from irconv.frontends.pytorch.network import to_tensor
 from irconv.frontends.pytorch.quiet import quietly, reason
-
-from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.transplanting.formats import Wrapper
 

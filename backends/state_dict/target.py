@@ -11,14 +11,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 import torch
+
+from irconv.errors import InputError
 from irconv.frontends.pytorch.export import export
 from irconv.frontends.pytorch.inputs import find_inputs
 from irconv.frontends.pytorch.network import Network, identity, to_array
 from irconv.frontends.pytorch.reference import open_network
 from irconv.frontends.pytorch.sources import build_network
 from irconv.frontends.pytorch.weights import load_weights
-
-from irconv.errors import InputError
 from irconv.graph import refusals
 from irconv.graph.read import Array
 from irconv.options import Code, Reading

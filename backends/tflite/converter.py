@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
-from irconv.frontends.tensorflow.runtime import quiet
 
 from irconv.codegen.names import identifier
 from irconv.errors import UnsupportedError
+from irconv.frontends.tensorflow.runtime import quiet
 from irconv.graph.metadata import layer_name
 from irconv.registry import Reduction, Written
 

@@ -107,7 +107,7 @@ def _has_weights(path: Path) -> bool:
 
 def _parsed(data: memoryview | str, path: Path) -> Any:
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path} holds over {MAX_BYTES >> 20} MB of JSON, too much for a config.")
+        raise LimitError.past("text", f"the JSON of {path} is over {MAX_BYTES >> 20} MB")
     too_deep = LimitError.past("nesting", f"the JSON of {path} nests over {_MAX_DEPTH} deep")
     try:
         parsed = json.loads(data if isinstance(data, str) else bytes(data))

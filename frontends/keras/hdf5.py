@@ -46,15 +46,13 @@ class Hdf5:
     def tensor(self, dataset: Any) -> ir.TensorProtocol:
         if not isinstance(dataset, h5py.Dataset) or dataset.shape is None:
             raise InputError(f"{self.path} lacks a weight that it lists. Is the download complete?")
-        if dataset.external or dataset.is_virtual:
-            raise InputError(f"{self.path}: {dataset.name} keeps its numbers in another file.")
+        hdf5.check_dataset(dataset, self.path)
         name, shape, dtype = dataset.name, checked_shape(dataset.shape), dataset.dtype
         if dtype.kind not in "biuf":
             return ir.Tensor(np.empty(0, np.float32))  # a vocabulary, say; no layer of ours fits it
-        self._count(max(math.prod(shape), math.prod(dataset.chunks or ())) * dtype.itemsize)
-        native, offset = np.dtype(dtype.name), dataset.id.get_offset()
-        is_native = dataset.id.get_type() == h5py.h5t.py_create(native)
-        if offset is not None and is_native and dataset.id.get_storage_size():
+        self._count(math.prod(shape) * dtype.itemsize)
+        native = np.dtype(dtype.name)
+        if (offset := hdf5.plain_offset(dataset, native)) is not None:
             return ir.Tensor(view(self._data[offset:], native, shape))
         return lazy(lambda: self._unpack(name), shape, ir.DataType.from_numpy(native))
 

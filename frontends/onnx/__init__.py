@@ -14,7 +14,8 @@ from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
 from .file import borrow, looks_like_onnx, read_model
-from .normalise import normalise, set_input_shapes, untie_sizes
+from .inputs import set_input_shapes, untie_sizes
+from .normalise import normalise
 from .reference import open_original
 
 _EXPORTERS_NAMES = (None, "", "main_graph", "torch_jit", "torch-jit-export", "tf2onnx")

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -13,47 +10,13 @@ from onnx_ir.passes.common import InlinePass
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph import refusals
 from irconv.graph.build import OPSET, Builder
-from irconv.graph.dims import Dim, set_dims, untied
 from irconv.graph.edit import remove_unused, replace_node, rewrite
 from irconv.graph.read import array, attr, is_op, is_used
-from irconv.options import Shape
 from irconv.passes.names import name_layers
 from irconv.passes.opset import lift_opset
 from irconv.passes.roles import assign_roles
 
-_NOT_A_NAME = ("", "?", "-1", "None", "none", "unknown", "N/A")
-
-
-def untie_sizes(model: ir.Model) -> None:
-    """Do not rely on two axes being equal because they have one name, except for the batch.
-
-    Exporters call every free axis "dynamic", or both an encoder's and a decoder's "sequence", and
-    onnxruntime lets them differ.
-    """
-    first_axis: dict[str, int] = {}
-    numbers = itertools.count(2)
-    for value in model.graph.inputs:
-        sizes = list(value.shape or ())
-        for axis, size in enumerate(sizes):
-            if isinstance(size, int) or size.value is None or size.value in _NOT_A_NAME:
-                continue
-            if size.value in first_axis and (axis or first_axis[size.value]):
-                sizes[axis] = ir.SymbolicDim(untied(size.value, next(numbers)))
-            first_axis.setdefault(size.value, axis)
-        if sizes:
-            value.shape = ir.Shape(sizes)
-
-
-def set_input_shapes(model: ir.Model, shapes: Mapping[str, Shape]) -> None:
-    for value in model.graph.inputs:
-        if (shape := shapes.get(value.name or "")) is None or value.is_initializer():
-            continue
-        if value.shape is not None and len(value.shape) != len(shape):
-            raise InputError(
-                f"--input-shape gives {value.name} {len(shape)} axes, and the model declares "
-                f"{len(value.shape)}: {value.shape}."
-            )
-        set_dims(value, shape)
+from .inputs import clean_inputs
 
 
 def normalise(model: ir.Model) -> None:
@@ -65,7 +28,7 @@ def normalise(model: ir.Model) -> None:
         raise UnsupportedError(f"The model is at opset {opset}, newer than the installed onnx.")
     _inline_functions(model)
     _check_connected(model)
-    _clean_inputs(model.graph)
+    clean_inputs(model.graph)
     literals = _gather_weights(model)
     _refuse_foreign_nodes(model)
     for graph in model.graphs():
@@ -95,24 +58,6 @@ def _check_connected(model: ir.Model) -> None:
     for value in (*operands, *model.graph.outputs):
         if not (value.producer() or value.is_graph_input() or value.is_initializer()):
             raise InputError(f"The ONNX graph reads {value.name}, which nothing computes.")
-
-
-def _clean_inputs(graph: ir.Graph) -> None:
-    """Weights are no inputs, and two sizes share a name only if they are meant to be equal."""
-
-    def clean(dim: int | ir.SymbolicDim) -> Dim | None:
-        if isinstance(dim, int):
-            return dim if dim >= 0 else None
-        return None if (dim.value or "") in _NOT_A_NAME else dim.value
-
-    inputs = [value for value in graph.inputs if not value.is_initializer()]
-    graph.inputs.clear()
-    graph.inputs.extend(inputs)
-    for value in inputs:
-        if not isinstance(value.type, ir.TensorType):
-            raise UnsupportedError(f"The input {value.name} is no tensor, but {value.type}.")
-        if value.shape is not None:
-            set_dims(value, map(clean, value.shape))
 
 
 def _gather_weights(model: ir.Model) -> set[ir.Value]:

@@ -16,7 +16,7 @@ from irconv.graph.runtime import CannotRunError, Runner
 from irconv.options import Reading
 from irconv.registry import Imported
 
-from ..onnx.normalise import set_input_shapes
+from ..onnx.inputs import set_input_shapes
 from . import runtime
 from .bridge import translate
 from .forms import BY_SUFFIX, Form, form_of

@@ -18,7 +18,7 @@ from irconv.graph.runtime import CannotRunError, Runner
 from irconv.options import Reading
 from irconv.registry import Imported
 
-from ..onnx.normalise import set_input_shapes
+from ..onnx.inputs import set_input_shapes
 from . import runtime
 from .bridge import run_tf2onnx
 from .tidy import tidy

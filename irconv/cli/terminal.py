@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 from irconv import events
 
 if TYPE_CHECKING:
-    from irconv.report import Port, Report
+    from irconv.report import Check, Port, Report
 
 _STDERR = 2
 
@@ -52,14 +52,20 @@ def print_summary(report: Report, output: Path) -> None:
         reduced = f" in {report.precision}" if report.precision else ""
         before = f", from {_bytes(report.float_size)}" if report.float_size else ""
         lines.append(("size", f"{_bytes(report.size)}{reduced}{before}"))
-    for check in report.checks:
-        if check.made:
-            lines.append(("checked", f"{check.name}: error {check.error:.1e} ({check.detail})"))
-        else:
-            lines.append(("not checked", f"{check.name}: {check.detail}"))
+    lines += map(describe_check, report.checks)
     if report.needs_source:
         lines.append(("to load", "import its model.py first, or call model.load()"))
     print(f"Wrote {output} ({report.source['format']}{dialect} to {report.target})")
+    print_labelled(lines)
+
+
+def describe_check(check: Check) -> tuple[str, str]:
+    if check.made:
+        return "checked", f"{check.name}: error {check.error:.1e} ({check.detail})"
+    return "not checked", f"{check.name}: {check.detail}"
+
+
+def print_labelled(lines: Iterable[tuple[str, str]]) -> None:
     for label, text in lines:
         print(f"  {label:<13}{printable(text)}")
 

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import irconv
 from irconv.cli import flags
 from irconv.cli.flags import switch, value
-from irconv.cli.terminal import print_table, print_warnings, printable, progress
+from irconv.cli.terminal import (
+    describe_check,
+    print_labelled,
+    print_table,
+    print_warnings,
+    progress,
+)
 
 if TYPE_CHECKING:
     from irconv.transplanting.report import TransplantReport
@@ -58,13 +64,7 @@ def transplant(
     _print_mapping(result)
     if result.files:
         print(f"Wrote {output} ({result.source['format']} to {result.target})")
-    for check in result.checks:
-        if check.made:
-            print(
-                f"  checked      {check.name}: error {check.error:.1e} ({printable(check.detail)})"
-            )
-        else:
-            print(f"  not checked  {check.name}: {printable(check.detail)}")
+    print_labelled(map(describe_check, result.checks))
 
 
 def _print_mapping(report: "TransplantReport") -> None:

@@ -12,6 +12,7 @@ from irconv.codegen.expr import Expr, Reference
 from irconv.graph import read
 from irconv.graph.dims import Dims, dims
 from irconv.graph.metadata import Role, is_filler, role
+from irconv.limits import MAX_UNROLLED
 
 if TYPE_CHECKING:
     from irconv.codegen.writer import Writer
@@ -83,7 +84,8 @@ class Tensor(Reference):
         """The elements of an integer scalar or vector, constant or not."""
         if (known := self._writer.integers.of(self.value)) is not None:
             return known
-        count = self.fixed_size(0) if self.rank else 1
+        if (count := self.fixed_size(0) if self.rank else 1) > MAX_UNROLLED:
+            raise Refusal(f"a list of sizes has over {MAX_UNROLLED:,} elements")
         return self._writer.to_integers(self, count)
 
     def number(self) -> Any:

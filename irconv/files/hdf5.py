@@ -72,11 +72,15 @@ def check_dataset(dataset: Any, path: Path) -> None:
         check_expansion(needed, path.stat().st_size)
 
 
+def plain_offset(dataset: Any, dtype: np.dtype[Any]) -> int | None:
+    """Where its elements lie in the file, if they do so in one piece, and as numpy has them."""
+    is_native = dataset.id.get_type() == h5py.h5t.py_create(dtype)
+    return dataset.id.get_offset() if is_native and dataset.id.get_storage_size() else None
+
+
 def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
     check_dataset(dataset, path)
-    offset = dataset.id.get_offset()
-    is_native = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
-    if offset is not None and is_native and dataset.id.get_storage_size():
+    if (offset := plain_offset(dataset, dataset.dtype)) is not None:
         return view(data[offset:], dataset.dtype, dataset.shape)
     unpack = functools.partial(_unpack, path, dataset.name)  # in chunks, perhaps compressed
     return Packed(checked_shape(dataset.shape), dataset.dtype, unpack)

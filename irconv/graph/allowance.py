@@ -1,4 +1,4 @@
-"""A bound on the constants that a frontend computes, since a few words can ask for any size."""
+"""A bound on the constants that irconv computes, since a few words can ask for any size."""
 
 from __future__ import annotations
 

@@ -17,6 +17,7 @@ from irconv.graph.metadata import layer_name
 from irconv.graph.read import attr, is_op, operand, required, subgraphs
 from irconv.graph.shape_rules import Sizes, refine
 from irconv.graph.standard_inference import RejectedError, ask
+from irconv.graph.validity import is_countable, violations
 
 
 class ShapeError(InputError):
@@ -31,6 +32,8 @@ def infer_shapes(model: ir.Model) -> None:
 def infer(node: ir.Node, model: ir.Model) -> None:
     """Set the type and shape of a node's outputs from those of its inputs."""
     opset = model.opset_imports[""]
+    if not node.domain and (violation := next(violations(node), None)):
+        raise _misfit(node, violation)
     if node.domain == functions.LAYERS:
         _infer_layer(node)
     elif rank := functions.channels_last_rank(node):
@@ -57,6 +60,8 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
         set_dims(output, sizes)
     if any(isinstance(size, int) and size < 0 for size in dims(node.outputs[0]) or ()):
         raise _misfit(node, "its input is too small")
+    if not is_countable(node.outputs[0]):
+        raise _misfit(node, "no tensor can have as many elements as its output")
 
 
 def _has_settled_rank(node: ir.Node) -> bool:

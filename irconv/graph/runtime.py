@@ -190,4 +190,4 @@ def _failure(error: Exception) -> CannotRunError:
     )
     if isinstance(error, MemoryError) or _NO_MEMORY.search(text):
         return TooLargeError("it needs more memory than one run may have")
-    return CannotRunError(" ".join(text.split()))
+    return CannotRunError(" ".join(text.split()) or type(error).__name__)

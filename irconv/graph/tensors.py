@@ -15,7 +15,8 @@ def lazy(compute: Callable[[], Array], shape: Sequence[int], dtype: ir.DataType)
     """A tensor that takes no memory: `compute` runs each time the elements are needed."""
 
     def evaluate() -> ir.TensorProtocol:
-        result = np.asarray(compute()).astype(dtype.numpy(), copy=False)
+        with np.errstate(all="ignore"):  # an infinite weight spreads, as it does in the source
+            result = np.asarray(compute()).astype(dtype.numpy(), copy=False)
         assert result.shape == tuple(shape), f"promised {tuple(shape)}, computed {result.shape}"
         return ir.Tensor(result, dtype)
 

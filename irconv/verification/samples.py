@@ -10,7 +10,7 @@ import numpy as np
 from irconv import events
 from irconv.errors import InputError
 from irconv.graph.read import Array
-from irconv.graph.runtime import Allowance, CannotRunError, weight_bytes
+from irconv.graph.runtime import Allowance, CannotRunError, TooLargeError, weight_bytes
 from irconv.limits import LimitError
 from irconv.verification.measure import behind, finite_part
 from irconv.verification.noise import lrn_drift, nudge_noise
@@ -33,17 +33,8 @@ def find_samples(subject: Subject, tolerance: float, given: Sample | None = None
     search = _Search(subject, tolerance)
     is_dynamic = has_dynamic_axes(subject.model)
     first = search.accept(given) if given else search.best(search.drawn(turn=0))
-    if first is None and not search.complaint:
-        raise LimitError.past(
-            "samples",
-            f"the inputs have over {MAX_ELEMENTS:,} elements.\nMake them smaller with "
-            "--input-shape, give some with --sample, or skip the checks with --no-verify",
-        )
     if first is None:
-        raise InputError(
-            f"irconv found no inputs on which the source runs: {search.complaint}\n"
-            "Give some with --sample FILE.npz, or skip the checks with --no-verify."
-        )
+        raise _no_sample(search.failure)
     taken = _shapes(first)
     second = None
     if is_dynamic:
@@ -62,6 +53,23 @@ def describe(shapes: Shapes) -> str:
     return ", ".join(str(list(shape)) for shape in shapes)
 
 
+def _no_sample(failure: CannotRunError | None) -> InputError:
+    """`failure` is that of the first sample that was tried, if one was small enough to try."""
+    advice = "give some with --sample, or skip the checks with --no-verify"
+    if failure is None:
+        excess = f"the inputs have over {MAX_ELEMENTS:,} elements"
+        return LimitError.past(
+            "samples", f"{excess}.\nMake them smaller with --input-shape, {advice}"
+        )
+    if isinstance(failure, TooLargeError):
+        excess = f"on made-up inputs, {failure}"
+        return LimitError.past("memory for one run", f"{excess}.\nIf smaller ones do, {advice}")
+    return InputError(
+        f"irconv found no inputs on which the source runs: {failure}\n"
+        "Give some with --sample FILE.npz, or skip the checks with --no-verify."
+    )
+
+
 def _shapes(sample: Sample) -> Shapes:
     return tuple(array.shape for array in sample.inputs)
 
@@ -73,7 +81,7 @@ class _Search:
         self._run = subject.open()
         self._jumpy = behind(subject.model, lambda node: is_step(node) or is_random(node))
         self._drift = lrn_drift(subject)
-        self.complaint = ""
+        self.failure: CannotRunError | None = None
 
     def accept(self, given: Sample) -> Sample:
         try:
@@ -107,7 +115,7 @@ class _Search:
             outputs = self._run(sample)
             sample.require_fewer(outputs.values(), MAX_ELEMENTS)
         except CannotRunError as error:
-            self.complaint = self.complaint or str(error) or type(error).__name__
+            self.failure = self.failure or error.with_traceback(None)
             return None
         return outputs
 

@@ -7,9 +7,9 @@ import struct
 import h5py
 import numpy as np
 import pytest
-from irconv.frontends.caffe.alone import read_alone
 
 import irconv
+from irconv.frontends.caffe.alone import read_alone
 from tests.caffe import wire
 from tests.caffe.nets import (
     BIAS,

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from irconv.frontends.caffe import registry
 
 import irconv
 from irconv import pipeline
+from irconv.frontends.caffe import registry
 from irconv.graph.metadata import Role, role
 from irconv.options import Reading
 from tests.caffe import wire

@@ -140,3 +140,12 @@ def test_a_tree_is_read_only_from_the_folder_of_the_cfg(tmp_path):
     (folder / "words.tree").unlink()
     with pytest.raises(irconv.InputError, match=r"It needs words\.tree"):
         irconv.load(cfg)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_weights_that_overflow_do_so_as_in_darknet(tmp_path):
+    header, numbers = WEIGHTS[:20], np.full(1 + 3 * 3 * 3, 3e38, "<f4")
+    network = "net width=4 height=4 channels=3\nconv filters=1 size=3 xnor=1 activation=linear"
+    model = irconv.load(cases.write(tmp_path, network, header + numbers.tobytes()))
+    [weight] = (x for x in model.graph.initializers.values() if len(x.shape) == 4)
+    assert np.isposinf(weight.const_value.numpy()).all()  # it sums their magnitudes in float32

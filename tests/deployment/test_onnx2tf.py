@@ -6,9 +6,9 @@ import sys
 
 import onnx
 import pytest
-from irconv.backends.savedmodel.onnx2tf import SETTING, find_command
 
 import irconv
+from irconv.backends.savedmodel.onnx2tf import SETTING, find_command
 from tests.deployment.support import saved
 from tests.support.artifacts import run
 from tests.support.graphs import assert_close, feeds, parse, random, reference

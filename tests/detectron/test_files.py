@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from irconv.frontends.detectron.cfg import Cfg
 
 import irconv
 from irconv import pipeline
 from irconv.errors import ConversionWarning
+from irconv.frontends.detectron.cfg import Cfg
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Reading
 from tests.detectron import files

@@ -7,9 +7,8 @@ import contextlib
 import copy
 import struct
 
-from irconv.frontends.caffe import prototxt, registry, schema
-
 from irconv.files import protobuf
+from irconv.frontends.caffe import prototxt, registry, schema
 from tests.caffe import wire
 from tests.fuzzing.mutation import number
 

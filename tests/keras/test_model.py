@@ -4,10 +4,10 @@ import random as python_random
 
 import numpy as np
 import pytest
-from irconv.backends.keras import functional
-from irconv.backends.keras.session import import_keras
 
 import irconv
+from irconv.backends.keras import functional
+from irconv.backends.keras.session import import_keras
 from tests.keras.cases import CASES, NORM
 from tests.support.artifacts import assert_converts, generated
 from tests.support.graphs import parse, random

@@ -1,4 +1,5 @@
 import pytest
+
 from irconv.frontends.keras.translate import Translation
 
 

@@ -1,9 +1,9 @@
 """Hold the IR of a Keras model to what Keras itself computes."""
 
 import numpy as np
-from irconv.frontends.keras.network import flatten
 
 import irconv
+from irconv.frontends.keras.network import flatten
 from irconv.graph.runtime import open_session
 from tests.support.graphs import assert_close
 

@@ -9,13 +9,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from irconv.frontends.keras.builder import origin
-from irconv.frontends.keras.live import find_layer
 from keras import layers as L
 from keras import ops
 
 import irconv
 from irconv import pipeline
+from irconv.frontends.keras.builder import origin
+from irconv.frontends.keras.live import find_layer
 from irconv.graph.metadata import Role, role
 from irconv.options import Reading
 from tests.keras_source.mutations import members, write_archive

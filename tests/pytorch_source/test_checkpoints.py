@@ -7,14 +7,14 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from irconv.frontends.pytorch.checkpoint import read_checkpoint
-from irconv.frontends.pytorch.network import Network, to_tensor
-from irconv.frontends.pytorch.weights import load_weights
 from safetensors.torch import save_file, save_model
 from torch import nn
 
 from irconv import InputError
 from irconv.errors import ConversionWarning
+from irconv.frontends.pytorch.checkpoint import read_checkpoint
+from irconv.frontends.pytorch.network import Network, to_tensor
+from irconv.frontends.pytorch.weights import load_weights
 from tests.pytorch_source.nets import Tied, Tiny, trained
 
 STATE = trained(Tiny()).state_dict()

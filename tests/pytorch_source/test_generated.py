@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from irconv.backends import pytorch
-from irconv.frontends.pytorch.generated import first_stranger
 
 import irconv
+from irconv.backends import pytorch
+from irconv.frontends.pytorch.generated import first_stranger
 from tests.support.graphs import parse
 
 

@@ -8,13 +8,13 @@ import onnx
 import onnx_ir as ir
 import pytest
 import safetensors.numpy
-from irconv.frontends.detectron.cfg import Cfg
-from irconv.frontends.onnx.file import read_model
-from irconv.frontends.pytorch.state_dict import read_state_dict
 
 import irconv
 from irconv import events, registry
 from irconv.files.arrays import read_arrays
+from irconv.frontends.detectron.cfg import Cfg
+from irconv.frontends.onnx.file import read_model
+from irconv.frontends.pytorch.state_dict import read_state_dict
 from irconv.options import Reading
 from tests.detectron import files as detectron
 from tests.fuzzing.mutation import mutate_bytes, mutate_text

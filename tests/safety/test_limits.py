@@ -11,13 +11,14 @@ import h5py
 import numpy as np
 import onnx
 import pytest
-from irconv.frontends.detectron.cfg import MAX_CHARACTERS
 
 import irconv
 from irconv import limits
 from irconv.files import pickles, text
+from irconv.frontends.detectron.cfg import MAX_CHARACTERS
 from irconv.graph import allowance, runtime
 from irconv.graph.build import Builder, new_model
+from irconv.passes.fold import constants, fold_constants
 from irconv.verification import sizes
 from tests.safety.support import checkpoint, refusal, tensor, written, zipped
 from tests.safety.test_folders import HDF5_KINDS, hdf5_model, keep_apart
@@ -41,6 +42,7 @@ def test_the_page_has_the_figures_of_the_code():
         "text": [text.MAX_BYTES >> 20],
         "nesting": [limits.MAX_DEPTH],
         "nodes": [limits.MAX_NODES],
+        "unrolling": [limits.MAX_UNROLLED],
         "unpacked size": [limits.ALWAYS_ALLOWED_BYTES >> 20, limits.MAX_RATIO],
         "arrays": [limits.MAX_ARRAYS],
         "items": [limits.MAX_ITEMS],
@@ -53,14 +55,14 @@ def test_the_page_has_the_figures_of_the_code():
         "time for one run": [runtime.LEAST_SECONDS, runtime.SECONDS_PER_MB, runtime.MOST_SECONDS],
     }
     assert f"cfg has at most {MAX_CHARACTERS >> 20} MB" in PAGE
-    assert figures.keys() == {*(limit for limit, _ in BOMBS.values()), "time for one run"}
+    assert figures.keys() == {*BOMBS.values(), "time for one run"}
 
 
-def past(limit, words=None):
+def past(limit):
     """Marks a function that writes a source past that limit, and returns it, perhaps with flags."""
 
     def mark(write):
-        BOMBS[write] = limit, words or f"limit on {limit}:"
+        BOMBS[write] = limit
         return write
 
     return mark
@@ -78,7 +80,7 @@ def deflated(path, zeros, **members):
     return path
 
 
-@past("text", "over 64 MB")
+@past("text")
 def long_json(folder):
     with (folder / "a.json").open("w") as file:
         file.write('{"class_name": "Sequential", "layers": [')
@@ -157,6 +159,13 @@ def many_nodes(folder):
     path = saved(folder, parse("(float[2] x) => (float[2] y) { y = Neg(x) }"))
     path.write_bytes(path.read_bytes() + node * (limits.MAX_NODES // 1000))
     return path
+
+
+@past("unrolling")
+def wide_dilated_pool(folder):
+    pool = "AveragePool<kernel_shape = [30000, 30000], dilations = [2, 2]>"
+    graph = f"(float[1,1,H,W] x) => (y) {{ y = {pool}(x) }}"
+    return saved(folder, parse(graph)), "--to", "torch"
 
 
 @past("unpacked size")
@@ -279,12 +288,19 @@ def prior_boxes(folder):
     return folder / "a.prototxt"
 
 
+@past("computed constants")
+def one_count_far_out(folder):
+    counts = f"""TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1,
+        max_skip_count = 0, ngram_counts = [0], ngram_indexes = [{2**40}], pool_int64s = [5]>"""
+    return saved(folder, parse(f"(int64[9] x) => (y) {{ y = {counts}(x) }}")), "--to", "torch"
+
+
 @past("samples")
 def huge_input(folder):
     return saved(folder, parse("(float[1000000,1000000] x) => (y) { y = Neg(x) }"))
 
 
-@past("memory for one run", "one run")
+@past("memory for one run")
 def huge_constant(folder):
     graph = "(float[1] x) => (y) { c = ConstantOfShape(s)  h = Add(x, c)  y = ReduceSum(h) }"
     return saved(folder, parse(graph, s=np.array([2**20, 2**20])))
@@ -295,7 +311,7 @@ def test_a_file_past_a_limit(write, tmp_path):
     words = write(tmp_path)
     words = words if isinstance(words, tuple) else [words]
     message = capped_refusal("convert", *words, "-o", tmp_path / "out.onnx", megabytes=1000)
-    assert BOMBS[write][1] in message
+    assert f"limit on {BOMBS[write]}:" in message
 
 
 @pytest.mark.parametrize("kind", HDF5_KINDS)
@@ -334,6 +350,24 @@ def test_a_huge_constant_is_not_folded(body, tmp_path):
     done = capped_command("convert", source, "-o", tmp_path / "b.onnx", "--no-verify")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "b.onnx").stat().st_size < 2**21
+
+
+def test_many_large_constants_are_not_all_folded(monkeypatch):
+    monkeypatch.setattr(constants, "MAX_TOTAL", 2500)
+    b = Builder(new_model("net", "a test"))
+    fills = [b.ConstantOfShape([1000], value=np.float32([n])) for n in range(5)]
+    b.output(b.Sum(b.input("x", [1000]), *fills), "y")
+    fold_constants(b.model)
+    assert [node.op_type for node in b.graph] == ["ConstantOfShape"] * 3 + ["Sum"]
+
+
+def test_the_tables_of_a_huge_resize_are_left_to_the_model(tmp_path):
+    resize = 'Resize<mode = "cubic", coordinate_transformation_mode = "asymmetric">(x, "", "", s)'
+    graph = f"(float[1,1,4,4] x) => (y) {{ y = {resize} }}"
+    source = saved(tmp_path, parse(graph, s=[1, 1, 2**29, 2**29]))
+    done = capped_command("convert", source, "--to", "torch", "-o", tmp_path / "b", "--no-verify")
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "b" / "model.safetensors").stat().st_size < 2**20
 
 
 def test_yaml_aliases_are_not_expanded(tmp_path):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from irconv.frontends.caffe.files import read_weights
 from torch import nn
+
+from irconv.frontends.caffe.files import read_weights
 
 
 def randomised(module, seed=0):

@@ -8,7 +8,9 @@ import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.inference import ShapeError
+from irconv.graph.metadata import layer_name
 from irconv.graph.read import is_stored, is_used, subgraphs
+from irconv.limits import LimitError
 from irconv.passes.fold import fold_constants
 from irconv.passes.lowering import (  # noqa: F401  (importing a family registers its rules)
     activations,
@@ -74,6 +76,8 @@ def _take_step(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
             results = apply(rule, op)
         except CannotLowerError:
             continue
+        except LimitError as error:
+            raise LimitError(f"{layer_name(node)} ({node.op_type}): {error}") from None
         except ShapeError:
             if node.graph is model.graph:
                 raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +13,27 @@ from irconv.passes.fold.constants import MAX_GROWTH
 
 
 def evaluate(op_type: str, arrays: Sequence[Any], attributes: dict[str, Any]) -> Array | None:
-    """None if the result is too large to store."""
-    with np.errstate(all="ignore"):
-        result = np.asarray(EAGER[op_type](*arrays, **attributes))
-    return result if result.size <= sum(array.size for array in arrays) + MAX_GROWTH else None
+    """None if the result is too large to store, or the arrays do not fit: inference says why."""
+    try:
+        if _most_elements(op_type, arrays, attributes) > sum(x.size for x in arrays) + MAX_GROWTH:
+            return None
+        with np.errstate(all="ignore"):
+            return np.asarray(EAGER[op_type](*arrays, **attributes))
+    except (ValueError, IndexError):
+        return None
+
+
+def _most_elements(op_type: str, arrays: Sequence[Any], attributes: dict[str, Any]) -> float:
+    match op_type:
+        case "Range":
+            start, limit, step = map(float, arrays)
+            return (limit - start) / step
+        case "Gather":
+            x, indices = arrays
+            return float(indices.size * x.size // max(x.shape[attributes.get("axis", 0)], 1))
+        case "Concat" | "ReduceSum" | "Reshape" | "Transpose" | "Unsqueeze":
+            return sum(x.size for x in arrays)
+    return math.prod(np.broadcast_shapes(*(x.shape for x in arrays)))
 
 
 def _divide(a: Array, b: Array) -> Any:

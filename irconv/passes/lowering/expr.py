@@ -19,6 +19,7 @@ from irconv.graph.contents import contents
 from irconv.graph.dims import Dims, dims
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import Array, array, is_used
+from irconv.limits import MAX_UNROLLED, LimitError
 from irconv.passes.lowering.eager import EAGER, evaluate
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
@@ -189,6 +190,13 @@ class Expr:
 
 Size = int | Expr
 """A number where it is fixed, else an int64 scalar of the graph."""
+
+
+def unrolled(count: int) -> range:
+    """The steps of a rule that writes nodes for each. A file may declare any number."""
+    if count > MAX_UNROLLED:
+        raise LimitError.past("unrolling", f"it would take {count:,} steps, over {MAX_UNROLLED:,}")
+    return range(count)
 
 
 def total(terms: Iterable[Expr]) -> Expr:

@@ -8,9 +8,10 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from irconv.graph.allowance import reserve
 from irconv.graph.read import Array
 from irconv.graph.window import Window
-from irconv.passes.lowering.expr import FLOAT, INT64, Expr, Ops, Size, product, total
+from irconv.passes.lowering.expr import FLOAT, INT64, Expr, Ops, Size, product, total, unrolled
 from irconv.passes.lowering.padding import pad, spatial
 from irconv.passes.lowering.rules import rule
 
@@ -104,6 +105,7 @@ def col2im(
     spans = [size + (before + after - extent) for size, before, after, extent in axes]
     counts = [span // stride + 1 for span, stride in zip(spans, window.strides, strict=True)]
     block = math.prod(window.kernel)
+    reserve(op.builder.model, block, block)
     kernel = op.const(np.eye(block).reshape(block, 1, *window.kernel), x.dtype)
     y = op.ConvTranspose(
         x.reshape(-1, block, *counts), kernel, strides=window.strides, dilations=window.dilations
@@ -135,13 +137,14 @@ def tf_idf(
     for length, pool in enumerate(np.split(np.array(pool_int64s), ngram_counts[1:]), 1):
         grams = pool.reshape(-1, length)
         if len(grams) and min_gram_length <= length <= max_gram_length:
-            gaps = range(1, 2 if length == 1 else max_skip_count + 2)
-            counts.append(total(_occurrences(tokens, grams, gap) for gap in gaps))
+            skips = unrolled(1 if length == 1 else max_skip_count + 1)
+            counts.append(total(_occurrences(tokens, grams, skip + 1) for skip in skips))
             columns += ngram_indexes[seen : seen + len(grams)]
         seen += len(grams)
     width = max(ngram_indexes) + 1
     if not counts:
         return op.full([*x.shape[:-1], width], 0, FLOAT)
+    reserve(op.builder.model, width)
     source = np.full(width, len(columns))  # a column of zeros, for the n-grams left uncounted
     source[columns] = np.arange(len(columns))
     y = pad(op.concat(counts, -1), {x.rank - 1: (0, 1)}).take(source.tolist(), -1)

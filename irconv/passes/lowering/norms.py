@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from irconv.passes.lowering.expr import Expr, Ops, product, total
+from irconv.passes.lowering.expr import Expr, Ops, product, total, unrolled
 from irconv.passes.lowering.padding import pad
 from irconv.passes.lowering.rules import Outputs, rule
 
@@ -117,5 +117,5 @@ def local_response_norm(
 ) -> Expr:
     wide = x.widened()
     squares = pad(wide * wide, {1: ((size - 1) // 2, size // 2)})
-    power = total(squares.slice(1, tap, tap + 1 - size or None) for tap in range(size))
+    power = total(squares.slice(1, tap, tap + 1 - size or None) for tap in unrolled(size))
     return (wide / (power * (alpha / size) + bias) ** beta).cast(x.dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from irconv.graph.window import Window
-from irconv.passes.lowering.expr import FLOAT, Expr, Ops, product, total
+from irconv.passes.lowering.expr import FLOAT, Expr, Ops, product, total, unrolled
 from irconv.passes.lowering.padding import Margins, pad
 from irconv.passes.lowering.rules import Outputs, rule
 from irconv.passes.lowering.windows import (
@@ -118,7 +118,7 @@ def combined_slices(op: Ops, x: Expr) -> Expr:
     for axis, (kernel, stride, dilation) in enumerate(
         zip(window.kernel, window.strides, window.dilations, strict=True), 2
     ):
-        ends = [(tap + 1 - kernel) * dilation or None for tap in range(kernel)]
+        ends = [(tap + 1 - kernel) * dilation or None for tap in unrolled(kernel)]
         parts = [x.slice(axis, tap * dilation, end, stride) for tap, end in enumerate(ends)]
         x = functools.reduce(op.Max, parts) if op.node.op_type == "MaxPool" else total(parts)
     return x if op.node.op_type == "MaxPool" else x / math.prod(window.kernel)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from irconv.graph.read import attr, operand, producer, required
+from irconv.limits import MAX_UNROLLED
 from irconv.passes.lowering.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Size
 from irconv.passes.lowering.rules import rule
 
@@ -47,14 +48,20 @@ def _position(op: Ops, given: ir.Value | None, default: int) -> int:
 def _pieces(op: Ops, split: ir.Node) -> list[_Element]:
     x, axis, given = Expr(op, required(split)), attr(split, "axis", 0), operand(split, 1)
     if given is None and not attr(split, "keepdims", 1):
-        return [functools.partial(x.take, index, axis) for index in range(x.fixed_size(axis))]
+        return [functools.partial(x.take, index, axis) for index in _starts(x.fixed_size(axis))]
     lengths = op.const(1, INT64) if given is None else Expr(op, given)
     edges: list[Size]
     if lengths.rank:
         edges = [0, *itertools.accumulate(lengths.sizes())]
     else:
-        edges = [*range(0, x.fixed_size(axis), lengths.ints()[0]), x.fixed_size(axis)]
+        edges = [*_starts(x.fixed_size(axis), lengths.ints()[0]), x.fixed_size(axis)]
     return [functools.partial(x.slice, axis, *pair) for pair in itertools.pairwise(edges)]
+
+
+def _starts(size: int, length: int = 1) -> range:
+    if length < 1 or size > MAX_UNROLLED * length:
+        raise CannotLowerError
+    return range(0, size, length)
 
 
 @rule("SequenceAt")

@@ -4,9 +4,9 @@ import contextlib
 import struct
 
 import numpy as np
-from irconv.frontends.caffe.alone import read_alone
 
 from irconv.files.protobuf import WireError
+from irconv.frontends.caffe.alone import read_alone
 from tests.caffe import wire
 from tests.caffe.record import FOLDER
 from tests.fuzzing import caffe_nets

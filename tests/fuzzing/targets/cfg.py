@@ -5,9 +5,9 @@ import re
 import struct
 
 import numpy as np
-from irconv.frontends.darknet.layers import TRANSLATORS
 
 import irconv
+from irconv.frontends.darknet.layers import TRANSLATORS
 from tests.darknet import cases
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import mutate_text, number

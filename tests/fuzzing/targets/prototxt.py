@@ -5,11 +5,11 @@ import math
 from unittest import mock
 
 import numpy as np
-from irconv.frontends.caffe.blobs import Blob
-from irconv.frontends.caffe.weights import Weights
 
 import irconv
 from irconv import pipeline
+from irconv.frontends.caffe.blobs import Blob
+from irconv.frontends.caffe.weights import Weights
 from irconv.options import Reading
 from tests.caffe import wire
 from tests.caffe.record import FOLDER

@@ -1,0 +1,63 @@
+"""What the standard asks of a node, and its inference does not check."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from irconv.graph.dims import Dims, dims
+from irconv.graph.read import attr, operand
+
+_LEAST = {
+    "DeformConv": {"group": 1, "offset_group": 1},
+    "DequantizeLinear": {"block_size": 0},
+    "GlobalLpPool": {"p": 1},
+    "GroupNormalization": {"num_groups": 1},
+    "LpPool": {"p": 1},
+    "LRN": {"size": 1},
+    "QuantizeLinear": {"block_size": 0},
+    "RoiAlign": {"output_height": 1, "output_width": 1},
+    "Scan": {"num_scan_inputs": 1},
+    "TfIdfVectorizer": {"min_gram_length": 1, "max_skip_count": 0},
+}
+_AXES = {
+    "Compress": ["axis"],
+    "GatherElements": ["axis"],
+    "Hardmax": ["axis"],
+    "ReverseSequence": ["batch_axis", "time_axis"],
+    "ScatterElements": ["axis"],
+    "Split": ["axis"],
+}
+
+
+def violations(node: ir.Node) -> Iterator[str]:
+    for name, least in _LEAST.get(node.op_type, {}).items():
+        if (number := attr(node, name, least)) < least:
+            yield f"its {name} is {number}, and must be at least {least}"
+    for name in _AXES.get(node.op_type, ()):
+        axis, sizes = attr(node, name), _input_dims(node)
+        if axis is not None and sizes is not None and not -len(sizes) <= axis < len(sizes):
+            yield f"its {name} is {axis}, and there is no such axis"
+    match node.op_type:
+        case "DFT":
+            if (sizes := _input_dims(node)) and isinstance(sizes[-1], int) and sizes[-1] > 2:
+                yield "the last axis holds more than a real and an imaginary part"
+        case "Scan" if attr(node, "num_scan_inputs", 1) > len(node.inputs):
+            yield "it is to scan more inputs than it has"
+        case "TfIdfVectorizer":
+            pool = attr(node, "pool_int64s") or attr(node, "pool_strings", [])
+            starts = attr(node, "ngram_counts", [])
+            spans = enumerate(zip(starts, [*starts[1:], len(pool)], strict=False), 1)
+            if any(not 0 <= start <= end or (end - start) % n for n, (start, end) in spans):
+                yield "its ngram_counts do not divide the pool into n-grams"
+
+
+def _input_dims(node: ir.Node) -> Dims | None:
+    return None if (x := operand(node, 0)) is None else dims(x)
+
+
+def is_countable(value: ir.Value) -> bool:
+    """Every framework counts a tensor's elements in 64 bits."""
+    return math.prod(size for size in dims(value) or () if isinstance(size, int)) < 2**63
