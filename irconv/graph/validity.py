@@ -36,14 +36,23 @@ def violations(node: ir.Node) -> Iterator[str]:
     for name, least in _LEAST.get(node.op_type, {}).items():
         if (number := attr(node, name, least)) < least:
             yield f"its {name} is {number}, and must be at least {least}"
-    for name in _AXES.get(node.op_type, ()):
-        axis, sizes = attr(node, name), _input_dims(node)
-        if axis is not None and sizes is not None and not -len(sizes) <= axis < len(sizes):
-            yield f"its {name} is {axis}, and there is no such axis"
+    yield from _missing_axes(node, *_AXES.get(node.op_type, ()))
     match node.op_type:
         case "DFT":
-            if (sizes := _input_dims(node)) and isinstance(sizes[-1], int) and sizes[-1] > 2:
+            if (sizes := _dims(node)) and isinstance(sizes[-1], int) and sizes[-1] > 2:
                 yield "the last axis holds more than a real and an imaginary part"
+        case "DequantizeLinear" | "QuantizeLinear" if attr(node, "block_size"):
+            yield from _missing_axes(node, "axis")
+        case "GRU" | "LSTM" | "RNN":
+            x, w, r = ((_dims(node, index) or [None])[-1] for index in range(3))
+            if _differ(x, w):
+                yield f"its weights are for {w} features"
+            if _differ(units := attr(node, "hidden_size"), r):
+                yield f"its hidden_size is {units}, and its weights are for {r}"
+        case "LayerNormalization" | "RMSNormalization":
+            x, scale = ((_dims(node, index) or [None])[-1] for index in range(2))
+            if attr(node, "axis", -1) == -1 and scale != 1 and _differ(x, scale):
+                yield f"its scale is for {scale} features"
         case "Scan" if attr(node, "num_scan_inputs", 1) > len(node.inputs):
             yield "it is to scan more inputs than it has"
         case "TfIdfVectorizer":
@@ -54,8 +63,19 @@ def violations(node: ir.Node) -> Iterator[str]:
                 yield "its ngram_counts do not divide the pool into n-grams"
 
 
-def _input_dims(node: ir.Node) -> Dims | None:
-    return None if (x := operand(node, 0)) is None else dims(x)
+def _missing_axes(node: ir.Node, *names: str) -> Iterator[str]:
+    for name in names:
+        axis, sizes = attr(node, name), _dims(node)
+        if axis is not None and sizes is not None and not -len(sizes) <= axis < len(sizes):
+            yield f"its {name} is {axis}, and there is no such axis"
+
+
+def _dims(node: ir.Node, index: int = 0) -> Dims | None:
+    return None if (x := operand(node, index)) is None else dims(x)
+
+
+def _differ(a: object, b: object) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a != b
 
 
 def is_countable(value: ir.Value) -> bool:

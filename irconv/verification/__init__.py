@@ -18,7 +18,7 @@ import onnx_ir as ir
 from irconv import events
 from irconv.background import meanwhile
 from irconv.edits import Edits
-from irconv.errors import UnsupportedError
+from irconv.errors import Error, UnsupportedError
 from irconv.graph.runtime import CannotRunError, TooLargeError
 from irconv.limits import LimitError
 from irconv.options import Checking
@@ -56,13 +56,22 @@ def checks_of(
     checks = _Checks(imported, edits, final, options)
     is_safe = imported.reference is None or imported.is_thread_safe
     with (meanwhile if is_safe else nullcontext)(checks.of_graphs) as of_graphs:
+        is_written = False
 
         def finish(backend: Backend, path: Path) -> list[Check]:
+            nonlocal is_written
+            is_written = True
             events.step("Checking the graphs")
             with _failures_explained(edits):
                 return [*of_graphs(), checks.of_artifact(backend, path)]
 
-        yield finish
+        try:
+            yield finish
+        except Exception as error:
+            if not is_written and not isinstance(error, Error | OSError):
+                with _failures_explained(edits):
+                    of_graphs()  # a source that does not run is the likelier cause, and no bug
+            raise
 
 
 def _why_none(model: ir.Model, options: Checking) -> str | None:

@@ -28,3 +28,23 @@ GRAMS = 'mode = "TF", min_gram_length = 1, max_gram_length = 2, ngram_indexes = 
 def test_the_error_names_the_cause(port, node, cause):
     with pytest.raises(irconv.InputError, match=cause):
         irconv.load(parse(f"({port} x) => (y) {{ y = {node} }}"))
+
+
+@pytest.mark.parametrize(
+    ("node", "weights"),
+    [
+        ("RNN<hidden_size = 2>(x, w, r)", {"w": (1, 2, 4), "r": (1, 2, 2)}),
+        ("LayerNormalization(x, w)", {"w": (4,)}),
+    ],
+)
+def test_an_input_shape_that_the_weights_do_not_fit(node, weights):
+    model = parse(f"(float[3,1,C] x) => (y) {{ y = {node} }}", **weights)
+    irconv.load(model, input_shape={"x": (3, 1, 4)})
+    with pytest.raises(irconv.InputError, match="for 4 features"):
+        irconv.load(model, input_shape={"x": (3, 1, 5)})
+
+
+def test_a_source_that_does_not_run_is_no_bug_of_the_back_end(tmp_path):
+    model = parse("(float[2,5] x) => (y) { y = PRelu(x, slope) }", slope=(4,))
+    with pytest.raises(irconv.InputError, match="no inputs on which the source runs"):
+        irconv.convert(model, to="keras", output=tmp_path / "out")
