@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 from measure import FailedError, apart, in_turn, measure
@@ -95,10 +95,14 @@ def generated(folder):
         for name in f"resnet50{resnet}", "mobilenetv2", "convnext", "minilm":
             source = apart("zoo.export_unfolded", name, KEPT / "unfolded")
             measure(convert(source, target, "--no-verify"), folder / "out")
-            ours, written = apart(f"running.in_{framework}", source, folder / "out" / "model")
+            # Where a process happens to place its buffers moves the ratio by several percent.
+            timing = f"running.in_{framework}", source, folder / "out" / "model"
+            times = [apart(*timing) for _ in range(5)]
+            ratios = [ours / written for ours, written in times]
             yield (
-                f"{name} in {target}: {ours * 1000:.1f} ms, "
-                f"{ours / written:.2f} x the hand-written model"
+                f"{name} in {target}: {median(ours for ours, _ in times) * 1000:.1f} ms, "
+                f"{median(ratios):.2f} x the hand-written model "
+                f"({min(ratios):.2f} to {max(ratios):.2f})"
             )
 
 
@@ -106,7 +110,7 @@ def huge(folder):
     source = apart("models.huge_dense", folder)
     for target in TARGETS:
         both = convert(source, target, "--no-verify"), convert(source, target)
-        plain, checked = in_turn(folder, *both, rounds=1)
+        plain, checked = in_turn(folder, *both, rounds=2)
         yield (
             f"3.2 GB to {target}: {plain.seconds:.0f} s, {plain.megabytes:.0f} MB; "
             f"verified, {checked.seconds:.0f} s, {checked.megabytes:.0f} MB"

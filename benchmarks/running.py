@@ -7,7 +7,7 @@ from pathlib import Path
 
 from outputs import arranged_sample
 
-SECONDS = 15
+SECONDS = 6
 APPLICATIONS = {"resnet50_v1": "ResNet50", "mobilenetv2": "MobileNetV2", "convnext": "ConvNeXtTiny"}
 
 

@@ -77,6 +77,23 @@ def test_train_switches_batch_norm_and_dropout(module):
     assert not torch.equal(module.norm.running_mean, before)
 
 
+@pytest.mark.parametrize(
+    ("body", "is_in_place"),
+    [
+        ("s = Add(x, w)  y = Relu(s)", True),
+        ("s = Add(x, w)  r = Relu(s)  y = Sub(r, s)", False),
+        ("r = Relu(x)  y = Add(r, w)", False),
+    ],
+)
+def test_relu_overwrites_only_a_sum_that_nothing_else_reads(tmp_path, body, is_in_place):
+    model = parse(f"(float[2,3] x) => (y) {{ {body} }}", w=(3,))
+    assert_converts(model, "torch", tmp_path, feeds(model))
+    assert ("inplace=True" in (tmp_path / "torch" / "model.py").read_text()) == is_in_place
+    module = generated(tmp_path / "torch").load().double()
+    x = torch.linspace(-2, 2, 6, dtype=torch.float64).reshape(2, 3).requires_grad_()
+    assert torch.autograd.gradcheck(module, x)
+
+
 def test_it_follows_double(module):
     image, ids = tensors()
     with torch.no_grad():

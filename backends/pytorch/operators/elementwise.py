@@ -12,7 +12,7 @@ from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr, binary
 from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
 from irconv.graph.dims import product
-from irconv.graph.read import sole_reader
+from irconv.graph.read import producer, sole_reader
 from irconv.graph.tensors import derived
 
 from ..words import F, are_learned, dtype_of, fixed_dtype, nn, op, torch
@@ -28,7 +28,7 @@ _FUNCTIONS = {
     },
     **{
         name: getattr(F, name.lower())
-        for name in ("HardSwish", "Mish", "Relu", "SiLU", "Softplus", "Softsign")
+        for name in ("HardSwish", "Mish", "SiLU", "Softplus", "Softsign")
     },
 }
 _SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Equal": "=="}
@@ -54,6 +54,14 @@ def _pair(a: Tensor, b: Tensor) -> tuple[Any, Any]:
 def function(x: Tensor, *, node: ir.Node) -> Expr:
     result: Expr = _FUNCTIONS[node.op_type](x)
     return result.to(x.dtype) if node.op_type == "Erf" and not x.is_float else result
+
+
+@op("Relu")
+def relu(x: Tensor, *, node: ir.Node) -> Expr:
+    """It overwrites a sum that nothing else reads. A layer's result it keeps, for hooks to see."""
+    addition = producer(x.value, "Add") if sole_reader(x.value) else None
+    is_spare = x.is_float and addition is not None and addition.graph is node.graph
+    return F.relu(x, inplace=is_spare or None)
 
 
 @op(*_SYMBOLS)
