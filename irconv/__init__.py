@@ -1,6 +1,7 @@
 """Convert trained neural networks between frameworks, and prove that they compute the same."""
 
 import importlib
+import os
 import pkgutil
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from irconv.report import Report
 
     __version__: str
+
+# onnxruntime reports each model that it loads to its makers, and reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # `frontends/` and `backends/` lie beside this folder in a clone, and inside it once installed.
 __path__ = pkgutil.extend_path(__path__, __name__)

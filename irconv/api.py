@@ -10,7 +10,16 @@ import onnx_ir as ir
 
 from irconv import events, inspection, keywords, pipeline
 from irconv.graph.weights_alone import is_weights_alone
-from irconv.options import FilePath, Layout, Names, PerChannel, Precision, ShapeSpecs, parse_names
+from irconv.options import (
+    FilePath,
+    Layout,
+    Names,
+    Nms,
+    PerChannel,
+    Precision,
+    ShapeSpecs,
+    parse_names,
+)
 from irconv.report import Report
 from irconv.rewriting import apply_passes
 
@@ -40,6 +49,7 @@ def convert(
     decode_boxes: bool = False,
     score_threshold: float | None = None,
     iou_threshold: float | None = None,
+    nms: Nms | None = None,
     opset: int | None = None,
     precision: Precision | None = None,
     calibrate: FilePath | None = None,

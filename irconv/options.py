@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FilePath = str | PathLike[str]
 Layout = Literal["nchw", "nhwc"]
+Nms = Literal["iou"]
 Precision = Literal["fp16", "int8"]
 Shape = tuple[int | str, ...]
 Names = str | Iterable[str] | None
@@ -65,6 +66,7 @@ class Editing:
     decode_boxes: bool = False
     score_threshold: float | None = None
     iou_threshold: float | None = None
+    nms: Nms | None = None
     opset: int | None = None
     precision: Precision | None = None
     calibrate: Path | None = None
@@ -81,6 +83,10 @@ class Editing:
             raise InputError("--calibrate has no effect without --precision.")
         if self.layout not in (None, "nchw", "nhwc"):
             raise InputError(f"--layout is nchw or nhwc, not {self.layout!r}.")
+        if self.nms not in (None, "iou"):
+            raise InputError(f"--nms is iou, not {self.nms!r}. Leave it out for the source's kind.")
+        if self.nms and not self.decode_boxes:
+            raise InputError("--nms has no effect without --decode-boxes.")
         for flag, threshold in ("score", self.score_threshold), ("iou", self.iou_threshold):
             if threshold is not None and not self.decode_boxes:
                 raise InputError(f"--{flag}-threshold has no effect without --decode-boxes.")

@@ -30,6 +30,7 @@ def convert(
     ] = False,
     score_threshold: Annotated[float | None, value("Keep boxes above this score.", "X")] = None,
     iou_threshold: Annotated[float | None, value("Suppress overlaps above this.", "X")] = None,
+    nms: Annotated[str | None, value("Plain IoU, in place of the cfg's nms_kind.", "iou")] = None,
     opset: Annotated[int | None, value("The opset of an ONNX output.", "N")] = None,
     precision: Annotated[str | None, value("Fewer bits, for onnx and tflite.", "fp16|int8")] = None,
     calibrate: Annotated[
