@@ -41,6 +41,7 @@ def convert(
     inputs: Names = None,
     outputs: Names = None,
     trust: bool = False,
+    untrained: bool = False,
     swap_rb: bool = False,
     mean: PerChannel = None,
     std: PerChannel = None,
@@ -86,6 +87,7 @@ def transplant(
     into_weights: FilePath | None = None,
     into_shape: ShapeSpecs = None,
     trust: bool = False,
+    untrained: bool = False,
     swap_rb: bool = False,
     fuse_bn: bool = False,
     partial: bool = False,
@@ -121,6 +123,7 @@ def load(
     outputs: Names = None,
     sample: FilePath | None = None,
     trust: bool = False,
+    untrained: bool = False,
 ) -> ir.Model:
     """Read a model as IR, with constants folded and layers recovered. Weights stay on disk."""
     model = pipeline.read(keywords.reading(locals())).model
@@ -142,7 +145,7 @@ def inspect(
     trust: bool = False,
 ) -> inspection.Inspection:
     """List a model's ports and layers, and what keeps a target from taking it."""
-    return inspection.inspect(keywords.reading(locals()))
+    return inspection.inspect(keywords.reading(locals() | {"untrained": True}))
 
 
 def verify(
@@ -160,6 +163,7 @@ def verify(
     input_shape_b: ShapeSpecs = None,
     outputs_b: Names = None,
     trust: bool = False,
+    untrained: bool = False,
     swap_rb: bool = False,
     mean: PerChannel = None,
     std: PerChannel = None,

@@ -34,6 +34,7 @@ def reading(given: Keywords) -> Reading:
         input_types=parse_types(given.get("input_shape")),
         sample=_path(given, "sample"),
         trust=given.get("trust", False),
+        untrained=given.get("untrained", False),
     )
 
 
@@ -72,7 +73,8 @@ def verification(given: Keywords) -> tuple[Reading, Reading | None, Editing, Che
     """B's keywords are A's, with `_b` at their end."""
     names = "weights", "from_", "dialect", "input_shape", "outputs"
     second = {name: given[f"{name.rstrip('_')}_b"] for name in names}
-    b = reading(second | {"source": given["b"], "trust": given["trust"]})
+    shared = {name: given[name] for name in ("trust", "untrained")}
+    b = reading(second | shared | {"source": given["b"]})
     a = reading({**given, "source": given["a"]})
     options = editing(given), checking(given), _path(given, "report")
     return a, None if given["b"] is None else b, *options

@@ -54,6 +54,8 @@ class Reading:
     sample: Path | None = None
     """Tells the inputs of a source that does not record them."""
     trust: bool = False
+    untrained: bool = False
+    """Whether code may keep the random weights that it starts with."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ def convert(
     inputs: flags.Inputs = None,
     outputs: flags.Outputs = None,
     trust: flags.Trust = False,
+    untrained: flags.Untrained = False,
     swap_rb: flags.SwapRb = False,
     mean: flags.Mean = None,
     std: flags.Std = None,

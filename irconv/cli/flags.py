@@ -35,6 +35,7 @@ InputShape = Annotated[
 Inputs = Annotated[str | None, value("Start at these tensors or layers.", "A,B")]
 Outputs = Annotated[str | None, value("End at these tensors or layers.", "C,D")]
 Trust = Annotated[bool, switch("Let the source's files run code.", "--trust")]
+Untrained = Annotated[bool, switch("Take PyTorch code with its random weights.", "--untrained")]
 
 SwapRb = Annotated[bool, switch("Take RGB for BGR, or BGR for RGB.", "--swap-rb")]
 Mean = Annotated[

@@ -39,6 +39,7 @@ def transplant(
         list[str] | None, value("The shape of an input of MODEL.", "NAME=1,3,H,W[:TYPE]")
     ] = None,
     trust: flags.Trust = False,
+    untrained: flags.Untrained = False,
     swap_rb: flags.SwapRb = False,
     fuse_bn: flags.FuseBn = False,
     partial: Annotated[bool, switch("Allow layers to stay unfilled.", "--partial")] = False,

@@ -32,6 +32,7 @@ def verify(
     ] = None,
     outputs_b: Annotated[str | None, value("As --outputs, for B.", "C,D")] = None,
     trust: flags.Trust = False,
+    untrained: flags.Untrained = False,
     swap_rb: Annotated[
         bool, switch("B takes RGB for A's BGR, or the reverse.", "--swap-rb")
     ] = False,
