@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from irconv.errors import UnsupportedError
 from irconv.files.onnx_writer import write_onnx
 from irconv.graph.inference import infer_shapes
-from irconv.graph.runtime import Runner, open_session
+from irconv.graph.runtime import CannotRunError, Runner, TooLargeError, open_default_session
 from irconv.registry import Backend, Reduction, Written
 from irconv.report import Report
+
+from .workarounds import with_workarounds
 
 
 class OnnxBackend(Backend):
@@ -22,7 +27,7 @@ class OnnxBackend(Backend):
     precisions = ("fp16", "int8")
 
     def write(self, model: ir.Model, path: Path) -> Written:
-        write_onnx(model, path)
+        write_onnx(with_workarounds(model), path)
         return _ports(model)
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
@@ -33,18 +38,35 @@ class OnnxBackend(Backend):
             from .half import to_half
 
             to_half(copy, reduction.feeds())
-            write_onnx(copy, path)
+            self.write(copy, path)
         else:
-            from .int8 import write_int8
+            from .int8 import quantised
 
-            write_int8(copy, path, reduction.feeds())
+            with quantised(copy, reduction.feeds()) as result:
+                self.write(result, path)
         return _ports(model)
 
     def usage(self, path: Path, report: Report) -> str:
         return f"import onnxruntime\n\nmodel = onnxruntime.InferenceSession({str(path)!r})"
 
     def open(self, path: Path) -> Runner:
-        return open_session(path)
+        with _as_unsupported():
+            return _as_unsupported()(open_default_session(path))
+
+
+@contextmanager
+def _as_unsupported() -> Iterator[None]:
+    """The graph runs unoptimised, so what fails here is a form that we have no workaround for."""
+    try:
+        yield
+    except TooLargeError:
+        raise
+    except CannotRunError as error:
+        raise UnsupportedError(
+            f"The ONNX file fails in a default onnxruntime session: {error}\n"
+            "Try another --opset or --layout. --no-verify writes it anyway, for a session with a "
+            "lower graph_optimization_level."
+        ) from None
 
 
 def _ports(model: ir.Model) -> Written:

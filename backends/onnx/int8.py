@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from onnxruntime import quantization
 from irconv.errors import UnsupportedError
 from irconv.files.onnx_writer import write_onnx
 from irconv.graph.images import image_orders
+from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import Array, attr, is_op, is_stored, reads, required
 
@@ -32,7 +34,8 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def write_int8(model: ir.Model, path: Path, feeds: Sequence[Sequence[Array]]) -> None:
+@contextmanager
+def quantised(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> Iterator[ir.Model]:
     """Weights get a scale for each channel, and activations the range that they have on `feeds`."""
     for node in model.graph:
         node.name = node.name or node.op_type
@@ -61,7 +64,8 @@ def write_int8(model: ir.Model, path: Path, feeds: Sequence[Sequence[Array]]) ->
             raise UnsupportedError(
                 f"onnxruntime's quantiser fails on this model: {error}\nTry --precision fp16."
             ) from error
-        write_onnx(ir.load(result), path)
+        infer_shapes(loaded := ir.load(result))
+        yield loaded  # large weights lie in the scratch folder
 
 
 def _worth_quantising(model: ir.Model) -> list[ir.Node]:

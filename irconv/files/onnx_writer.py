@@ -20,6 +20,19 @@ _INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot if they 
 _NOTHING = np.zeros(0, np.float32)
 _PAGE = 4096
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+# The IR versions that brought these.
+_WEIGHTS_ARE_NO_INPUTS, _FUNCTIONS = 4, 10
+_TYPE_VERSIONS = {
+    **dict.fromkeys(["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"], 9),
+    "UINT4": 10,
+    "INT4": 10,
+    "FLOAT4E2M1": 11,
+    "FLOAT8E8M0": 12,
+    "UINT2": 13,
+    "INT2": 13,
+    "FLOAT6E2M3": 14,
+    "FLOAT6E3M2": 14,
+}
 
 
 def write_onnx(model: ir.Model, path: Path) -> None:
@@ -46,6 +59,7 @@ def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
         if (sizes := dims(value)) and not is_static(sizes):
             value.shape = ir.Shape(map(declared, sizes))
     proto, weights = ir.to_proto(model), Weights()
+    proto.ir_version = oldest_ir_version(model)
     del proto.graph.initializer[:]
     for value in model.graph.initializers.values():
         if (tensor := stored.get(value)) is None:
@@ -58,6 +72,18 @@ def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
             description = onnx.TensorProto(name=value.name, data_type=tensor.dtype, dims=shape)
             weights.append((description, tensor))
     return proto, weights
+
+
+def oldest_ir_version(model: ir.Model) -> int:
+    """Runtimes refuse a version that is newer than they are, whatever the file holds."""
+    opset = onnx.helper.make_opsetid("", model.opset_imports.get("", 1))
+    values = [*all_values(model.graph), *model.graph.initializers.values()]
+    return max(
+        _WEIGHTS_ARE_NO_INPUTS,
+        onnx.helper.find_min_ir_version_for([opset], ignore_unknown=True),
+        _FUNCTIONS if model.functions else 0,
+        *(_TYPE_VERSIONS.get(value.dtype.name, 0) for value in values if value.dtype),
+    )
 
 
 def _separate_scopes(model: ir.Model) -> None:

@@ -1,4 +1,4 @@
-"""Run ONNX in onnxruntime, the numerical reference, with its optimisations off.
+"""Run ONNX in onnxruntime: as the numerical reference, or as a user would.
 
 A graph is a program, so each run is held to limits on memory and time.
 """
@@ -25,8 +25,10 @@ from google.protobuf.message import DecodeError
 from irconv.background import stop_if_abandoned
 from irconv.files.mapped import release
 from irconv.files.onnx_writer import write_onnx
+from irconv.graph.inference import infer_shapes
 from irconv.graph.lending import lend_weights
 from irconv.graph.read import Array
+from irconv.graph.unsigned import may_saturate, to_unsigned
 from irconv.limits import LimitError
 
 Runner = Callable[[Sequence[Array]], list[Array]]
@@ -63,14 +65,25 @@ class Allowance:
 
 
 def open_session(model: ir.Model | Path) -> Runner:
-    """Dropping the result frees all that it holds. It raises `LimitError` if a run does not end."""
+    """The numerical reference, which runs each node as it is written, with no optimisation.
+
+    Dropping the result frees all that it holds. It raises `LimitError` if a run does not end.
+    """
     if isinstance(model, Path):
         return _Session(model, _bytes_on_disk(model))
+    if may_saturate(model):
+        infer_shapes(model := model.clone())
+        to_unsigned(model)
     light, lent = lend_weights(model)
     # Through a file: the weights that are left are streamed, and there is no limit of 2 GB.
     with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
         write_onnx(light, path := Path(scratch, "model.onnx"))
         return _Session(path, weight_bytes(model), lent)
+
+
+def open_default_session(path: Path) -> Runner:
+    """As `open_session`, but optimised: it computes what `InferenceSession(path)` does."""
+    return _Session(path, _bytes_on_disk(path), is_optimised=True)
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -79,17 +92,20 @@ def weight_bytes(model: ir.Model) -> int:
 
 
 class _Session:
-    def __init__(self, path: Path, size: int, lent: Sequence[Array] = ()) -> None:
+    def __init__(
+        self, path: Path, size: int, lent: Sequence[Array] = (), *, is_optimised: bool = False
+    ) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.use_env_allocators", "1")
-        # Both spend memory to make many runs faster, and there are few.
-        options.add_session_config_entry("session.disable_prepacking", "1")
+        # Memory patterns and prepacking spend memory to make many runs faster, and there are few.
         options.enable_mem_pattern = False
+        if not is_optimised:  # prepacking also selects kernels, so a default session keeps it
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         stop_if_abandoned()
         try:
             with _own_arena(LEAST_MEMORY + MEMORY_PER_BYTE * size):

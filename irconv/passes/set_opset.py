@@ -8,6 +8,7 @@ from onnx_ir.passes.common import InlinePass
 
 from irconv import events
 from irconv.errors import InputError, UnsupportedError
+from irconv.files.onnx_writer import oldest_ir_version
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.inference import infer_shapes
@@ -53,7 +54,7 @@ def set_opset(model: ir.Model, version: int) -> None:
     remove_unused(model)
     model.opset_imports.clear()
     model.opset_imports[""] = version
-    model.ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+    model.ir_version = oldest_ir_version(model)
 
 
 def check_opset(version: int) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from irconv import events
 from irconv.errors import MismatchError
-from irconv.graph.read import Array
+from irconv.graph.read import Array, is_op
 from irconv.graph.runtime import CannotRunError
 from irconv.report import Check
 from irconv.verification.blind import hidden_by_softmax
@@ -17,7 +17,7 @@ from irconv.verification.depth import note_profile
 from irconv.verification.locate import first_difference
 from irconv.verification.measure import Difference, behind, default_tolerance, difference, exceeds
 from irconv.verification.noise import rounding_noise
-from irconv.verification.steps import is_random, is_step
+from irconv.verification.steps import QUANTISERS, is_random, is_step
 from irconv.verification.subject import Sample, Subject, Tensors
 from irconv.verification.ties import Follower, cannot_follow, deciding_tensors, hang_on_ties
 
@@ -49,6 +49,8 @@ class _Comparison:
         )
         self._shared = self._graph.shared_with(self._other)
         self._drawn = behind(self._graph.model, is_random)
+        self._fused: set[str] = set()
+        """What changes once inner tensors are shown, as that turns integer kernels off."""
         self._errors: list[float] = []
         self._remarks: dict[str, None] = {}
 
@@ -131,6 +133,7 @@ class _Comparison:
         with suppress(CannotRunError):
             noisy = self._mere_noise(graph, sample, faults, faults.keys() - stepped)
         faults = {name: fault for name, fault in faults.items() if name not in noisy}
+        stepped |= self._fused & behind(model, lambda node: is_op(node, *QUANTISERS))
         if faults and not (faults.keys() <= stepped and self._are_ties(sample, faults, theirs)):
             raise self._mismatch(graph, sample, faults)
         if faults or (followed and not noisy):
@@ -146,6 +149,7 @@ class _Comparison:
             if follower.is_changed:
                 # Random numbers are drawn anew in each run; all else is as first computed.
                 kept = {name: theirs[name] for name in theirs.keys() - self._drawn}
+                self._fused = {n for n in names if difference(traced[n], theirs[n]).error}
                 return follower, follower.open([*deciding, *names])(sample), traced | kept, deciding
         return self._graph, mine, theirs, []
 

@@ -66,7 +66,7 @@ def test_fp16_halves_the_size_and_keeps_the_ports(target, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"opset": 12}, {"layout": "nhwc"}, {"mean": 0.5}])
-@pytest.mark.parametrize(("precision", "dtype"), [("fp16", "float16"), ("int8", "int8")])
+@pytest.mark.parametrize(("precision", "dtype"), [("fp16", "float16"), ("int8", "uint8")])
 def test_onnx_stays_standard(precision, dtype, options, calibration, tmp_path):
     path = tmp_path / "out.onnx"
     report = irconv.convert(

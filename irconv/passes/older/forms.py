@@ -10,7 +10,7 @@ import onnx_ir as ir
 from irconv import events
 from irconv.graph.build import Builder
 from irconv.graph.contents import contents
-from irconv.graph.dims import dims, is_anonymous, rank
+from irconv.graph.dims import dims, is_anonymous, is_static, rank
 from irconv.graph.edit import replace_node, set_attr, set_operand
 from irconv.graph.families import REDUCTIONS
 from irconv.graph.read import Array, array, attr, ints, is_stored, operand, required
@@ -128,14 +128,16 @@ def _reshape(b: Builder, node: ir.Node) -> None:
 
 
 @_before(18, "Pad")
-def _pad(b: Builder, node: ir.Node) -> None:
+def pad_all_axes(b: Builder, node: ir.Node) -> None:
+    """Give the margins of every axis, in place of `axes`."""
     if (axes := _fixed(node, 3, "axes")) is not None:
         set_operand(node, 1, _for_all_axes(b, node, 1, axes, np.zeros((2, _rank(node)), np.int64)))
         node.resize_inputs(3)
 
 
 @_before(18, "Resize")
-def _resize_axes(b: Builder, node: ir.Node) -> None:
+def resize_all_axes(b: Builder, node: ir.Node) -> None:
+    """Give the scale or size of every axis, in place of `axes`."""
     if (axes := attr(node, "axes")) is None:
         return
     del node.attributes["axes"]
@@ -145,11 +147,20 @@ def _resize_axes(b: Builder, node: ir.Node) -> None:
         value = required(node, index)
         assert value.dtype is not None
         if index == 3:
-            whole = b.ScatterElements(b.Shape(required(node)), np.mod(axes, count), value)
+            whole = _all_sizes(b, node, axes)
         else:
             plain = np.repeat([[0], [1]] if index == 1 else [[1]], count, 1)
             whole = _for_all_axes(b, node, index, axes, plain.astype(value.dtype.numpy()))
         set_operand(node, index, whole)
+
+
+def _all_sizes(b: Builder, node: ir.Node, axes: Array) -> ir.Value:
+    x, sizes, count = required(node), required(node, 3), _rank(node)
+    if is_static(dims(x)) and is_stored(sizes):
+        return _for_all_axes(b, node, 3, axes, np.array([dims(x)], np.int64))
+    places = np.arange(count)
+    places[axes] = count + np.arange(len(axes))
+    return b.Gather(b.Concat(b.Shape(x), sizes, axis=0), places)
 
 
 def _for_all_axes(b: Builder, node: ir.Node, index: int, axes: Array, plain: Array) -> ir.Value:
