@@ -22,7 +22,7 @@ from irconv.graph.moves import MOVES
 from irconv.graph.read import is_stored
 
 from .arguments import Ints
-from .network import Layer, Variable, Version
+from .network import Layer, Variable, Version, release_of
 from .table import UnknownError
 
 Value = ir.Value
@@ -33,7 +33,7 @@ END = np.iinfo(np.int64).max
 MAX_TABLE = 1 << 24
 """The elements of a constant that no file holds, and that only a config asks for."""
 MAX_RESULTS = 10_000
-MASKS_END_AT_RECURRENT_LAYERS = (3, 16)
+_MASKS_END_AT_RECURRENT_LAYERS = (3, 16)
 """From this release on, they and TimeDistributed obey a mask, but do not pass it on."""
 
 
@@ -119,10 +119,11 @@ class _Scope:
 
 class LayerBuilder(Builder):
     def __init__(
-        self, model: ir.Model, release: Version, call: Callable[[Layer, Sequence[Any], Any], Any]
+        self, model: ir.Model, version: str, call: Callable[[Layer, Sequence[Any], Any], Any]
     ) -> None:
         super().__init__(model)
-        self.release = release
+        self.release = release_of(version)
+        self._knows_minor_release = "." in version
         self.call = call
         """Translates a layer within this one."""
         self.masks: dict[Value, Value] = {}
@@ -151,6 +152,26 @@ class LayerBuilder(Builder):
     def dtype(self) -> Type:
         """What the layer computes in."""
         return self._scopes[-1].dtype
+
+    def is_older_than(self, release: Version, change: str) -> bool:
+        """Raises `InputError` if the file does not tell. `change` is what that release changed."""
+        if self.release[0] == release[0] and not self._knows_minor_release:
+            raise InputError(
+                f"{self.current.name}: Keras {release[0]}.{release[1]} changed {change}, and the "
+                'model names no release.\nState it as "keras_version" in the JSON config or HDF5 '
+                "file, or install the Keras that the model is used with."
+            )
+        return self.release < release
+
+    def pass_mask_on(self, mask: Value, sequences: Sequence[Value]) -> None:
+        """For the results of a recurrent layer or of TimeDistributed."""
+        try:
+            if not self.is_older_than(_MASKS_END_AT_RECURRENT_LAYERS, "how far masks reach"):
+                return
+        except InputError as error:  # which matters only if a later layer reads the mask
+            [unknown] = self.refuse(error, [mask])
+            unknown.type, unknown.shape, mask = mask.type, mask.shape, unknown
+        self.masks.update(dict.fromkeys(sequences, mask))
 
     @contextmanager
     def part(self, name: str) -> Iterator[None]:

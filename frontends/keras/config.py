@@ -10,10 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from irconv import events, limits
+from irconv import limits
 from irconv.files.stored import checked_shape
 
-from .network import Call, Description, Layer, Network, Port, Result, flatten, release_of
+from .network import (
+    Call,
+    Description,
+    Layer,
+    Network,
+    Port,
+    Result,
+    Version,
+    flatten,
+    release_of,
+)
 
 MAX_CALLS = 200_000
 """Of layers. A model that calls a shared one twice, again and again, doubles them each time."""
@@ -21,13 +31,15 @@ MAX_CALLS = 200_000
 _OWN_PACKAGES = ("keras", "tf_keras")
 _SHAPE_KEYS = ("batch_shape", "batch_input_shape")
 _CONSTANT = "_CONSTANT_VALUE"
+_GRAPHS_ARE_FUNCTIONAL = (2, 5)
+"""From this release on, Keras saves no graph of its own under the class name Model."""
 
 Json = Any
 
 
 def describe(root: Json, version: str) -> Description:
     """Without weights. Raises one of the built-in errors if the config is malformed."""
-    model = _Parser(release_of(version)[0]).layer(root, ())
+    model = _Parser(release_of(version)).layer(root, ())
     return Description(model, _ports(model, root), version)
 
 
@@ -42,6 +54,24 @@ def objects(config: Json) -> Iterator[dict[str, Json]]:
 
 def is_built_in(module: str | None) -> bool:
     return not module or module.partition(".")[0] in _OWN_PACKAGES
+
+
+def module_of(entry: Json, release: Version) -> str | None:
+    """Of a serialised object. The user's script, and every class in an `.h5` file, has none."""
+    name, config = str(entry["class_name"]), entry.get("config")
+    if module := entry.get("module"):
+        return str(module)
+    if entry.get("registered_name") or ">" in name:
+        return "__main__"
+    is_graph = isinstance(config, dict) and "output_layers" in config
+    own_graphs = ["Functional"] if release >= _GRAPHS_ARE_FUNCTIONAL else ["Functional", "Model"]
+    return "__main__" if is_graph and name not in own_graphs else None
+
+
+def class_of(entry: Json, release: Version) -> str:
+    """A class of the user's may be named like one of Keras's, so it gets its module's name."""
+    name, module = entry["class_name"], module_of(entry, release)
+    return str(name) if is_built_in(module) else f"{module}.{name}"
 
 
 def kind_of(class_name: str, config: dict[str, Any], module: str | None) -> str:
@@ -75,11 +105,6 @@ def decoded(item: Json, leaf: Callable[[Json], Any] = lambda item: None) -> Any:
     return {key: decoded(value, leaf) for key, value in item.items()}
 
 
-def _module(entry: Json) -> Json:
-    """A class of the user's script has no module, and may be named like one of Keras's."""
-    return entry.get("module") or ("__main__" if entry.get("registered_name") else None)
-
-
 def _array(value: Json, dtype: str) -> Any:
     if dtype.isalnum() and np.dtype(dtype).kind in "biufc":
         return np.array(value, dtype)
@@ -93,8 +118,8 @@ def _text(item: Json) -> str:
 
 
 class _Parser:
-    def __init__(self, major: int) -> None:
-        self._major = major
+    def __init__(self, release: Version) -> None:
+        self._release, self._major = release, release[0]
         self._shared: dict[int, Layer] = {}
         self._calls: dict[Layer, int] = {}
         self._nesting: dict[Layer, int] = {}
@@ -105,14 +130,14 @@ class _Parser:
         class_name, config = _text(entry["class_name"]), entry["config"]
         if isinstance(config, list):  # a Sequential model, up to Keras 2.2.2
             config = {"layers": config}
+        module = module_of(entry, self._release)
         if "output_layers" in config:
-            if class_name not in ("Functional", "Model"):
-                events.warn(f"{class_name} is read as its graph of layers, without any own `call`.")
-            layer = Layer("Functional", path, inner=self._network(config, path))
-        elif class_name in ("Sequential", "Pipeline"):
+            kind = "Functional" if is_built_in(module) else f"{module}.{class_name}"
+            layer = Layer(kind, path, inner=self._network(config, path))
+        elif class_name in ("Sequential", "Pipeline") and is_built_in(module):
             layer = Layer(class_name, path, inner=[self._child(e, path) for e in config["layers"]])
         else:
-            config, module = {key: decoded(item) for key, item in config.items()}, _module(entry)
+            config = {key: decoded(item) for key, item in config.items()}
             is_op = self._major > 2 and class_name != "InputLayer" and "trainable" not in config
             layer = Layer(kind_of(class_name, config, module or "keras.ops" * is_op), path, config)
             if layer.kind == "TimeDistributed":
@@ -173,10 +198,13 @@ class _Parser:
 
     def _counts_own_node(self, layer: Layer, *, is_port: bool) -> bool:
         """Whether node 0 of a nested model is the one that links its own inputs and outputs."""
-        if layer.kind == "Functional":
+        if isinstance(layer.inner, Network):
             return is_port or self._major == 2
-        first = layer.children[0].config if layer.children else {}
-        return self._major == 2 and layer.kind == "Sequential" and "batch_input_shape" in first
+        if layer.kind == "Sequential":
+            first = layer.children[0].config if layer.children else {}
+        else:  # perhaps a subclass of it
+            first = next(objects(layer.config.get("layers")), {}).get("config", {})
+        return self._major == 2 and "batch_input_shape" in first
 
 
 def _is_reference(item: Json) -> bool:

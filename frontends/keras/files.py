@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import json
 import zipfile
 from contextlib import suppress
@@ -126,13 +127,22 @@ def _parsed(data: memoryview | str, path: Path) -> Any:
     return parsed
 
 
-def _version(about: dict[str, Any]) -> str:
-    return str(about.get("keras_version", "3"))
+def _version(about: dict[str, Any], root: Any) -> str:
+    """If none is named, that of the installed Keras, which is what would load the model."""
+    if "keras_version" in about:
+        return str(about["keras_version"])
+    configs = (entry.get("config") for entry in config.objects(root))
+    is_old = any(isinstance(keys, dict) and "batch_input_shape" in keys for keys in configs)
+    package, major = ("tf_keras", "2") if is_old else ("keras", "3")
+    with suppress(importlib.metadata.PackageNotFoundError):
+        if (installed := importlib.metadata.version(package)).startswith(f"{major}."):
+            return installed
+    return major
 
 
 def _read_json(path: Path) -> Saved:
     root = _parsed(map_file(path), path)
-    return Saved("json", path, root, _version(root), None)
+    return Saved("json", path, root, _version(root, root), None)
 
 
 def _read_hdf5(path: Path) -> Saved:
@@ -153,11 +163,11 @@ def _read_hdf5(path: Path) -> Saved:
 
 def _read_unzipped(path: Path) -> Saved:
     root, about = (_parsed(map_file(path / name), path) for name in (CONFIG, METADATA))
-    return Saved("keras", path, root, _version(about), Hdf5(path / WEIGHTS))
+    return Saved("keras", path, root, _version(about, root), Hdf5(path / WEIGHTS))
 
 
 def _read_archive(path: Path) -> Saved:
     with reading(path, ".keras archive"), Archive(path) as archive:
         *texts, stored = (archive.content(archive.getinfo(n)) for n in (CONFIG, METADATA, WEIGHTS))
     root, about = (_parsed(data, path) for data in texts)
-    return Saved("keras", path, root, _version(about), Hdf5(path, stored))
+    return Saved("keras", path, root, _version(about, root), Hdf5(path, stored))

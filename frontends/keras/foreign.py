@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +11,7 @@ from irconv.graph.metadata import Role
 
 from ..tensorflow import bridge, runtime
 from .builder import LayerBuilder, Value, data_type, is_float
-from .config import is_built_in
-from .live import Describer, dtype_name, package_of
+from .live import Describer, dtype_name, has_own_code, overrides, package_of, takes_training
 from .network import Layer, Network, Port, flatten, map_nest
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
@@ -24,8 +22,12 @@ def unfold(
 ) -> tuple[Network, list[Value]] | None:
     """The graph that a custom layer's `call` builds from symbolic tensors, and its inputs."""
     inputs, refill = _tensors(args, kwargs)
-    is_code = not is_built_in(type(layer.live).__module__) or layer.kind == "Lambda"
-    if not is_code or any(x in b.masks or x.shape is None for x in inputs):
+    if not has_own_code(layer.live) and layer.kind != "Lambda":
+        return None
+    makes_mask = layer.kind == "Lambda" and layer.live.mask is not None
+    if makes_mask or overrides(layer.live, "__call__", "compute_mask"):
+        return None  # `call` is not all that it does
+    if any(x in b.masks or x.shape is None for x in inputs):
         return None
     if any(x.dtype != data_type(layer.live.compute_dtype) for x in inputs if is_float(x)):
         return None  # `call` alone does not cast its inputs
@@ -44,7 +46,7 @@ def convert_foreign(
     inputs, refill = _tensors(args, kwargs)
     masked = [index for index, x in enumerate(inputs) if x in b.masks]
     operands = [*inputs, *(b.masks[inputs[index]] for index in masked)]
-    if not layer.kind.startswith(("ops.", "tf.")) and _takes_training(layer.live):
+    if not layer.kind.startswith(("ops.", "tf.")) and takes_training(layer.live):
         kwargs.setdefault("training", False)
     traced: dict[str, Any] = {}
 
@@ -95,7 +97,3 @@ def _port(x: Value) -> Port:
     sizes = dims(x)
     shape = None if sizes is None else [s if isinstance(s, int) else None for s in sizes]
     return Port(x.name or "", shape, dtype_name(x.dtype.numpy()).replace("object", "string"))
-
-
-def _takes_training(live: Any) -> bool:
-    return "training" in inspect.signature(live.call).parameters

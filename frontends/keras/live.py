@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from irconv.graph.tensors import lazy
 
 from .config import decoded, is_built_in, kind_of
 from .network import Call, Description, Layer, Network, Port, Result, Variable, flatten, map_nest
+
+_COMPUTING = ("call", "__call__", "compute_mask")
 
 
 def package_of(thing: object) -> Any:
@@ -27,6 +31,34 @@ def package_of(thing: object) -> Any:
 
 def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype))
+
+
+def takes_training(live: Any) -> bool:
+    return "training" in inspect.signature(live.call).parameters
+
+
+def overrides(live: Any, *methods: str) -> bool:
+    """Whether the user has replaced any of these, in a subclass or on the instance."""
+    functions = (getattr(live, name, None) for name in methods)
+    plain = (getattr(function, "python_function", function) for function in functions if function)
+    return not all(is_built_in(getattr(f, "__module__", "__main__")) for f in plain)
+
+
+def has_own_code(live: Any) -> bool:
+    """Whether a layer's config may fail to tell what it computes."""
+    if not is_built_in(type(live).__module__):
+        return True
+    return not type(live).__name__.endswith("OpLambda") and overrides(live, *_COMPUTING)
+
+
+def _has_own_parts(live: Any) -> bool:
+    """Such as a cell, or an activation, which Keras 2 describes by its name alone."""
+    parts = live._flatten_layers() if package_of(live) else []
+    names = ("activation", "recurrent_activation")
+    functions = filter(None, (getattr(part, name, None) for part in parts for name in names))
+    modules = {str(getattr(f, "__module__", "__main__")) for f in functions}
+    is_known = all(is_built_in(m) or m.startswith("tensorflow.") for m in modules)
+    return not is_known or any(map(has_own_code, parts))
 
 
 def find_layer(model: Any, path: Sequence[str]) -> Any:
@@ -62,6 +94,7 @@ class Describer:
         keras, live = package_of(layer.live), layer.live
         inputs = [keras.Input(batch_shape=tuple(p.shape or ()), dtype=p.dtype) for p in ports]
         args, kwargs = arguments(inputs)
+        kwargs = {"training": False} | kwargs if takes_training(live) else kwargs
         with _leaving_no_nodes(live), suppress(Exception):  # it runs the user's code
             network = self._network(inputs, live.call(*args, **kwargs), layer.path)
             held = [v for part in network.layers for own in part.walk() for v in own.variables]
@@ -73,7 +106,8 @@ class Describer:
 
     def _describe(self, live: Any, path: tuple[str, ...]) -> Layer:
         layer = Layer(type(live).__name__, path, live=live)
-        module, caller = type(live).__module__, type(live).call.__qualname__
+        module = type(live).__module__
+        caller = None if overrides(live, *_COMPUTING) else type(live).call.__qualname__
         if caller in ("Sequential.call", "Pipeline.call"):
             layer.kind = "Sequential"
             layer.inner = [self.layer(part, (*path, part.name)) for part in live.layers]
@@ -85,7 +119,7 @@ class Describer:
             )
             layer.kind, layer.inner = "Functional", self._network(inputs, outputs, path)
         else:
-            if not is_built_in(module):  # its parts own their weights
+            if has_own_code(live):  # its parts own their weights
                 for part in live._flatten_layers(False, False) if package_of(live) else ():
                     self.layer(part, (*path, part.name))
             elif layer.kind != "Lambda":
@@ -93,10 +127,12 @@ class Describer:
                     layer.config = map_nest(self._constant, decoded(live.get_config()))
             is_named = layer.config or not layer.kind.endswith("OpLambda")
             layer.kind = kind_of(layer.kind, layer.config, module) if is_named else layer.kind
-            if layer.kind == "TimeDistributed":
+            if layer.kind == "TimeDistributed" and not has_own_code(live):
                 layer.inner = [self.layer(live.layer, (*path, live.layer.name))]
-            else:
-                layer.variables = self._weights(live, path)
+                return layer
+            if is_built_in(module) and _has_own_parts(live):
+                layer.kind = f"customised {layer.kind}"
+            layer.variables = self._weights(live, path)
         return layer
 
     def _weights(self, live: Any, path: tuple[str, ...]) -> list[Variable]:
@@ -173,11 +209,14 @@ def _tensor(weight: Any) -> ir.TensorProtocol:
 
 
 def _ports(model: Any, layer: Layer) -> list[Port]:
-    with suppress(AttributeError, ValueError):
-        if layer.inner is not None and model.inputs:
-            return [_port(tensor) for tensor in model.inputs]
     built = getattr(model, "_build_shapes_dict", None) or {}
     shapes = [shape for shape in built.values() if shape is not None][:1]
+    with suppress(AttributeError, ValueError):
+        if layer.inner is None and not shapes and isinstance(model.input, dict):
+            keyed = sorted(model.input.items())
+            return [replace(_port(tensor), name=key, is_keyed=True) for key, tensor in keyed]
+        if (layer.inner is not None or not shapes) and model.inputs:
+            return [_port(tensor) for tensor in model.inputs]
     if shapes and isinstance(shapes[0], dict):
         return [Port(key, (None, *shapes[0][key][1:]), is_keyed=True) for key in sorted(shapes[0])]
     if shapes and shapes[0] and isinstance(shapes[0][0], list | tuple):

@@ -40,6 +40,11 @@ class Layer:
         return ".".join(self.path)
 
     @property
+    def is_plain_model(self) -> bool:
+        """Whether it computes just what `inner` says. A subclass may have a `call` of its own."""
+        return self.kind in ("Functional", "Sequential", "Pipeline") and self.inner is not None
+
+    @property
     def children(self) -> Sequence[Layer]:
         return self.inner.layers if isinstance(self.inner, Network) else self.inner or ()
 
@@ -116,7 +121,7 @@ class Description:
     model: Layer
     inputs: Sequence[Port]
     version: str
-    """Of the Keras that made it."""
+    """Of the Keras that made it. A bare 2 or 3 is all that some files tell."""
 
     @property
     def release(self) -> Version:

@@ -15,9 +15,10 @@ from irconv.registry import Imported
 from irconv.report import FILE_NAME
 
 from . import files
+from .custom import replaced_built_in
 from .files import Saved
 from .live import package_of
-from .network import Description, Port
+from .network import Description, Layer, Network, Port
 from .reference import open_in_keras
 from .session import Session
 from .translate import Translation
@@ -47,25 +48,39 @@ def read(options: Reading) -> Imported:
     )
     reference = functools.partial(open_in_keras, session, description, inputs, outputs)
     traceable = {*translation.traceable, *outputs}
+    paths = list(dict.fromkeys([*paths, *session.code_files]))
     return Imported(model, paths, {"keras": description.version}, reference, traceable=traceable)
 
 
 def _describe(saved: Saved, session: Session) -> Description:
     """From the file alone where that is enough, else from the model that Keras makes of it."""
     description = saved.describe()
-    models = [layer for layer in description.model.walk() if layer.inner is not None]
-    if stray := next((model for model in models if model.variables), None):
-        why = f"{saved.path} does not say which layer of {stray.name} each weight belongs to"
-    elif not models:
+    root = description.model
+    models = [layer for layer in root.walk() if layer.inner is not None]
+    if not root.is_plain_model:
         why = f"{saved.path} holds a subclassed model, which only its own code describes"
+    elif stray := next((model for model in models if model.variables), None):
+        why = f"{saved.path} does not say which layer of {stray.name} each weight belongs to"
+    elif name := replaced_built_in(saved):
+        why = f"{saved.path} uses {name}, under which name other code is registered"
     else:
         return description
     try:
         description = session.description
     except InputError as error:
-        raise InputError(f"{why}, and {error}.") from None
+        raise InputError(f"{why}, and {error}.{_without_its_class(root, saved)}") from None
     ports = _reported_inputs(saved) or description.inputs
     return dataclasses.replace(description, inputs=ports, version=saved.version)
+
+
+def _without_its_class(root: Layer, saved: Saved) -> str:
+    if root.is_plain_model or not isinstance(root.inner, Network):
+        return ""
+    name = saved.root.get("registered_name") or saved.root["class_name"]
+    return (
+        "\nIf the class has no `call` of its own, load the model in Python with "
+        f"custom_objects={{{name!r}: keras.Model}}, and give it to irconv.convert."
+    )
 
 
 def _reported_inputs(saved: Saved) -> list[Port]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError, Runner
 
 from ..tensorflow import runtime
-from .live import package_of
+from .live import package_of, takes_training
 from .network import Description, Layer, Port, flatten, pack
 from .session import Session
 from .walk import Walk
@@ -56,8 +55,8 @@ def open_in_keras(
             raise CannotRunError(trace.complaint or f"Keras does not show the tensor {missing[0]}")
         return [to_array(known[name]) for name in wanted]
 
-    if strangers := [name for name in given if root.inner is None and name not in inputs]:
-        raise CannotRunError(f"Keras cannot start at {strangers[0]}")
+    if inner := [name for name in given if root.inner is None and name not in inputs]:
+        raise CannotRunError(f"Keras cannot start at {inner[0]}")
     return run
 
 
@@ -81,7 +80,7 @@ class _Trace(Walk):
     def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if any(x is _ABSENT for x in flatten([args, kwargs])):
             return _ABSENT
-        if "training" in inspect.signature(layer.live.call).parameters:
+        if takes_training(layer.live):
             kwargs = {"training": False} | kwargs
         try:
             return layer.live(*args, **kwargs)
@@ -91,6 +90,10 @@ class _Trace(Walk):
 
     def record(self, name: str, tensor: Any) -> Any:
         return self._tensors.setdefault(name, tensor)
+
+    def attach_mask(self, tensor: Any, mask: Any) -> None:
+        if tensor is not _ABSENT and mask is not _ABSENT:
+            tensor._keras_mask = mask
 
     def missing(self, first: Any) -> Any:
         return _ABSENT

@@ -6,13 +6,14 @@ import importlib.util
 import json
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from irconv.codegen.loading import import_generated
 from irconv.errors import Error, InputError
 
 from ..tensorflow import runtime
-from .config import is_built_in, objects
+from .config import objects
+from .custom import CustomObjects, registry_restored
 from .files import Saved
 from .live import Describer, find_layer
 from .network import Description, Layer, release_of
@@ -31,6 +32,8 @@ class Session:
         """`source` is a file or a live model."""
         self._source, self._trust = source, trust
         self.describer = Describer()
+        self.code_files: list[Path] = []
+        """The user's files that loading the model has run."""
 
     @property
     def model(self) -> Any:
@@ -59,8 +62,11 @@ class Session:
                 reasons.append(f"{package} is not installed (in the irconv folder: {advice})")
                 continue
             try:
-                with runtime.reporting(f"{package} cannot load the file"):
-                    return self._load(runtime.load(package), saved)
+                with (
+                    runtime.reporting(f"{package} cannot load the file"),
+                    registry_restored(keras := runtime.load(package)),
+                ):
+                    return self._load(keras, saved)
             except Error as error:
                 reasons.append(str(error))
         return InputError("; ".join(dict.fromkeys(reasons)))
@@ -74,19 +80,17 @@ class Session:
             yield "keras"
 
     def _load(self, keras: Any, saved: Saved) -> Any:
-        is_subclass = saved.root["class_name"] not in ("Functional", "Sequential")
-        source = saved.source_code if is_subclass else None
-        if not self._trust and (
-            code := source or _code(saved.root, keras.utils.get_custom_objects())
-        ):
+        if not self._trust and (code := _code(saved.root)):
             raise InputError(f"loading the file would run code ({code}); --trust allows that")
-        if source:
-            import_generated(source)
+        finder = CustomObjects(saved, trust=self._trust)
+        custom = finder.find(keras)
+        self.code_files = list(finder.modules)
         if saved.form == "json":
             with _unsafe(keras, self._trust):
-                model = keras.models.model_from_json(json.dumps(saved.root))
+                model = keras.models.model_from_json(json.dumps(saved.root), custom)
         else:
-            model = keras.models.load_model(saved.path, compile=False, safe_mode=not self._trust)
+            is_safe = not self._trust
+            model = keras.models.load_model(saved.path, custom, compile=False, safe_mode=is_safe)
         if saved.weights:
             model.load_weights(saved.weights)
         return model
@@ -97,8 +101,8 @@ def _unsafe(keras: Any, trust: bool) -> Any:
     return keras.src.saving.serialization_lib.SafeModeScope(not trust)
 
 
-def _code(root: Any, registered: dict[str, Any]) -> str | None:
-    """The first thing in a config that makes Keras run or import what the file chooses."""
+def _code(root: Any) -> str | None:
+    """The first thing in a config that makes Keras run what the file chooses."""
     for entry in objects(root | {"compile_config": None}):  # which is not loaded
         name, config = entry["class_name"], entry.get("config")
         if name in _CODE:
@@ -107,8 +111,4 @@ def _code(root: Any, registered: dict[str, Any]) -> str | None:
             function = str((config or {}).get("function"))
             if f"tf.{function}" not in TABLE and not function.startswith(_PURE):
                 return f"tf.{function}"
-        known = config if name == "function" else entry.get("registered_name")
-        is_registered = isinstance(known, str) and known in registered
-        if not is_built_in(module := entry.get("module")) and not is_registered:
-            return f"{module}.{config if name == 'function' else name}"
     return None

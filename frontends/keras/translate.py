@@ -38,7 +38,7 @@ class Translation(Walk):
     def __init__(self, description: Description, name: str, source: str, keras: Session) -> None:
         super().__init__()
         self._description, self._keras = description, keras
-        self._b = LayerBuilder(new_model(name, source), description.release, self._within)
+        self._b = LayerBuilder(new_model(name, source), description.version, self._within)
         self._depth = 0
         self._shapes: Mapping[str, Shape] = {}
         self._named: set[Value] = set()
@@ -52,10 +52,7 @@ class Translation(Walk):
             raise InputError("The model does not say what it reads. Give --input-shape NAME=...")
         inputs = [self._input(port, shapes.get(port.name)) for port in ports]
         argument = pack(root, ports, inputs)
-        if root.inner is None:
-            results = self.apply(root, [argument], {})
-        else:
-            results = self.enter(root, [argument], {})
+        results = (self.enter if root.is_plain_model else self.apply)(root, [argument], {})
         if not flatten(results):
             raise InputError("The model has no outputs.")
         for name, value in zip(self._output_names(results), flatten(results), strict=True):
@@ -110,6 +107,9 @@ class Translation(Walk):
         self._named.add(tensor)
         self.traceable.add(name)
         return tensor
+
+    def attach_mask(self, tensor: Any, mask: Any) -> None:
+        self._b.masks[tensor] = self._b.tensor(mask)
 
     def missing(self, first: Any) -> Any:
         return first if _is_refused(first) else super().missing(first)
@@ -178,6 +178,8 @@ class Translation(Walk):
         b = self._b
         try:
             layer = layer if layer.live is not None else self._keras.revive(layer)
+            if layer.is_plain_model:  # a subclass that leaves `call` alone
+                return self.enter(layer, args, kwargs)
             if layer.kind not in TABLE and (
                 found := unfold(b, self._keras.describer, layer, args, kwargs)
             ):

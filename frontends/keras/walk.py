@@ -26,15 +26,16 @@ class Walk(ABC):
     def record(self, name: str, tensor: Any) -> Any:
         """Note a result's name, and return what later layers should read."""
 
+    @abstractmethod
+    def attach_mask(self, tensor: Any, mask: Any) -> None:
+        """Give a model's input the mask that the model is called with."""
+
     def missing(self, first: Any) -> Any:
         """Stands for a further result of a layer that gave only `first`."""
         raise InputError("The model reads a result that its layer does not give.")
 
     def call(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if layer.inner is None or layer.kind == "TimeDistributed":
-            results = self.apply(layer, args, kwargs)
-        else:
-            results = self.enter(layer, args, kwargs)
+        results = (self.enter if layer.is_plain_model else self.apply)(layer, args, kwargs)
         repeats = self._uses[layer.name]
         self._uses[layer.name] += 1
         stem = f"{layer.name}#{repeats}" if repeats else layer.name
@@ -43,6 +44,9 @@ class Walk(ABC):
 
     def enter(self, model: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         x = args[0] if args else kwargs.get("inputs")
+        for tensor, mask in zip(flatten(x), flatten(kwargs.get("mask")), strict=False):
+            if mask is not None:
+                self.attach_mask(tensor, mask)
         passed_on = {"training": True} if kwargs.get("training") is True else {}
         if isinstance(model.inner, Network):
             return self.run(model.inner, x, passed_on)

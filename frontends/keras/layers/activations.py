@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..arguments import Activation, Ints
+from irconv.errors import UnsupportedError
+
+from ..arguments import Activation, Ints, is_serialised
 from ..builder import LayerBuilder, Type, Value, listed, rank_of, shape_of
+from ..config import class_of, is_built_in
 from ..table import TABLE, UnknownError, layer, op
 
 MASKED = {Type.FLOAT16: -3e4, Type.FLOAT: -1e9, Type.DOUBLE: -1e9}
@@ -17,6 +20,7 @@ _NAMES = """
     sparse_sigmoid tanh tanh_shrink
 """
 """Keras's own. A function of the user's is saved by its name too, and may compute anything."""
+_NEW_IN_KERAS_3 = "celu glu hard_shrink hard_silu hard_tanh soft_shrink sparse_sigmoid"
 _LAYERS = ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU")
 _ALIASES = {
     "swish": "silu",
@@ -26,22 +30,29 @@ _ALIASES = {
 }
 
 
-def activation_name(activation: Activation) -> str:
-    if isinstance(activation, dict) and str(activation.get("module")).startswith("keras"):
+def activation_name(b: LayerBuilder, activation: Activation) -> str:
+    if isinstance(activation, dict) and is_built_in(activation.get("module") or "__main__"):
         activation = activation.get("config", {})
     if activation is not None and not isinstance(activation, str):
         raise UnknownError("its activation is a custom function")
-    return _ALIASES.get(activation or "", activation or "linear")
+    name = _ALIASES.get(activation or "", activation or "linear")
+    is_later = b.release < (2, 4) if name == "gelu" else name in _NEW_IN_KERAS_3.split()
+    if is_later and b.release[0] == 2:  # several functions go by each of these names
+        raise UnsupportedError(
+            f"its activation {activation} is a custom function, since that Keras had none. "
+            "Load the model in Python with custom_objects, and give it to irconv.convert"
+        )
+    return name
 
 
 def activate(b: LayerBuilder, x: Value, activation: Activation) -> Value:
     """An activation as a config gives it: a name, or a layer."""
-    if isinstance(activation, dict) and activation.get("class_name") in _LAYERS:
-        if not isinstance(config := activation.get("config"), dict):
-            raise UnknownError("its activation has no config")
-        keys = {key: value for key, value in config.items() if key != "dtype"}
-        y: Value = TABLE[activation["class_name"]].apply(b, [x], keys)
-    elif (name := activation_name(activation)) == "linear":
+    if isinstance(activation, dict) and is_serialised(activation):
+        if (kind := class_of(activation, b.release)) not in _LAYERS:
+            raise UnknownError(f"irconv does not know the activation {kind}")
+        keys = {key: value for key, value in activation["config"].items() if key != "dtype"}
+        y: Value = TABLE[kind].apply(b, [x], keys)
+    elif (name := activation_name(b, activation)) == "linear":
         y = x
     elif name in _NAMES.split():
         y = TABLE[f"ops.{name.title().replace('_', '')}"].apply(b, [x], {})

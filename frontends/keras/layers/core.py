@@ -9,7 +9,6 @@ from irconv.graph.dims import is_static, static_dims
 
 from ..arguments import Activation, Count
 from ..builder import (
-    MASKS_END_AT_RECURRENT_LAYERS,
     LayerBuilder,
     Type,
     Value,
@@ -114,8 +113,8 @@ def time_distributed(
         if y.shape is not None:
             y = b.Reshape(y, b.sizes(b.Shape(x, end=2), b.Shape(y, start=1)))
     b.masks.pop(y, None)
-    if mask is not None and b.release < MASKS_END_AT_RECURRENT_LAYERS:
-        b.masks[y] = mask
+    if mask is not None:
+        b.pass_mask_on(mask, [y])
     return y
 
 

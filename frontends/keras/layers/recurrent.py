@@ -10,7 +10,8 @@ from typing import Any, Literal
 from irconv.errors import UnsupportedError
 
 from ..arguments import Activation, Count, Serialised, is_serialised
-from ..builder import MASKS_END_AT_RECURRENT_LAYERS, LayerBuilder, Type, Value, dim_of, rank_of
+from ..builder import LayerBuilder, Type, Value, dim_of, rank_of
+from ..config import class_of
 from ..network import flatten
 from ..table import Entry, UnknownError, layer
 from .activations import activation_name, hard_sigmoid_slope
@@ -87,7 +88,7 @@ def _direction(
 
 
 def _activations(b: LayerBuilder, activations: Sequence[Any]) -> dict[str, Any]:
-    names = list(map(activation_name, activations))
+    names = [activation_name(b, activation) for activation in activations]
     if unknown := [name for name in names if name not in _FUNCTIONS]:
         raise UnknownError(f"ONNX's recurrent operators have no {unknown[0]}")
     lines = {"linear": (1.0, 0.0), "hard_sigmoid": (hard_sigmoid_slope(b), 0.5)}
@@ -104,7 +105,7 @@ _DIRECTION = Entry(_direction, _INERT.split(), {}, masks=False, precise=False)
 def _read(b: LayerBuilder, kind: str, config: dict[str, Any], x: Value) -> _Direction:
     keys = dict(config)
     if kind == "RNN" and is_serialised(cell := keys.pop("cell", None)):
-        kind, keys = cell["class_name"].removesuffix("Cell"), cell["config"] | keys
+        kind, keys = class_of(cell, b.release).removesuffix("Cell"), cell["config"] | keys
     direction: _Direction = _DIRECTION.apply(b, [kind, x], keys)
     return direction
 
@@ -196,8 +197,8 @@ def _run(
 def _results(
     b: LayerBuilder, rnn: _Direction, ys: list[Value], finals: list[Value], mask: Value | None
 ) -> Any:
-    if mask is not None and rnn.return_sequences and b.release < MASKS_END_AT_RECURRENT_LAYERS:
-        b.masks.update(dict.fromkeys(ys, mask))
+    if mask is not None and rnn.return_sequences:
+        b.pass_mask_on(mask, ys)
     results = ys + finals * rnn.return_state
     return results if len(results) > 1 else results[0]
 
@@ -231,7 +232,7 @@ def bidirectional(
     turned = layer["config"] | {"go_backwards": not layer["config"].get("go_backwards")}
     backward_layer = backward_layer or layer | {"config": turned}
     forward, backward = (
-        _read(b, each["class_name"], each["config"], x) for each in (layer, backward_layer)
+        _read(b, class_of(each, b.release), each["config"], x) for each in (layer, backward_layer)
     )
     forms = [(each.operator, each.attributes, len(each.weights)) for each in (forward, backward)]
     if mask is None and forms[0] == forms[1] and not forward.go_backwards:

@@ -71,7 +71,7 @@ def up_sampling(
     interpolation: str = "nearest",
 ) -> Value:
     attributes = resampling(interpolation)
-    if interpolation == "nearest" or b.release < (2, 4):
+    if interpolation == "nearest" or b.is_older_than((2, 4), "bilinear upsampling"):
         attributes["coordinate_transformation_mode"] = "asymmetric"
     scales = [1.0, 1.0, *map(float, listed(size, rank_of(x) - 2))]
     y = b.Resize(b.channels_first(x, data_format), None, scales, **attributes)
