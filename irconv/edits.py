@@ -82,13 +82,13 @@ class Edits:
 
     def decode_boxes(self, model: ir.Model) -> None:
         """Its tensors are named in order, so that checks find them in the unedited graph too."""
-        thresholds = {
+        given = {
             name: value
-            for name in ("score_threshold", "iou_threshold")
+            for name in ("score_threshold", "iou_threshold", "nms")
             if (value := getattr(self.options, name)) is not None
         }
         old = set(model.graph)
-        passes.decode_boxes(model, **thresholds)
+        passes.decode_boxes(model, **given)
         for index, node in enumerate(node for node in model.graph if node not in old):
             for position, value in enumerate(node.outputs):
                 if not value.is_graph_output():

@@ -79,6 +79,13 @@ class Section:
             raise self.error(f"{key}={word} is none of {', '.join(words)}.", key)
         return word
 
+    def keyword(self, key: str, words: Sequence[str]) -> str:
+        """One of `words`, where Darknet takes all else for the first: a word with a comment too."""
+        if (text := self.text(key, words[0])) in words:
+            return text
+        self.warn(key, f"Darknet reads {key}={text} as {words[0]}, as does irconv.")
+        return words[0]
+
     def integer(
         self, key: str, default: int, least: int = -_TOO_LARGE, most: int = _TOO_LARGE
     ) -> int:

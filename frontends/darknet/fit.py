@@ -11,6 +11,7 @@ from .layer import Layer, Network
 from .layers import HEADS
 
 _CHECK_ORIGIN = "Make sure that it was trained with the layers that are kept."
+_CHECK_DIALECT = "Headers differ by those 4 bytes between dialects. Is --dialect right?"
 
 
 def check_weights(network: Network, *, is_cut: bool) -> None:
@@ -27,6 +28,9 @@ def check_weights(network: Network, *, is_cut: bool) -> None:
         _fail(weighted, _lost(network, uncounted[0]), after=uncounted[0].index)
         weighted = [layer for layer in weighted if layer.index < uncounted[0].index]
 
+    ends = {layer.weights_end for layer in weighted}
+    if is_cut and weights.size not in ends and ends & {weights.size - 4, weights.size + 4}:
+        _fail(weighted, _shifted(network))
     if garbled := [layer for layer in weighted if layer.has_sound_variances is False]:
         sound = [layer.index for layer in layers[: garbled[0].index] if layer.has_sound_variances]
         _fail(weighted, _foreign(network, garbled[0]), after=max(sound, default=-1))
@@ -58,7 +62,12 @@ def _lengths(network: Network) -> str:
 def _header_advice(network: Network) -> str | None:
     if abs(network.weights.size - network.weights.offset) != 4:
         return None
-    return "Headers differ by those 4 bytes between dialects. Is --dialect right?"
+    return _CHECK_DIALECT
+
+
+def _shifted(network: Network) -> InputError:
+    name = network.weights.path.name
+    return InputError(f"{name} ends 4 bytes from the end of a layer.\n{_CHECK_DIALECT}")
 
 
 def _truncated(network: Network, ending: str) -> InputError:

@@ -41,7 +41,9 @@ class Head:
     """If set, the output is a vector for a square grid with this side: each cell's class scores,
     then each box's objectness, then each box's x, y, width and height."""
     nms: str = ""
-    """The kind of suppression that the source asks for, unless that is plain IoU."""
+    """Darknet's `nms_kind`. Any but `greedynms` and `diounms` is plain IoU."""
+    beta_nms: float | None = None
+    """For `diounms`, the exponent of the distance between two boxes."""
     obstacle: str = ""
     """Why this head cannot be decoded, if it cannot."""
 

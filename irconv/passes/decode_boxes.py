@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, set_dims
 from irconv.graph.heads import Head, heads, set_heads
 from irconv.graph.metadata import perm
+from irconv.graph.suppression import distance_iou_nms
 from irconv.passes.fold import fold_constants
 
 _NO_LIMIT = 2**31 - 1
+_GREEDY_BETA = 0.6
 
 
 def decode_boxes(
-    model: ir.Model, score_threshold: float = 0.25, iou_threshold: float = 0.45
+    model: ir.Model,
+    score_threshold: float = 0.25,
+    iou_threshold: float = 0.45,
+    nms: Literal["iou"] | None = None,
 ) -> None:
     """Decode the heads that the frontend described, and suppress overlaps within each class.
 
     Before: ... -> head, head, ...
-    After:  ... -> decode each -> NonMaxSuppression -> boxes (K, 4), scores, classes, images (K)
+    After:  ... -> decode each -> suppress -> boxes (K, 4), scores, classes, images (K)
 
     A box is x1, y1, x2, y2 in fractions of the input, and is not clipped. Detections come by image
-    and falling score. Outputs that are no heads stay, after those four.
+    and falling score. Outputs that are no heads stay, after those four. Unless `nms` asks for plain
+    IoU, overlap is measured as the source's last head says, which is Darknet's rule.
     """
     graph, b = model.graph, Builder(model)
     outputs = {value.name: value for value in graph.outputs}
     found = [head for head in heads(model) if head.output in outputs]
     _require_decodable(model, found)
-    if kinds := sorted({head.nms for head in found if head.nms}):
-        events.warn(
-            f"The source asks for {' and '.join(kinds)}, but plain IoU was used to suppress boxes, "
-            "so a few overlapping ones may differ."
-        )
+    beta = None if nms == "iou" else _distance_exponent(heads(model)[-1])
 
     classes, decoded = max(head.classes for head in found), []
     for head in found:
@@ -43,7 +46,13 @@ def decode_boxes(
             decoded.append(_decode(b, head, outputs.pop(head.output), classes))
     with b.layer("nms"):
         boxes, scores = (b.Concat(*parts, axis=1) for parts in zip(*decoded, strict=True))
-        results = _suppress(b, boxes, scores, score_threshold, iou_threshold)
+        scores = b.Transpose(scores, perm=[0, 2, 1])
+        overlap, least = float(iou_threshold), float(score_threshold)
+        if beta is None:
+            kept = b.NonMaxSuppression(boxes, scores, [_NO_LIMIT], [overlap], [least])
+        else:
+            kept = distance_iou_nms(b, boxes, scores, overlap, least, beta)
+        results = _detections(b, boxes, scores, kept)
     graph.outputs.clear()
     for name, value in results.items():
         b.output(value, name)
@@ -70,6 +79,16 @@ def _require_decodable(model: ir.Model, found: list[Head]) -> None:
                 f"--decode-boxes cannot decode {head.output}: {obstacle}.\n"
                 "Leave the flag out to get the head as it is."
             )
+
+
+def _distance_exponent(head: Head) -> float | None:
+    """None for plain IoU, which is also all that Darknet's `cornersnms` computes."""
+    if head.nms == "diounms" and head.beta_nms is None:
+        raise InputError(
+            f"{head.output} asks for diounms, and this file does not record its beta_nms.\n"
+            "Convert the Darknet cfg again, or give --nms iou for plain IoU."
+        )
+    return {"greedynms": _GREEDY_BETA, "diounms": head.beta_nms}.get(head.nms)
 
 
 def _decode(b: Builder, head: Head, x: ir.Value, classes: int) -> tuple[ir.Value, ir.Value]:
@@ -129,12 +148,10 @@ def _corners(b: Builder, head: Head, fields: ir.Value, grid: ir.Value) -> ir.Val
     return b.Concat(top_left, b.Add(top_left, size), axis=3)
 
 
-def _suppress(
-    b: Builder, boxes: ir.Value, scores: ir.Value, score_threshold: float, iou_threshold: float
+def _detections(
+    b: Builder, boxes: ir.Value, scores: ir.Value, kept: ir.Value
 ) -> dict[str, ir.Value]:
-    scores = b.Transpose(scores, perm=[0, 2, 1])
-    limits = [_NO_LIMIT], [float(iou_threshold)], [float(score_threshold)]
-    kept = b.NonMaxSuppression(boxes, scores, *limits)  # rows of image, class and box
+    """The outputs, for rows of image, class and box."""
     count = b.Shape(kept, end=1)
 
     # Sort by score, then by image. TopK need not be stable, so the rank breaks the ties.

@@ -185,6 +185,44 @@ PJREDDIE = {
     """,
 }
 NETWORKS = ALEXEYAB | PJREDDIE
+
+
+def _crowded(kind, options):
+    """Two heads, of which only the last one's nms_kind counts."""
+    fields = 11 if kind == "yolo" else 15
+    return f"""
+        net channels=3 height=12 width=16
+        conv filters={2 * fields} size=2 stride=2 activation=linear
+        {kind} num=2 anchors=6,5,4,7 classes=6 nms_kind=diounms beta_nms=3
+        route layers=0
+        max size=3 stride=3
+        conv filters={fields} size=1 activation=linear
+        {kind} num=1 anchors=9,8 classes=6 {options}
+    """
+
+
+SUPPRESSIONS = {
+    "nms_default": _crowded("yolo", ""),
+    "nms_greedy": _crowded("yolo", "nms_kind=greedynms beta_nms=2"),
+    "nms_diou": _crowded("yolo", "nms_kind=diounms beta_nms=.9"),
+    "nms_diou_default": _crowded("Gaussian_yolo", "nms_kind=diounms"),
+    "nms_corners": _crowded("Gaussian_yolo", "nms_kind=cornersnms"),
+    "nms_comment": _crowded("yolo", "nms_kind=greedynms#note"),
+}
+
+# One channel for each of these, of the input's edge values. Only the GPU code computes relu6.
+ACTIVATIONS = [
+    *("elu", "gelu", "hardtan", "leaky", "lhtan", "loggy", "logistic", "plse", "ramp", "relie"),
+    *("relu", "selu", "stair", "tanh", "mish", "swish"),
+]
+EDGE_VALUES = "\n".join(
+    [
+        "net channels=1 height=4 width=8\nmax size=1 stride=1",
+        *(f"route layers=0\nshortcut from=0 activation={name}" for name in ACTIVATIONS),
+        "route layers=" + ",".join(str(2 * n + 2) for n in range(len(ACTIVATIONS))),
+    ]
+)
+ALL = NETWORKS | SUPPRESSIONS | {"edge_values": EDGE_VALUES}
 DETECTORS = ["yolo", "gaussian", "region", "detection", "pj_region", "pj_detection"]
 THRESHOLDS = {"score_threshold": 0.2, "iou_threshold": 0.3}
 
@@ -207,7 +245,7 @@ def write(folder, network, weights):
 
 
 def stage(folder, name):
-    return write(folder, NETWORKS[name], recorded(name)["weights"])
+    return write(folder, ALL[name], recorded(name)["weights"])
 
 
 @functools.cache

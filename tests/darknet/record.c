@@ -37,11 +37,14 @@ static void write_detections(network *net, float threshold, float overlap) {
     int count, classes = net->layers[net->n - 1].classes;
 #ifdef ALEXEYAB
     detection *found = get_network_boxes(net, 1, 1, threshold, .5, 0, 1, &count, 0);
+    layer last = net->layers[net->n - 1]; /* As `darknet detector test` does. */
+    if (last.nms_kind == DEFAULT_NMS) do_nms_sort(found, count, classes, overlap);
+    else diounms_sort(found, count, classes, overlap, last.nms_kind, last.beta_nms);
 #else /* It undoes letterboxing, which a picture of the network's size has none of. */
     int width = net->w ? net->w : 1, height = net->h ? net->h : 1;
     detection *found = get_network_boxes(net, width, height, threshold, .5, 0, 1, &count);
-#endif
     do_nms_sort(found, count, classes, overlap);
+#endif
     FILE *file = fopen("detections", "wb");
     for (int i = 0; i < count; ++i) {
         for (int class = 0; class < classes; ++class) {

@@ -15,19 +15,23 @@ from pathlib import Path
 import numpy as np
 
 from tests.darknet import cases
+from tests.support.edge_values import FLOATS
 
 HEADS = ("yolo", "Gaussian_yolo", "region", "detection")
 LONG_NAMES = {"conv": "convolutional", "lrn": "normalization"}
 
 
 def record(name, program, folder):
-    net, *sections = [line.split() for line in cases.NETWORKS[name].strip().splitlines()]
+    net, *sections = [line.split() for line in cases.ALL[name].strip().splitlines()]
     shape = [int(option.partition("=")[2]) for option in net[1:]]
     inputs = np.random.default_rng(0).random([2, *shape], np.float32)
+    if name == "edge_values":
+        inputs = np.stack([FLOATS, FLOATS * 0.45]).reshape(inputs.shape)
     layers = [(index, kind) for index, (kind, *_) in enumerate(sections) if kind != "cost"]
     outputs = {layer: [] for layer in [x for x in layers if x[1] in HEADS] or layers[-1:]}
-    thresholds = [str(t) for t in cases.THRESHOLDS.values() if name in cases.DETECTORS]
-    cases.write(folder, cases.NETWORKS[name], b"")
+    is_detector = name in cases.DETECTORS or name in cases.SUPPRESSIONS
+    thresholds = [str(t) for t in cases.THRESHOLDS.values() if is_detector]
+    cases.write(folder, cases.ALL[name], b"")
     detections = []
     for number, image in enumerate(inputs):
         image.tofile(folder / "input")
@@ -66,8 +70,8 @@ def read_detections(path, image):
 
 def main(alexeyab, pjreddie):
     arrays = {}
-    for name in cases.NETWORKS:
-        program = Path(alexeyab if name in cases.ALEXEYAB else pjreddie).resolve()
+    for name in cases.ALL:
+        program = Path(pjreddie if name in cases.PJREDDIE else alexeyab).resolve()
         with tempfile.TemporaryDirectory() as folder:
             results = record(name, program, Path(folder))
         arrays |= {f"{name}/{key}": array for key, array in results.items()}

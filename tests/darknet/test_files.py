@@ -123,6 +123,14 @@ def test_a_backbone_is_cut_from_a_shorter_or_longer_file(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:net.weights")
+@pytest.mark.parametrize("length", [BACKBONE_BYTES, None])
+def test_a_cut_does_not_excuse_the_header_of_another_dialect(length, tmp_path):
+    cfg = with_weights(tmp_path, WEIGHTS[:16] + WEIGHTS[20:length])
+    with pytest.raises(irconv.InputError, match="--dialect"):
+        irconv.load(cfg, outputs="convolutional_0")
+
+
+@pytest.mark.filterwarnings("ignore:net.weights")
 @pytest.mark.parametrize(
     "weights", [WEIGHTS[:BACKBONE_BYTES], WEIGHTS + bytes(64)], ids=["short", "long"]
 )

@@ -1,5 +1,7 @@
 """irconv computes what the real Darknets did."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx_ir
@@ -7,7 +9,7 @@ import pytest
 
 import irconv
 from irconv import passes
-from irconv.errors import ConversionWarning
+from irconv.graph.heads import heads, set_heads
 from irconv.graph.runtime import open_session
 from tests.darknet import cases
 from tests.support.artifacts import TARGETS, run
@@ -71,10 +73,11 @@ def test_detections(name, tmp_path):
     onnx.checker.check_model(onnx_ir.to_proto(model), full_check=True)
 
 
-def test_no_detections(tmp_path):
-    model = load(tmp_path, "yolo")
+@pytest.mark.parametrize("name", ["yolo", "nms_greedy"])
+def test_no_detections(name, tmp_path):
+    model = load(tmp_path, name)
     passes.decode_boxes(model, score_threshold=1)
-    results = open_session(model)([cases.recorded("yolo")["input"]])
+    results = open_session(model)([cases.recorded(name)["input"]])
     assert [result.shape for result in results] == [(0, 4), (0,), (0,), (0,)]
 
 
@@ -88,10 +91,40 @@ def test_detections_of_a_converted_file(tmp_path):
     assert_detects(results, recorded["detections"])
 
 
-def test_another_kind_of_nms_is_named(tmp_path):
-    network = cases.NETWORKS["yolo"].replace("new_coords=1", "new_coords=1 nms_kind=diounms")
-    model = irconv.load(cases.write(tmp_path, network, cases.recorded("yolo")["weights"]))
-    with pytest.warns(ConversionWarning, match="diounms, but plain IoU"):
+@pytest.mark.filterwarnings("ignore:net.cfg")
+@pytest.mark.parametrize("name", cases.SUPPRESSIONS)
+def test_boxes_are_suppressed_by_the_last_heads_kind(name, tmp_path):
+    recorded, model = cases.recorded(name), load(tmp_path, name)
+    passes.decode_boxes(model, **cases.THRESHOLDS)
+    assert_detects(open_session(model)([recorded["input"]]), recorded["detections"])
+    onnx.checker.check_model(onnx_ir.to_proto(model), full_check=True)
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["onnx", "torch", *(pytest.param(t, marks=pytest.mark.slow) for t in ("keras", "tflite"))],
+)
+def test_distance_iou_in_each_target(target, tmp_path):
+    recorded, output = cases.recorded("nms_diou"), tmp_path / target
+    cfg = cases.stage(tmp_path, "nms_diou")
+    report = irconv.convert(cfg, target, output=output, decode_boxes=True, **cases.THRESHOLDS)
+    want = recorded["detections"]
+    assert_detects(run(output, report, [recorded["input"]]), want)
+    assert_detects(run(output, report, [recorded["input"][:1]]), want[want[:, 0] == 0])
+
+
+def test_plain_iou_on_request(tmp_path):
+    cfg, output = cases.stage(tmp_path, "nms_greedy"), tmp_path / "m.onnx"
+    report = irconv.convert(cfg, output=output, decode_boxes=True, nms="iou", **cases.THRESHOLDS)
+    plain = cases.recorded("nms_default")
+    assert len(plain["detections"]) < len(cases.recorded("nms_greedy")["detections"])
+    assert_detects(run(output, report, [plain["input"]]), plain["detections"])
+
+
+def test_a_beta_that_a_converted_file_lacks_is_not_guessed(tmp_path):
+    model = load(tmp_path, "nms_diou")
+    set_heads(model, [replace(head, beta_nms=None) for head in heads(model)])
+    with pytest.raises(irconv.InputError, match="--nms iou"):
         passes.decode_boxes(model)
 
 

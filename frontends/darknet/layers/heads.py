@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from irconv.graph.heads import Head
 
-from ..cfg import without_comment
 from ..dialects import Dialect
 from ..layer import INPUT, Layer, sizes
 from .softmax import read_tree, softmax_of_siblings
@@ -21,8 +20,8 @@ _Fields = Sequence[tuple[int, _Squash | None]]
 
 MAX_ANCHORS = 256
 
-_ORIGINS = {"left_top": 0.0, "right_bottom": 1.0}
-_OTHER_NMS = ("cornersnms", "diounms", "greedynms")
+_ORIGINS = {"center": 0.5, "left_top": 0.0, "right_bottom": 1.0}
+_NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
 
 
 def yolo(layer: Layer) -> ir.Value:
@@ -44,7 +43,7 @@ def gaussian_yolo(layer: Layer) -> ir.Value:
         box=(0, 2, 4, 6),
         uncertainties=(1, 3, 5, 7),
         objectness=8,
-        origin=_ORIGINS.get(layer.options.text("yolo_point"), 0.5),
+        origin=_ORIGINS[layer.options.keyword("yolo_point", list(_ORIGINS))],
     )
     logistic = layer.b.Sigmoid
     position, size = [(1, _stretched(layer, logistic)), (1, logistic)], [(1, None), (1, logistic)]
@@ -120,8 +119,9 @@ def _masked_head(layer: Layer, x: ir.Value, classes: int, others: int) -> Head:
     if len(mask) > MAX_ANCHORS:
         raise options.error(f"Its mask lists over {MAX_ANCHORS} anchors.", "mask")
     _require_channels(layer, x, len(mask), others, classes)
-    nms = without_comment(options.text("nms_kind"))
-    head = Head(layer.name, classes, [], image=INPUT, nms=nms if nms in _OTHER_NMS else "")
+    nms = options.keyword("nms_kind", _NMS_KINDS)
+    beta = options.real("beta_nms", 0.6) if nms == "diounms" else None
+    head = Head(layer.name, classes, [], image=INPUT, nms=nms, beta_nms=beta)
     return _with_anchors(layer, head, mask)
 
 
