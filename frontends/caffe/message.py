@@ -86,23 +86,34 @@ class Message:
         return values[-1]
 
     def unknown(self) -> Iterator[str]:
-        """The fields that the schema lacks, and those in its blocks of text, layers aside."""
+        """The fields that the schema lacks and that may change a result, at any depth."""
+        return (path for path in self._unlisted() if not schema.is_inert(path))
+
+    def _unlisted(self) -> Iterator[str]:
+        """Only text is searched in depth, since a number does not tell which message it holds."""
         numbers = {field.number for field in self.schema.values()}
         for key in self.entries:
             if key not in self.schema and key not in numbers:
                 yield key if isinstance(key, str) else f"number {key}"
         for name, field in self.schema.items():
-            if schema.is_message(field.type) and name not in _LAYER_LISTS:
-                for entry in self.raw(name):
-                    if isinstance(entry, Block) and (inner := schema.message(field.type or "")):
-                        yield from (f"{name}.{key}" for key in Message.of(inner, entry).unknown())
+            if not schema.is_message(field.type) or name in _LAYER_LISTS:
+                continue
+            for entry in self.raw(name):
+                if isinstance(entry, Block) and (inner := schema.message(field.type or "")):
+                    yield from (f"{name}.{key}" for key in Message.of(inner, entry)._unlisted())
 
     def refused(self) -> Iterator[str]:
         """The fields that are switched on and that irconv knows it does not follow."""
         for name, field in self.schema.items():
             for entry in self.raw(name) if field.type == "refused" else ():
-                if not isinstance(entry, Scalar) or entry.text.lower() not in ("0", "0.0", "false"):
+                if not isinstance(entry, Scalar) or _plain(entry.text) != _plain(field.default):
                     yield name
+
+
+def _plain(text: str | None) -> str:
+    """One spelling for `false`, `0` and `0.0`."""
+    word = (text or "0").lower().removesuffix(".0")
+    return str(_BOOLEANS.get(word, word))
 
 
 def _default(field: Field) -> Any:

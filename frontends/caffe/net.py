@@ -65,6 +65,16 @@ class Layer:
         return self.message.has("phase") and self.message.phase == "TRAIN"
 
     @property
+    def stays_in_training(self) -> bool:
+        """Whether the prototxt holds it in the TRAIN phase, even when the net is tested."""
+        return self.is_training and not self.is_from_snapshot
+
+    @property
+    def is_only_for_training(self) -> bool:
+        rules = self.message.include
+        return bool(rules) and all(rule.has("phase") and rule.phase == "TRAIN" for rule in rules)
+
+    @property
     def is_from_snapshot(self) -> bool:
         return self.message.line is None
 

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.files import protobuf
+from irconv.wording import some_of
 
 from . import schema
 from .builder import LayerBuilder
@@ -41,7 +41,7 @@ class Translator:
         return tops
 
     def param(self, layer: Layer) -> Message:
-        """The layer's own message, having reported the fields that play no part."""
+        """The layer's own message, unless the layer has a field that irconv cannot follow."""
         entries, number = self._entries(layer)
         if len(entries) > 1:
             raise InputError(f"`{self.param_name}` is given twice.")
@@ -49,15 +49,13 @@ class Translator:
             param = Message.of(self.fields, entries[0]) if entries else Message(self.fields, {})
         except ValueError:
             raise InputError(f"`{self.param_name}` is no block of fields.") from None
-        unknown = [f"{self.param_name}.{name}" for name in param.unknown()]
-        if unknown and layer.is_from_snapshot:
-            raise UnsupportedError(f"the field {unknown[0]} is unknown. {_GIVE_PROTOTXT}")
+        used = (self.param_name, f"number {number}")
+        unknown = [name for name in layer.unknown_fields if name.partition(".")[0] not in used]
+        if unknown := [*unknown, *(f"{self.param_name}.{name}" for name in param.unknown())]:
+            raise unknown_fields_error(unknown, is_binary=layer.is_from_snapshot)
         for name in param.refused():
             raise UnsupportedError(f"`{name}`, a fork's field of {layer.type}, changes the result")
-        used = (self.param_name, f"number {number}")
-        others = [name for name in layer.unknown_fields if name.partition(".")[0] not in used]
-        for name in [*others, *unknown]:
-            events.warn(ignored(name))
+        _require_known_choices(param)
         return param
 
     def _entries(self, layer: Layer) -> tuple[Sequence[Entry], int | None]:
@@ -66,21 +64,29 @@ class Translator:
         if message.has(self.param_name):
             return message.raw(self.param_name), None
         if not layer.is_from_snapshot or not self.param_name:
-            entries = message.entries.get(self.param_name, ())
-            for name in layer.unknown_fields if self.param_name and not entries else ():
-                # Such as normalize_param for norm_param: the defaults would be wrong.
-                if name.endswith("_param") and name[:3] == self.param_name[:3]:
-                    raise UnsupportedError(f"another fork's `{name}`, not `{self.param_name}`")
-            return entries, None
+            return message.entries.get(self.param_name, ()), None
         # A fork's layer keeps its message from fork to fork, but not the message's number.
-        strangers = list(_numbered_params(message))
-        if len(strangers) > 1 or (strangers and field and field.number):
-            raise UnsupportedError(f"field {strangers[0].number} is unknown. {_GIVE_PROTOTXT}")
-        return strangers, strangers[0].number if strangers else None
+        candidates = list(_numbered_params(message))
+        if len(candidates) > 1 or (candidates and field and field.number):
+            raise unknown_fields_error([f"number {x.number}" for x in candidates], is_binary=True)
+        return candidates, candidates[0].number if candidates else None
 
 
-def ignored(field: str) -> str:
-    return f"The field {field} is unknown, and is ignored."
+def unknown_fields_error(names: Sequence[str], *, is_binary: bool) -> UnsupportedError:
+    listed = some_of([name if is_binary else f"`{name}`" for name in names])
+    what = f"the fields {listed} are" if len(names) > 1 else f"the field {listed} is"
+    advice = _GIVE_PROTOTXT if is_binary else "Correct the prototxt, or delete what does not"
+    return UnsupportedError(f"{what} unknown, and may change the result. {advice}")
+
+
+def _require_known_choices(param: Message) -> None:
+    """A fork may add a value to an enum, as it may a field to a message."""
+    for name, field in param.schema.items():
+        if "|" in (field.type or ""):
+            try:
+                getattr(param, name)
+            except InputError as error:
+                raise UnsupportedError(str(error).removesuffix(".")) from None
 
 
 def _numbered_params(layer: Message) -> Iterator[protobuf.Field]:

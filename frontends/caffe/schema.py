@@ -3,7 +3,8 @@
 A field is written `number name type default`. Forks disagree about the numbers of their own
 fields, so those have none and are read from text only. `type[]` repeats, and `A|B` is an enum
 that counts from 0. A field with no type has no bearing on inference; one of the type `refused`
-changes the result in the fork that has it, in a way that irconv does not follow.
+changes the result in the fork that has it, unless it has its default. Any other field is refused
+too, if `is_inert` does not know it.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ PARAMS = {
         139,
         None,
         """1 use_global_stats bool, 2 moving_average_fraction float 0.999, 3 eps float 1e-5,
-        scale_bias refused, scale_filler refused""",
+        scale_bias refused, scale_filler refused, use_weight_bias, bias_term, relu refused""",
     ),
     "bias_param": Param(141, None, "1 axis int 1, 2 num_axes int 1, 3 filler"),
     "concat_param": Param(104, 9, "1 concat_dim uint 1, 2 axis int 1"),
@@ -55,11 +56,14 @@ PARAMS = {
         5 group uint 1, 6 stride uint[], 7 weight_filler, 8 bias_filler, 9 pad_h uint,
         10 pad_w uint, 11 kernel_h uint, 12 kernel_w uint, 13 stride_h uint, 14 stride_w uint,
         15 engine, 16 axis int 1, 17 force_nd_im2col, 18 dilation uint[],
-        hole refused, hole_h refused, hole_w refused, pad_type refused, relu refused""",
+        hole refused 1, hole_h refused 1, hole_w refused 1, pad_type refused, relu refused,
+        negative_slope refused, fusion_type refused NONE_FUSION""",
     ),
     "crop_param": Param(144, None, "1 axis int 2, 2 offset uint[]"),
     "data_param": Param(107, 11, f"{_CROPPING}, 4 batch_size uint"),
-    "dropout_param": Param(108, 12, "1 dropout_ratio float 0.5, scale_train bool true"),
+    "dropout_param": Param(
+        108, 12, "1 dropout_ratio float 0.5, scale_train bool true, sample_weights_test refused"
+    ),
     "dummy_data_param": Param(
         109,
         26,
@@ -69,7 +73,7 @@ PARAMS = {
     "eltwise_param": Param(
         110, 24, "1 operation PROD|SUM|MAX SUM, 2 coeff float[], 3 stable_prod_grad"
     ),
-    "elu_param": Param(140, None, "1 alpha float 1"),
+    "elu_param": Param(140, None, "1 alpha float 1, lambda refused 1"),
     "embed_param": Param(
         137,
         None,
@@ -92,7 +96,7 @@ PARAMS = {
         117,
         17,
         """1 num_output uint, 2 bias_term bool true, 3 weight_filler, 4 bias_filler,
-        5 axis int 1, 6 transpose bool, normalize refused""",
+        5 axis int 1, 6 transpose bool, normalize refused, relu refused, negative_slope refused""",
     ),
     "input_param": Param(143, None, "1 shape Shape[]"),
     "log_param": Param(134, None, _EXPONENTIAL),
@@ -116,7 +120,8 @@ PARAMS = {
         f"""1 pool {_POOL}, 2 kernel_size uint, 3 stride uint 1, 4 pad uint, 5 kernel_h uint,
         6 kernel_w uint, 7 stride_h uint, 8 stride_w uint, 9 pad_h uint, 10 pad_w uint, 11 engine,
         12 global_pooling bool, round_mode CEIL|FLOOR, ceil_mode bool true,
-        torch_pooling refused, dilation refused, pad_type refused""",
+        torch_pooling refused, dilation refused 1, pad_type refused,
+        avg_include_pad refused true""",
     ),
     "power_param": Param(122, 21, "1 power float 1, 2 scale float 1, 3 shift float"),
     "prelu_param": Param(131, None, "1 filler, 2 channel_shared bool"),
@@ -131,8 +136,10 @@ PARAMS = {
     "reduction_param": Param(
         136, None, "1 operation |SUM|ASUM|SUMSQ|MEAN SUM, 2 axis int, 3 coeff float 1"
     ),
-    "relu_param": Param(123, 30, "1 negative_slope float, 2 engine"),
-    "reshape_param": Param(133, None, "1 shape Shape, 2 axis int, 3 num_axes int -1"),
+    "relu_param": Param(123, 30, "1 negative_slope float, 2 engine, fuse refused"),
+    "reshape_param": Param(
+        133, None, "1 shape Shape, 2 axis int, 3 num_axes int -1, pixelshuffler refused 1"
+    ),
     "scale_param": Param(
         142, None, "1 axis int 1, 2 num_axes int 1, 3 filler, 4 bias_term bool, 5 bias_filler"
     ),
@@ -228,6 +235,31 @@ V1_TYPES = """NONE ACCURACY BNLL CONCAT CONVOLUTION DATA DROPOUT EUCLIDEAN_LOSS 
     SIGMOID_CROSS_ENTROPY_LOSS HINGE_LOSS MEMORY_DATA ARGMAX THRESHOLD DUMMY_DATA SLICE MVN ABSVAL
     SILENCE CONTRASTIVE_LOSS EXP DECONVOLUTION""".split()  # noqa: SIM905
 """By number."""
+
+# Most are NVIDIA's and Intel's.
+_INERT = """
+    engine device conv_algorithm conv_mode cudnn_convolution_algo_seeker conv_algos_override
+    cudnn_math_override default_conv_algos_override default_cudnn_math_override
+
+    forward_type forward_math backward_type backward_math default_forward_type default_forward_math
+    default_backward_type default_backward_math quantization_param net_quantization_param
+    bottom_data_type compute_data_type top_data_type
+
+    compile_net_state eltwise_mem_sharing mem_param debug debug_info debug_tag
+
+    blobs_lr weight_decay random_seed richness stats_batch_size bn_stats_batch_size
+    global_grad_scale global_grad_scale_adaptive reduce_buckets multinode mn_activation_param
+    mn_grad_compress_param
+""".split()  # noqa: SIM905
+"""The forks' settings for kernels, precision, memory and logging, and training."""
+_INERT_BLOCKS = ("param", "loss_param", "transform_param")
+
+
+def is_inert(path: str) -> bool:
+    """Whether a field that the schema lacks, such as `relu_param.engine`, leaves a result alone."""
+    parts = path.split(".")
+    is_in_block = len(parts) > 1 and parts[0] in _INERT_BLOCKS
+    return is_in_block or parts[-1] in _INERT or parts[-1].endswith("filler")
 
 
 def is_message(type_name: str | None) -> bool:

@@ -23,7 +23,7 @@ from .inputs import Input, find_inputs, free_batch, unapplied_transform
 from .layers.sizes import require, require_blob
 from .net import Layer, Net
 from .outputs import for_inference
-from .registry import find_translator, ignored
+from .registry import find_translator, unknown_fields_error
 from .scope import Scope
 from .weights import Weights
 
@@ -63,15 +63,11 @@ class _Translation:
         inference = for_inference(layers, weights)
         if not inference.outputs:
             raise InputError("no layer computes anything in the TEST phase.")
-        for name in net.message.unknown():
-            self._warn(net.path.name, ignored(name))
-        for layer in net.layers:
-            for name in layer.unknown_fields if layer.kind == "input" else ():
-                self._warn(layer.name, ignored(name))
         for layer in inference.dropped:
             self._warn(layer.name, "Left out, as a part of training.")
         self._starts = self._find_starts(inputs, inference.layers)
         ports = {self._add_input(port): port for port in inputs}
+        self._refuse_unknown_fields(inputs)
         for layer in inference.layers:
             with self._b.layer(layer.name):
                 self._add_layer(layer)
@@ -120,6 +116,21 @@ class _Translation:
             require_blob(port.shape)
         self._scope.write(port.name, start, port.name)
         return value
+
+    def _refuse_unknown_fields(self, inputs: Sequence[Input]) -> None:
+        """Those of the net and of its Input layers, which no translator sees."""
+        net, names = self._net, [port.name for port in inputs]
+        places = [(x.name, x.unknown_fields, x.tops) for x in net.layers if x.kind == "input"]
+        if not net.is_snapshot:  # whose layers are stored as they ran, whatever set them up
+            places.append((net.path.name, [*net.message.unknown()], names))
+        for place, fields, tops in places:
+            for name in (name for name in tops if fields and name in names):
+                error = unknown_fields_error(fields, is_binary=net.is_snapshot)
+                value = self._scope.read(self._b, name)
+                with self._b.layer(place):
+                    [refused] = self._b.refuse(error, [value])
+                refused.type, refused.shape = value.type, value.shape
+                self._scope.write(name, refused, place)
 
     def _add_layer(self, layer: Layer) -> None:
         b, scope = self._b, self._scope

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.caffe import wire
+from tests.support.edge_values import FLOATS
 
 FOLDER = Path(__file__).parent / "recorded"
 
@@ -34,6 +35,10 @@ def sample(rng, name, shape):
         return (np.arange(np.prod(shape)).reshape(shape) % 3 != 0).astype(float)
     if name in ("indices", "ties"):
         return rng.randint(0, 2, shape)
+    if name == "edges":
+        return FLOATS.reshape(shape)
+    if name == "flat":  # each item has one value throughout, and none has a square that overflows
+        return np.repeat([0, 1e-30, -1e-12, 2, -(2**20)], np.prod(shape[1:])).reshape(shape)
     if name == "rois":
         corners = np.sort(rng.uniform(-4, 40, (shape[0], 2, 2)), axis=1).reshape(-1, 4)
         return np.column_stack([rng.randint(0, 2, shape[0]), corners])

@@ -5,7 +5,7 @@ import pytest
 
 import irconv
 from tests.caffe import wire
-from tests.caffe.nets import layer, load, refusal, run, write
+from tests.caffe.nets import layer, refusal, run, write
 from tests.support.graphs import assert_close, random
 
 X = np.array([[[[1, 3, -2], [0, 4, -6], [8, 2, 5]]]], np.float32)
@@ -120,5 +120,14 @@ def test_prior_sizes_are_truncated(tmp_path):
     assert priors[0, 0, :4].tolist() == [-0.125, -0.125, 0.375, 0.375]
 
 
-def test_a_guess_at_a_fork_is_reported(tmp_path):
-    assert "YOLO" in load(one_layer(tmp_path, "Upsample", ""))[1]
+def test_a_default_that_forks_disagree_about_is_not_guessed(tmp_path):
+    assert "scale: N" in refusal(one_layer(tmp_path, "Upsample", ""))
+
+
+@pytest.mark.parametrize(
+    ("kind", "param"),
+    [("Dropout", ""), ("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }")],
+)
+def test_a_layer_that_stays_random_is_refused(kind, param, tmp_path):
+    source = one_layer(tmp_path, kind, f"phase: TRAIN {param}")
+    assert "phase: TRAIN" in refusal(source, irconv.UnsupportedError)

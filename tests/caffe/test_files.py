@@ -198,13 +198,50 @@ def test_bad_prototxts_name_the_cause(text, words, tmp_path):
     assert words in refusal(write(tmp_path, text))
 
 
-def test_unknown_fields_are_named_once(tmp_path):
-    extras = "[vendor.note]: 1 param { frozen: true } relu_param { engine: MKL fused { a: 1 } }"
-    relus = "".join(layer(name, "ReLU", "conv", extras) for name in "ab")
-    _, warnings = load(write(tmp_path, "precision: HALF\n" + NET + relus))
-    for name in "precision", "vendor.note", "param.frozen", "relu_param.fused":
-        assert warnings.count(f"field {name} is unknown") == 1
-    assert "engine" not in warnings
+def test_fields_known_to_leave_the_result_alone_are_ignored(tmp_path):
+    text = NET.replace(
+        "kernel_size: 1", "kernel_size: 1 cudnn_math_override: 1 hole: 1 relu: false"
+    )
+    extras = "forward_type: FLOAT param { frozen: true } eltwise_param { engine: MKL }"
+    source = write(
+        tmp_path, "engine: 'MKL'\n" + text + layer("sum", "Eltwise", "conv conv", extras)
+    )
+    assert_close(run(source), [2 * CONVOLVED])
+    assert not load(source)[1]
+
+
+def test_unknown_fields_are_refused_in_one_list(tmp_path):
+    faults = {
+        "`relu_param.ceiling`": ("ReLU", "relu_param { ceiling: 6 }"),
+        "`negative_slope`": ("ReLU", "negative_slope: 0.1"),
+        "`fused_param`": ("BNLL", "fused_param { a: 1 }"),
+        "`vendor.note`": ("TanH", "[vendor.note]: 1"),
+        "`reshape_param.shape.order`": ("Reshape", "reshape_param { shape { dim: -1 order: F } }"),
+        "'MEDIAN'": ("Pooling", "pooling_param { kernel_size: 2 pool: MEDIAN }"),
+        "`avg_include_pad`": ("Pooling", "pooling_param { kernel_size: 2 avg_include_pad: false }"),
+    }
+    layers = [layer(f"l{n}", kind, "conv", more) for n, (kind, more) in enumerate(faults.values())]
+    source = write(tmp_path, NET + "".join(layers))
+    lines = refusal(source, irconv.UnsupportedError).splitlines()[1:-1]
+    for number, (words, line) in enumerate(zip(faults, lines, strict=True)):
+        assert line.startswith(f"l{number}: ") and words in line
+    assert_close(run(source, outputs="conv"), [CONVOLVED])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (NET + layer("relu", "ReLU", "conv").replace("layer", "Layer"), "net.prototxt: .*`Layer`"),
+        (
+            layer("in", "Input", "", "input_param { shape { dim: [2,3,4,4] } nhwc: 1 }", "data")
+            + CONV,
+            "in: .*`input_param.nhwc`",
+        ),
+    ],
+)
+def test_unknown_fields_of_the_net_and_its_inputs_are_refused(text, words, tmp_path):
+    with pytest.raises(irconv.UnsupportedError, match=words):
+        load(write(tmp_path, text))
 
 
 def test_a_forks_field_that_changes_the_result_is_refused(tmp_path):
@@ -234,6 +271,21 @@ def test_a_number_that_forks_disagree_about_is_not_guessed(tmp_path):
     # In one fork, field 13 set to 1 rounds down; in another, up.
     source = bare(tmp_path, "Pooling", wire.field(121, wire.field(2, 2), wire.field(13, 1)))
     assert "number 13" in refusal(source, irconv.UnsupportedError, input_shape="data=1,1,5,5")
+
+
+@pytest.mark.parametrize(
+    ("kind", "more", "words"),
+    [
+        ("ReLU", wire.field(123, b"") + wire.field(170, wire.field(1, 1)), "number 170"),
+        ("BNLL", wire.field(170, wire.field(1, 1)), "number 170"),
+        ("TanH", wire.field(170, 1), "number 170"),
+        ("Pooling", wire.field(121, wire.field(1, 3), wire.field(2, 2)), "`pool`"),
+        ("BatchNorm", wire.field(10, 0) + wire.field(139, wire.field(1, 0)), "use_global_stats"),
+    ],
+)
+def test_what_a_caffemodel_alone_leaves_open_is_refused(kind, more, words, tmp_path):
+    source = bare(tmp_path, kind, more)
+    assert words in refusal(source, irconv.UnsupportedError, input_shape="data=1,1,4,4")
 
 
 @pytest.mark.parametrize("blob", [wire.field(7, wire.shape([0])), wire.field(1, 2**64 - 1)])

@@ -97,7 +97,7 @@ def test_a_snapshot_loses_its_splits_and_its_training_mode(tmp_path):
     training = wire.field(10, 0)
     copies = ["x_bn_0_split_0", "x_bn_0_split_1"]
     statistics = np.array([2.0]), np.array([8.0]), np.array([2.0])
-    per_batch = training + wire.field(139, wire.field(1, 0))
+    per_batch = training + wire.field(8, b"\x08\x00") + wire.field(139, wire.field(1, 0))
     (tmp_path / "m").write_bytes(
         wire.layer("lmdb", kind="Data", tops=["data", "label"], more=wire.field(8, b"\x08\x00"))
         + wire.layer(

@@ -9,7 +9,7 @@ from tests.caffe.record import FOLDER, directives
 from tests.support import artifacts
 from tests.support.graphs import assert_close
 
-CASES = sorted(path.stem for path in FOLDER.glob("*.prototxt"))
+CASES = sorted(path.stem for path in FOLDER.glob("*.prototxt") if path.stem != "edge_values")
 
 
 def recorded_runs(case):

@@ -6,7 +6,7 @@ import math
 
 import onnx_ir as ir
 
-from irconv import events
+from irconv.errors import UnsupportedError
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
@@ -97,8 +97,8 @@ def log(b: LayerBuilder, x: ir.Value) -> ir.Value:
 def dropout(b: LayerBuilder, x: ir.Value) -> ir.Value:
     ratio = b.param.dropout_ratio
     require(0 <= ratio < 1, f"`dropout_ratio` is {ratio:g}, and must be from 0 to under 1.")
-    if b.source.is_training and not b.source.is_from_snapshot:
-        events.warn("Its `phase: TRAIN` is ignored: nothing is dropped at inference.")
+    if ratio and b.source.stays_in_training:
+        raise UnsupportedError("with `phase: TRAIN` it drops at random; delete that for inference")
     y = b.Dropout(x, b.constant(ratio))
     # Fast R-CNN's fork can scale at test time, not in training.
     return y if b.param.scale_train else affine(b, y, 1 - ratio)

@@ -96,8 +96,11 @@ def normalize(b: LayerBuilder, x: ir.Value) -> ir.Value:
 def _uses_stored_statistics(b: LayerBuilder) -> bool:
     is_set, is_training = b.param.has("use_global_stats"), b.source.is_training
     if b.source.is_from_snapshot and is_training:
-        if is_set and not b.param.use_global_stats:
-            events.warn("`use_global_stats: false` is taken to be for training only.")
+        if is_set and not b.param.use_global_stats and not b.source.is_only_for_training:
+            raise UnsupportedError(
+                "a training snapshot does not tell whether `use_global_stats: false` holds at "
+                "inference too; give the prototxt"
+            )
         return True
     if b.param.use_global_stats if is_set else not is_training:
         return True

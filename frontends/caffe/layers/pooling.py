@@ -72,6 +72,8 @@ def _pool(
 ) -> ir.Value:
     """Pool each window, or the whole plane if there is none."""
     if method == "STOCHASTIC":  # at test time, a mean in which each element is its own weight
+        if b.source.stays_in_training:
+            raise UnsupportedError("with `phase: TRAIN` it picks at random; delete that to average")
         mean = functools.partial(_pool, b, method="AVE", window=window, rounds_up=rounds_up)
         total = mean(x)
         return b.Where(b.Greater(total, 0), b.Div(mean(b.Mul(x, x)), total), 0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events
 from irconv.graph.dims import is_static
 
 from ..builder import LayerBuilder
@@ -70,9 +69,11 @@ def upsample(b: LayerBuilder, x: ir.Value, mask: ir.Value | None = None) -> ir.V
 
 
 def _repeated(b: LayerBuilder, x: ir.Value, scales: list[int]) -> ir.Value:
+    """The Upsample of the YOLO forks, which has one bottom where SegNet's has two."""
     others = ("upsample_h", "upsample_w", "pad_out_h", "pad_out_w")
     require(not any(map(b.param.has, others)), "it needs a second bottom, the pooling mask.")
-    events.warn("With no mask, Upsample is taken to repeat each pixel, as in the YOLO forks.")
+    is_stated = b.param.has("scale") or b.param.has("scale_h")
+    require(is_stated, "forks differ in its default scale. Give `upsample_param { scale: N }`.")
     mode = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     return b.Resize(x, None, [1, 1, *scales], mode="nearest", **mode)
 
