@@ -14,6 +14,11 @@ from .net import Net, channels
 def detect(net: Net, probabilities: ir.Value, pred_boxes: ir.Value) -> ir.Value:
     """Rows of x1, y1, x2, y2, score and class, by class and then by region."""
     b, cfg, classes = net.b, net.cfg, channels(probabilities)
+    if cfg.flag("TEST.BBOX_AUG.ENABLED"):
+        raise UnsupportedError(
+            "the flips and scales of TEST.BBOX_AUG are not rebuilt; for the boxes of one pass, "
+            "name a cfg in which it is not enabled"
+        )
     if cfg.flag("TEST.SOFT_NMS.ENABLED"):
         raise UnsupportedError("soft NMS (TEST.SOFT_NMS) is not rebuilt")
     with b.layer("detections"):

@@ -129,7 +129,5 @@ def _levels(cfg: Cfg, user: str) -> range:
 
 def _name_what_is_left_out(net: Net) -> None:
     parts = [name for name, (on, blob) in _SIDE_HEADS.items() if net.cfg.flag(on) or net.has(blob)]
-    if net.cfg.flag("TEST.BBOX_AUG.ENABLED"):
-        parts.append("the flips and scales of TEST.BBOX_AUG")
     if parts:
-        events.warn(f"Not rebuilt: {', '.join(parts)}. The model gives the boxes of one pass.")
+        events.warn(f"Not rebuilt: {', '.join(parts)}. The model gives the boxes.")

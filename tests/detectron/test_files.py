@@ -76,6 +76,7 @@ def test_other_heads_are_named_and_their_blobs_kept(tmp_path):
         ({"FAST_RCNN.ROI_XFORM_METHOD": "RoIPoolF"}, "RoIPoolF", "rois"),
         ({"FAST_RCNN.ROI_BOX_HEAD": "my_heads.add_cascade"}, "add_cascade", "roi_feat"),
         ({"TEST.SOFT_NMS.ENABLED": True}, "soft NMS", "pred_boxes"),
+        ({"TEST.BBOX_AUG.ENABLED": True}, "BBOX_AUG", "pred_boxes"),
     ],
 )
 def test_what_is_not_rebuilt_is_refused_and_can_be_cut_off(change, words, last_built, tmp_path):
