@@ -3,6 +3,7 @@
 import importlib
 import os
 import pkgutil
+import sys
 from typing import TYPE_CHECKING
 
 from irconv.errors import ConversionWarning, Error, InputError, MismatchError, UnsupportedError
@@ -14,8 +15,12 @@ if TYPE_CHECKING:
 
     __version__: str
 
-# onnxruntime reports each model that it loads to its makers, and reads this when it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# onnxruntime reports each model that it loads to its makers. It reads this variable, which child
+# processes inherit, when it is imported. If that has happened, only its own switch is left.
+if "ORT_DISABLE_TELEMETRY" not in os.environ:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if "onnxruntime" in sys.modules:
+        importlib.import_module("onnxruntime").disable_telemetry_events()
 
 # `frontends/` and `backends/` lie beside this folder in a clone, and inside it once installed.
 __path__ = pkgutil.extend_path(__path__, __name__)

@@ -47,7 +47,10 @@ class OnnxBackend(Backend):
         return _ports(model)
 
     def usage(self, path: Path, report: Report) -> str:
-        return f"import onnxruntime\n\nmodel = onnxruntime.InferenceSession({str(path)!r})"
+        return (
+            'import os\n\nos.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")\n'
+            f"import onnxruntime\n\nmodel = onnxruntime.InferenceSession({str(path)!r})"
+        )
 
     def open(self, path: Path) -> Runner:
         with _as_unsupported():
