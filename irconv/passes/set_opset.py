@@ -6,7 +6,6 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.files.onnx_writer import oldest_ir_version
 from irconv.graph.build import Builder
@@ -71,9 +70,8 @@ def _can_be_written(model: ir.Model, node: ir.Node, version: int) -> bool:
     trial = ir.Node("", node.op_type, node.inputs, node.attributes.values(), outputs=outputs)
     scratch = ir.Graph([], [], nodes=[trial])
     try:
-        with events.on_warning(lambda premature: None):
-            if spell_out(Builder(model, trial), trial, version) is None:
-                _write_for(model, trial, version)
+        if spell_out(Builder(model, trial), trial, version) is None:
+            _write_for(model, trial, version)
     except CannotLowerError:
         return False
     finally:

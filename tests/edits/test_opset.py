@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import irconv
+from irconv.graph.runtime import open_session
 from tests.edits.support import edited
-from tests.support.graphs import parse
+from tests.support.graphs import assert_close, parse, random, reference
 
 IMAGE = "(float[N,4,5,6] x) => (float[A,B,C,D] y)"
 
@@ -63,6 +64,30 @@ def test_the_model_computes_the_same(tmp_path, case, version):
     result, _ = edited(parse(f"{IMAGE} {{ {body} }}", **stored), tmp_path, opset=version)
     assert [(entry.domain, entry.version) for entry in result.opset_import] == [("", version)]
     assert result.ir_version == {11: 6, 13: 7, 18: 8, 23: 11}[version]
+
+
+@pytest.mark.parametrize("version", [11, 17])
+def test_a_dynamic_split_may_come_out_uneven(tmp_path, version):
+    model = parse(
+        "(float[2,N] x) => (float[2,A] a, float[2,B] b, float[2,C] c) "
+        "{ a, b, c = Split<axis=-1, num_outputs=3>(x) }"
+    )
+    irconv.convert(model, output=tmp_path / "out.onnx", opset=version)
+    for size in 6, 7:
+        x = [random(2, size)]
+        assert_close(open_session(tmp_path / "out.onnx")(x), reference(model, x))
+
+
+def test_a_computed_size_of_zero_stays_zero(tmp_path):
+    model = parse(
+        """(float[N,M,2] x) => (float[M,N,2] y) {
+        s = Shape(x)  t = Gather(s, order)  y = Reshape<allowzero=1>(x, t) }""",
+        order=np.int64([1, 0, 2]),
+    )
+    irconv.convert(model, output=tmp_path / "out.onnx", opset=13)
+    for rows, columns in (3, 0), (0, 3), (3, 4):
+        x = random(rows, columns, 2)
+        assert_close(open_session(tmp_path / "out.onnx")([x]), [x.reshape(columns, rows, 2)])
 
 
 def test_all_that_cannot_be_written_is_listed(tmp_path):

@@ -7,10 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events
 from irconv.graph.build import Builder
 from irconv.graph.contents import contents
-from irconv.graph.dims import dims, is_anonymous, is_static, rank
+from irconv.graph.dims import dims, is_static, rank
 from irconv.graph.edit import replace_node, set_attr, set_operand
 from irconv.graph.families import REDUCTIONS
 from irconv.graph.read import Array, array, attr, ints, is_stored, operand, required
@@ -98,12 +97,11 @@ def _split_evenly(b: Builder, node: ir.Node) -> None:
     if node.attributes.pop("num_outputs", None) is None:
         return
     count, sizes = len(node.outputs), dims(required(node))
-    if sizes and isinstance(size := sizes[attr(node, "axis", 0)], int):
-        if size % count:
-            part = -(-size // count)
-            set_operand(node, 1, b.constant([part] * (count - 1) + [size - part * (count - 1)]))
-    else:
-        events.warn("Before opset 18, a Split into equal parts needs a size that they divide.")
+    if not sizes or not isinstance(size := sizes[attr(node, "axis", 0)], int):
+        raise CannotLowerError("needs to know the size that it splits there")
+    if size % count:
+        part = -(-size // count)
+        set_operand(node, 1, b.constant([part] * (count - 1) + [size - part * (count - 1)]))
 
 
 @_before(13, "Split")
@@ -120,11 +118,18 @@ def _softmax(b: Builder, node: ir.Node) -> None:
 
 @_before(14, "Reshape")
 def _reshape(b: Builder, node: ir.Node) -> None:
-    sizes = contents(required(node, 1)) or [None]
-    if attr(node, "allowzero") and 0 not in sizes:
-        del node.attributes["allowzero"]
-        if any(size is None or is_anonymous(size) for size in sizes):
-            events.warn("Before opset 14, Reshape takes a size of 0 to mean the input's size.")
+    """A size of 0 used to mean the input's size there. For an empty input, -1 comes out as 0."""
+    shape = required(node, 1)
+    sizes, own = contents(shape) or [None], dict(enumerate(dims(required(node)) or ()))
+    if not attr(node, "allowzero") or 0 in sizes:
+        return
+    del node.attributes["allowzero"]
+    may_differ = (
+        size is None or not (isinstance(size, int) or size == own.get(axis))
+        for axis, size in enumerate(sizes)
+    )
+    if -1 not in sizes and any(may_differ):  # beside -1, no size may be 0
+        set_operand(node, 1, b.Sub(shape, b.Cast(b.Equal(shape, 0), to=ir.DataType.INT64)))
 
 
 @_before(18, "Pad")

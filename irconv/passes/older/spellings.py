@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -72,6 +73,17 @@ def _part_of_shape(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
     if not start and end is None:
         return None
     return b.Slice(b.Shape(x), [start], [np.iinfo(np.int64).max if end is None else end])
+
+
+@_new_in(18, "Split")
+def _split_evenly(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
+    """The last part may be shorter now, and a dynamic size does not tell whether it will be."""
+    axis, count, sizes = attr(node, "axis", 0), attr(node, "num_outputs"), dims(x)
+    if count is None or (sizes and isinstance(sizes[axis], int)):
+        return None
+    part = b.Div(b.Add(b.Gather(b.Shape(x), [axis]), count - 1), count)
+    bounds = [b.Mul(part, index) for index in range(count + 1)]
+    return [b.Slice(x, start, end, [axis]) for start, end in itertools.pairwise(bounds)]
 
 
 @_new_in(13, "Softmax", "LogSoftmax", "Hardmax")
