@@ -10,19 +10,20 @@ import onnx_ir as ir
 from irconv.diffing.ports import transposed
 from irconv.diffing.sides import Side
 from irconv.errors import InputError
-from irconv.files.pictures import Pixels, is_picture
+from irconv.files.pictures import is_picture
 from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import dims, rank
 from irconv.graph.functions import to_last
 from irconv.graph.images import image_orders
+from irconv.options import Checking
 from irconv.verification.given import read_sample
 from irconv.verification.subject import Sample
 
 
-def sample_for(side: Side, model: ir.Model, path: Path, pixels: Pixels | None) -> Sample:
+def sample_for(side: Side, model: ir.Model, path: Path, options: Checking) -> Sample:
     """`model` has the side's ports. Where a report tells the source's, those are tried first."""
     if is_picture(path):
-        return read_sample(path, model, side.edits, pixels)
+        return read_sample(path, model, side.edits, options.pixels, may_guess=not options.expect)
     ports, orders = model.graph.inputs, image_orders(model)
     names = [side.source_name(port) for port in ports]
     reported = [entry.perm if entry else None for entry in map(side.reported, ports)]

@@ -41,7 +41,7 @@ class _Models:
 
         events.step("Finding inputs to check with")
         model = self._ports.narrowed()
-        given = sample_for(a, model, options.sample, options.pixels) if options.sample else None
+        given = sample_for(a, model, options.sample, options) if options.sample else None
         if given and a.edits:
             given.inputs = a.edits.edited_inputs(given.inputs)
         native = Subject(a.label, model, lambda _: a.run)

@@ -31,7 +31,7 @@ def compare_recorded(side: Side, path: Path, options: Checking) -> Comparison:
     events.step(f"Checking {side.label} against {path.name}")
     model, ports = side.model, {port.name or "": port for port in side.model.graph.outputs}
     tolerance = default_tolerance(model) if options.tolerance is None else options.tolerance
-    sample = sample_for(side, model, options.sample, options.pixels)
+    sample = sample_for(side, model, options.sample, options)
     aliases = {side.source_name(port): port for port in ports.values()}
     recording = read_expected(path, model, aliases)
     [recorded] = recording.run([sample])

@@ -25,6 +25,7 @@ from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.precision.calibration import read_calibration
 from irconv.precision.noise import measure_noise
+from irconv.precision.saturation import require_unsaturated
 from irconv.registry import Backend, Imported, Reduction, Written
 from irconv.report import Check, Report
 from irconv.verification.artifact import artifact
@@ -57,7 +58,10 @@ class Reduced(Conversion):
         self._calibration: list[Sample] = []
         if options.calibrate:
             samples = read_calibration(options.calibrate, source, edits, checking.pixels)
+            if self._precision == "int8" and checking.verify:
+                require_unsaturated(source, samples)
             self._calibration = list(map(self._edited, samples))
+        self._given = self._read_sample()
 
     def write(self, model: ir.Model, path: Path) -> Written:
         feeds = functools.partial(self._feeds, model)
@@ -95,7 +99,7 @@ class Reduced(Conversion):
                 if self._precision == "fp16":
                     return [self._check_half(written, graph)]
                 stride = -(-len(self._calibration) // _MAX_CHECKED)
-                groups = [self._calibration[::stride], self._given()]
+                groups = [self._calibration[::stride], self._given]
                 return [measure_noise(written, graph, g, tolerance) for g in groups if g]
             except CannotRunError as error:
                 raise UnsupportedError(
@@ -104,7 +108,7 @@ class Reduced(Conversion):
                 ) from None
 
     def _check_half(self, written: Subject, graph: Subject) -> Check:
-        real = [*self._given(), *self._calibration[:8]]
+        real = [*self._given, *self._calibration[:8]]
         samples = real or self._drawn
         inner = earlier_tensors(graph, samples, graph.values)
         tolerance = self.checking.tolerance
@@ -118,7 +122,7 @@ class Reduced(Conversion):
     def _feeds(self, model: ir.Model) -> list[list[Array]]:
         """The user's data, else whatever the model runs on, in the layout of its ports."""
         try:
-            samples = self._calibration or self._given() or self._drawn
+            samples = self._calibration or self._given or self._drawn
         except CannotRunError:
             return []
         perms = [metadata.perm(port) for port in model.graph.inputs]
@@ -138,7 +142,7 @@ class Reduced(Conversion):
                 "Give some with --calibrate FILE.npz."
             ) from error
 
-    def _given(self) -> list[Sample]:
+    def _read_sample(self) -> list[Sample]:
         path, pixels = self.checking.sample, self.checking.pixels
         if path is None:
             return []

@@ -27,7 +27,8 @@ def read_calibration(
     path: Path, model: ir.Model, edits: Edits, pixels: Pixels | None
 ) -> list[Sample]:
     if path.is_dir() or is_picture(path):
-        batches = PictureInput(model, edits, pixels).read_all(_chosen_pictures(path))
+        paths = _chosen_pictures(path)
+        batches = PictureInput(model, edits, pixels).read_all(paths)
     else:
         batches = _batches(path, model)
     samples = [Sample(inputs, path.name) for inputs in batches]

@@ -34,7 +34,7 @@ def measure_noise(
     name, data = f"{got.label} against {want.label}", samples[0].description
     events.step(f"Checking the {name}")
     tolerance = INT8 if tolerance is None else tolerance
-    tensors = _smooth_tensors(want)
+    tensors = smooth_tensors(want)
     mine, theirs = got.run(samples, tensors), want.run(samples, tensors)
     if not tensors:
         return Check(name, detail="no output follows smoothly from a float tensor")
@@ -58,7 +58,7 @@ def measure_noise(
     return Check(name, errors[worst], tolerance, detail)
 
 
-def _smooth_tensors(graph: Subject) -> list[str]:
+def smooth_tensors(graph: Subject) -> list[str]:
     """The float outputs. For one that hangs on a choice, the floats that it is chosen by."""
     jumpy = behind(graph.model, lambda node: is_op(node, *_CHOICES) or is_random(node))
     wanted: set[ir.Value] = set(graph.model.graph.outputs)

@@ -59,7 +59,7 @@ class Checks:
         options, filled = self._options, Subject("filled model", self._plan.target.model)
         if not self._samples:
             graph = Subject("filled model", written.model)
-            given = read_sample(options.sample, written.model) if options.sample else None
+            given = self._given(written.model, None)
             try:
                 self._samples = find_samples(graph, default_tolerance(written.model), given)
             except CannotRunError as error:
@@ -108,12 +108,18 @@ class Checks:
         if options.expect:
             yield compare(graph, read_expected(options.expect, raw), samples[:1], (), tolerance)
 
+    def _given(self, model: ir.Model, edits: Edits | None) -> Sample | None:
+        path, pixels, may_guess = (
+            self._options.sample,
+            self._options.pixels,
+            not self._options.expect,
+        )
+        return read_sample(path, model, edits, pixels, may_guess=may_guess) if path else None
+
     def _find_samples(self, inputs: Mapping[ir.Value, ir.Value], edits: Edits) -> list[Sample]:
         """Channels-first, and at the sizes that both sides take."""
-        options, source = self._options, self._plan.source.model
-        given = None
-        if options.sample:
-            given = read_sample(options.sample, self._source.model, edits, options.pixels)
+        source = self._plan.source.model
+        if given := self._given(self._source.model, edits):
             ports = zip(source.graph.inputs, edits.edited_inputs(given.inputs), strict=True)
             given.inputs = [np.ascontiguousarray(x.transpose(_perm(port, x))) for port, x in ports]
         model = source.clone()

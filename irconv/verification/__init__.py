@@ -120,7 +120,11 @@ class _Checks:
         self._source = in_its_framework("source", imported)
         self._why_no_source = _NO_REFERENCE
         sample = options.sample
-        self._given = read_sample(sample, model, edits, options.pixels) if sample else None
+        self._given = (
+            read_sample(sample, model, edits, options.pixels, may_guess=not options.expect)
+            if sample
+            else None
+        )
         self._expected = read_expected(options.expect, model) if options.expect else None
         self._last: tuple[list[Sample], list[str]] | Check
         """The samples and earlier tensors for the artifact, or why there are none."""

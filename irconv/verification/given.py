@@ -22,10 +22,16 @@ from irconv.verification.subject import Recording, Sample, Tensors, named_values
 
 
 def read_sample(
-    path: Path, model: ir.Model, edits: Edits | None = None, pixels: Pixels | None = None
+    path: Path,
+    model: ir.Model,
+    edits: Edits | None = None,
+    pixels: Pixels | None = None,
+    *,
+    may_guess: bool = False,
 ) -> Sample:
     if is_picture(path):
-        return Sample(PictureInput(model, edits, pixels).read(path), path.name, is_given=True)
+        picture = PictureInput(model, edits, pixels, may_guess=may_guess)
+        return Sample(picture.read(path), path.name, is_given=True)
     pairs = zip(model.graph.inputs, read_inputs(path, model), strict=True)
     return Sample([as_input(path, port, array) for port, array in pairs], path.name, is_given=True)
 

@@ -27,7 +27,15 @@ class PictureInput:
     A picture is meant for the converted model: `--swap-rb`, `--mean` and `--std` apply to it.
     """
 
-    def __init__(self, model: ir.Model, edits: Edits | None, stated: Pixels | None) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        edits: Edits | None,
+        stated: Pixels | None,
+        *,
+        may_guess: bool = False,
+    ) -> None:
+        """`may_guess` is for a picture that is only fed to two sides, where any values will do."""
         ports = model.graph.inputs
         sizes = list(dims(ports[0]) or ()) if len(ports) == 1 else []
         axis = _channel_axis(model) if len(sizes) in (3, 4) else None
@@ -44,7 +52,7 @@ class PictureInput:
         del sizes[axis]
         *self._batch, height, width = (size if isinstance(size, int) else None for size in sizes)
         self._size: Size = height, width
-        self._pixels = stated or self._usual_pixels(model)
+        self._pixels = stated or self._usual_pixels(model, may_guess=may_guess)
 
     def read(self, path: Path, size: Size | None = None) -> list[Array]:
         """The source's inputs. A dynamic height or width is the picture's own."""
@@ -68,8 +76,8 @@ class PictureInput:
         )
         return [self.read(path, (height, width)) for path in paths]
 
-    def _usual_pixels(self, model: ir.Model) -> Pixels:
-        """Darknet has one way to read a picture. All else is custom, and the user is told."""
+    def _usual_pixels(self, model: ir.Model, *, may_guess: bool) -> Pixels:
+        """Darknet has one way to read a picture, and so has a grey byte. All else is custom."""
         source = model.metadata_props.get(metadata.SOURCE, "")
         is_caffe, is_darknet = source.endswith("(Caffe)"), source.endswith("(Darknet)")
         is_swapped = bool(self._edits and self._edits.options.swap_rb)
@@ -78,12 +86,20 @@ class PictureInput:
             is_bytes = True
         else:
             is_bytes = is_caffe if statistic is None else statistic > 1
-        pixels = Pixels(is_caffe != is_swapped, 0, 255 if is_bytes else 1)
-        if not is_darknet or statistic is not None:
-            events.warn(
-                f"Pictures were read as {pixels.describe(self._channels)}, which the model does "
-                "not confirm. If it takes another order or range, state it with --pixels."
+        black = -128 if self._dtype == np.int8 else 0
+        pixels = Pixels(is_caffe != is_swapped, black, black + 255 if is_bytes else 1)
+        if (is_darknet and statistic is None) or (self._dtype == np.uint8 and self._channels < 3):
+            return pixels
+        guess = pixels.describe(self._channels)
+        if not may_guess:
+            raise InputError(
+                "The model does not say in which colour order and value range it takes pictures.\n"
+                f"State those that it was trained on with --pixels, such as --pixels {guess}."
             )
+        events.warn(
+            f"Pictures were read as {guess}, which the model does not confirm. "
+            "If it takes another order or range, state it with --pixels."
+        )
         return pixels
 
 

@@ -58,15 +58,14 @@ def test_grey_and_resizing_agree_with_pillow(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "source_input", "guess"),
+    ("options", "source_input"),
     [
-        ({}, COLOURS / 255, "rgb,0..1"),
-        ({"pixels": "bgr,-1..1"}, COLOURS[..., ::-1] / 127.5 - 1, None),
-        ({"mean": 128, "std": 64}, (COLOURS - 128.0) / 64, "rgb,0..255"),
-        ({"mean": 0.5, "swap_rb": True}, COLOURS / 255 - 0.5, "bgr,0..1"),
+        ({"pixels": "bgr,-1..1"}, COLOURS[..., ::-1] / 127.5 - 1),
+        ({"pixels": "rgb,0..255", "mean": 128, "std": 64}, (COLOURS - 128.0) / 64),
+        ({"pixels": "bgr,0..1", "mean": 0.5, "swap_rb": True}, COLOURS / 255 - 0.5),
     ],
 )
-def test_a_picture_as_the_sample(options, source_input, guess, tmp_path):
+def test_a_picture_as_the_sample(options, source_input, tmp_path):
     model = convnet("N,3,H,W")
     scores, features = reference(model, [np.float32([source_input.transpose(2, 0, 1)])])
     report = irconv.convert(
@@ -76,9 +75,42 @@ def test_a_picture_as_the_sample(options, source_input, guess, tmp_path):
         expect=saved(tmp_path / "expected.npz", scores=scores, features=features),
         **options,
     )
-    assert all(check.made for check in report.checks)
-    guesses = [warning.split()[4][:-1] for warning in report.warnings if "--pixels" in warning]
-    assert guesses == [guess] * bool(guess)
+    assert all(check.made for check in report.checks) and not report.warnings
+
+
+def test_no_guess_where_it_could_change_the_result_or_a_verdict(tmp_path):
+    model, picture = convnet(), written(tmp_path / "pictures/a.png", COLOURS)
+    expect = saved(tmp_path / "expected.npz", scores=np.zeros((1, 3)))
+    out, weights = {"output": tmp_path / "out.onnx"}, {"output": tmp_path / "out.caffemodel"}
+    digits = DIGITS / "deploy.prototxt"
+    for attempt in (
+        lambda: irconv.convert(model, precision="int8", calibrate=picture.parent, **out),
+        lambda: irconv.convert(model, precision="fp16", calibrate=picture, **out),
+        lambda: irconv.convert(model, precision="fp16", sample=picture, **out),
+        lambda: irconv.convert(model, sample=picture, expect=expect, **out),
+        lambda: irconv.verify(model, sample=picture, expect=expect),
+        lambda: irconv.transplant(digits, into=digits, sample=picture, expect=expect, **weights),
+    ):
+        with pytest.raises(irconv.InputError, match="trained on with --pixels"):
+            attempt()
+    assert not out["output"].exists()
+
+
+def test_a_picture_that_only_feeds_both_sides_needs_no_range(tmp_path):
+    picture = written(tmp_path / "a.png", COLOURS)
+    report = irconv.convert(convnet(), output=tmp_path / "out.onnx", sample=picture, mean=128)
+    assert "read as rgb,0..255" in report.warnings[0]
+    irconv.verify(convnet(), convnet(), sample=picture)
+
+
+def test_darknet_has_one_way_to_read_a_picture(tmp_path):
+    cfg = tmp_path / "net.cfg"
+    cfg.write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n")
+    cfg.with_suffix(".weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes())
+    np.save(expect := tmp_path / "means.npy", COLOURS.mean((0, 1)).reshape(1, 3, 1, 1) / 255)
+    picture = written(tmp_path / "a.png", COLOURS)
+    report = irconv.convert(cfg, output=tmp_path / "out.onnx", sample=picture, expect=expect)
+    assert report.checks[0].error < 1e-6
 
 
 def test_a_folder_calibrates(tmp_path):
@@ -110,4 +142,4 @@ def test_what_cannot_be_read(tmp_path):
         "only input is one", parse("(float[2,5] x) => (float[2,5] y) {y = Neg(x)}"), sample=path
     )
     path.write_bytes(path.read_bytes()[:100])
-    refused("a.png cannot be read as a picture", sample=path)
+    refused("a.png cannot be read as a picture", sample=path, pixels="rgb,0..1")

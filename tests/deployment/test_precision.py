@@ -133,6 +133,38 @@ def test_a_sample_shows_calibration_in_the_wrong_range(calibration, tmp_path):
         irconv.convert(convnet(), sample=sample, **options)
 
 
+@pytest.mark.parametrize(
+    ("spoil", "symptom"),
+    [
+        (lambda x: x * 255, "Softmax that gives prob saturates"),
+        (lambda x: x / 255, "prob is nearly the same"),
+        (lambda x: x[:1].repeat(20, 0), "prob is nearly the same"),
+        (lambda x: x[:1] * 0, "every input is constant"),
+    ],
+)
+def test_calibration_data_that_would_hide_the_loss(spoil, symptom, tmp_path):
+    data = saved(tmp_path / "data.npz", data=spoil(np.load(DIGITS / "calibration.npz")["data"]))
+    with pytest.raises(irconv.InputError, match=symptom):
+        irconv.convert(
+            DIGITS / "deploy.prototxt", output=tmp_path / "o.onnx", precision="int8", calibrate=data
+        )
+
+
+@pytest.mark.parametrize("activation", ["Sigmoid", "Tanh", "LogSoftmax"])
+def test_saturation_is_seen_through_moves(activation, tmp_path):
+    model = parse(
+        f"""(float[N,8] x) => (float[M] y) {{
+        p = MatMul(x, w)  a = {activation}(p)  y = Reshape(a, s) }}""",
+        w=(8, 4),
+        s=np.int64([-1]),
+    )
+    options = {"output": tmp_path / "out.onnx", "precision": "int8"}
+    with pytest.raises(irconv.InputError, match=f"{activation} that gives a saturates"):
+        irconv.convert(model, calibrate=saved(tmp_path / "a.npz", x=random(20, 8) * 255), **options)
+    report = irconv.convert(model, calibrate=saved(tmp_path / "b.npz", x=random(20, 8)), **options)
+    assert report.checks[-1].error < 0.05
+
+
 def test_the_tolerance_is_that_of_the_reduced_artifact(calibration, tmp_path):
     options = {"output": tmp_path / "out.onnx", "precision": "int8", "calibrate": calibration}
     with pytest.raises(irconv.MismatchError, match=r"0\.001 is allowed"):
