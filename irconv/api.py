@@ -22,6 +22,7 @@ from irconv.options import (
 )
 from irconv.report import Report
 from irconv.rewriting import apply_passes
+from irconv.turns import one_call
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
@@ -29,12 +30,14 @@ if TYPE_CHECKING:
     from irconv.transplanting.report import TransplantReport
 
 
+@one_call()
 def convert(
     source: object,
     to: str | None = None,
     *,
     output: FilePath,
     weights: FilePath | None = None,
+    weights_key: str | None = None,
     from_: str | None = None,
     dialect: str | None = None,
     input_shape: ShapeSpecs = None,
@@ -71,6 +74,7 @@ def convert(
     return pipeline.convert(*keywords.conversion(locals()))
 
 
+@one_call()
 def transplant(
     source: object,
     into: object = None,
@@ -79,6 +83,7 @@ def transplant(
     recipe: FilePath | None = None,
     to: str | None = None,
     weights: FilePath | None = None,
+    weights_key: str | None = None,
     from_: str | None = None,
     dialect: str | None = None,
     input_shape: ShapeSpecs = None,
@@ -112,10 +117,12 @@ def transplant(
     return transplant(keywords.reading(given), keywords.checking(given), Transplanting.of(given))
 
 
+@one_call()
 def load(
     source: object,
     *,
     weights: FilePath | None = None,
+    weights_key: str | None = None,
     from_: str | None = None,
     dialect: str | None = None,
     input_shape: ShapeSpecs = None,
@@ -132,10 +139,12 @@ def load(
     return model
 
 
+@one_call()
 def inspect(
     source: object,
     *,
     weights: FilePath | None = None,
+    weights_key: str | None = None,
     from_: str | None = None,
     dialect: str | None = None,
     input_shape: ShapeSpecs = None,
@@ -148,16 +157,19 @@ def inspect(
     return inspection.inspect(keywords.reading(locals() | {"untrained": True}))
 
 
+@one_call()
 def verify(
     a: object,
     b: object = None,
     *,
     weights: FilePath | None = None,
+    weights_key: str | None = None,
     from_: str | None = None,
     dialect: str | None = None,
     input_shape: ShapeSpecs = None,
     outputs: Names = None,
     weights_b: FilePath | None = None,
+    weights_key_b: str | None = None,
     from_b: str | None = None,
     dialect_b: str | None = None,
     input_shape_b: ShapeSpecs = None,

@@ -34,6 +34,7 @@ def reading(given: Keywords) -> Reading:
         input_types=parse_types(given.get("input_shape")),
         sample=_path(given, "sample"),
         trust=given.get("trust", False),
+        weights_key=given.get("weights_key"),
         untrained=given.get("untrained", False),
     )
 
@@ -71,7 +72,7 @@ def conversion(given: Keywords) -> tuple[Reading, Editing, Checking, Writing]:
 
 def verification(given: Keywords) -> tuple[Reading, Reading | None, Editing, Checking, Path | None]:
     """B's keywords are A's, with `_b` at their end."""
-    names = "weights", "from_", "dialect", "input_shape", "outputs"
+    names = "weights", "weights_key", "from_", "dialect", "input_shape", "outputs"
     second = {name: given[f"{name.rstrip('_')}_b"] for name in names}
     shared = {name: given[name] for name in ("trust", "untrained")}
     b = reading(second | shared | {"source": given["b"]})

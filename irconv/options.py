@@ -54,6 +54,8 @@ class Reading:
     sample: Path | None = None
     """Tells the inputs of a source that does not record them."""
     trust: bool = False
+    weights_key: str | None = None
+    """Which entry of a checkpoint holds the weights, such as `ema`."""
     untrained: bool = False
     """Whether code may keep the random weights that it starts with."""
 

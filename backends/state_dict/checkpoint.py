@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from irconv.errors import InputError
-from irconv.frontends.pytorch.checkpoint import USUAL_PLACES, unwrapped
+from irconv.frontends.pytorch.checkpoint import USUAL_PLACES, Weights, unwrapped
 from irconv.frontends.pytorch.kinds import Kind, kind_of
-from irconv.frontends.pytorch.network import to_tensor
 from irconv.frontends.pytorch.quiet import quietly, reason
+from irconv.frontends.pytorch.weights import to_state_dict
 from irconv.graph.read import Array
 from irconv.transplanting.formats import Wrapper
 
@@ -20,16 +20,17 @@ from irconv.transplanting.formats import Wrapper
 def write_checkpoint(
     tensors: Mapping[str, Array], path: Path, like: Path | None, wrapper: Wrapper | None
 ) -> None:
-    state = {key: to_tensor(array) for key, array in tensors.items()}
+    state = to_state_dict(tensors, tensors.metadata if isinstance(tensors, Weights) else {})
     saved: Any = state
     if like and kind_of(like) != Kind.SAFETENSORS:
         saved = _load(like)
-        if (own := _find(saved, set(state))) is None:
+        if not (places := _find(saved, state)):
             raise InputError(f"irconv cannot tell where in {like} the weights belong.")
-        own.update({key: state[unwrapped(key)] for key in own if unwrapped(key) in state})
-        known = set(map(unwrapped, own))
-        own.update({key: tensor for key, tensor in state.items() if key not in known})
-        state = own
+        for own in places:
+            own.update({key: state[unwrapped(key)] for key in own if unwrapped(key) in state})
+            known = set(map(unwrapped, own))
+            own.update({key: tensor for key, tensor in state.items() if key not in known})
+        state = places[0]
     if wrapper:
         saved = {**wrapper.beside, wrapper.key: state}
     torch.save(saved, path)
@@ -38,7 +39,7 @@ def write_checkpoint(
 def _load(path: Path) -> Any:
     try:
         with quietly():
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=False)
     except Exception as error:  # a pickle may raise anything
         raise InputError(
             f"{path} holds more than plain data, so irconv cannot write it back: {reason(error)}\n"
@@ -46,13 +47,20 @@ def _load(path: Path) -> Any:
         ) from None
 
 
-def _find(saved: Any, keys: set[str]) -> dict[str, Any] | None:
-    """The dict that the tensors were read from, whose keys may begin with `module.`."""
-    places = [saved]
+def _find(saved: Any, state: Mapping[str, torch.Tensor]) -> list[dict[str, Any]]:
+    """The dict that the tensors were read from, and its copies. Keys may begin with `module.`."""
+    places, found = [saved], []
     for place in places:
         if isinstance(place, dict):
-            names = {unwrapped(str(k)) for k, x in place.items() if isinstance(x, torch.Tensor)}
-            if names and names <= keys:
-                return place
-            places += [place[k] for k in sorted(place, key=lambda k: k not in USUAL_PLACES)]
-    return None
+            tensors = {unwrapped(str(k)): x for k, x in place.items() if torch.is_tensor(x)}
+            if tensors and tensors.keys() <= state.keys():
+                found.append((place, tensors))
+            else:
+                places += [place[k] for k in sorted(place, key=lambda k: k not in USUAL_PLACES)]
+    return [place for place, tensors in found if _are_equal(tensors, found[0][1])]
+
+
+def _are_equal(first: Mapping[str, torch.Tensor], second: Mapping[str, torch.Tensor]) -> bool:
+    return first is second or (
+        first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+    )

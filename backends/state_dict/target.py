@@ -9,13 +9,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
 from irconv.errors import InputError
+from irconv.frontends.pytorch.checkpoint import Weights
 from irconv.frontends.pytorch.export import export
 from irconv.frontends.pytorch.inputs import find_inputs
-from irconv.frontends.pytorch.network import Network, identity, to_array
+from irconv.frontends.pytorch.network import Network, identity, to_array, to_tensor
 from irconv.frontends.pytorch.reference import open_network
 from irconv.frontends.pytorch.sources import build_network
 from irconv.frontends.pytorch.weights import load_weights
@@ -40,9 +42,9 @@ class Module(Target):
         if options.weights:
             load_weights(network, options.weights, trust=options.trust)
         network.eval()
-        self._network, self._options, self.files = network, options, list(network.files)
+        self._network, self._options, self.files = network, options, network.all_files()
         self._imported: Imported | None = None
-        if any(x.is_meta or torch.nn.parameter.is_lazy(x) for x in self._state().values()):
+        if any(x.is_meta or torch.nn.parameter.is_lazy(x) for x in self._network.state().values()):
             raise InputError(
                 f"{network.description} has weights without values. Build it on the CPU, "
                 "and call it once if it has lazy layers."
@@ -53,12 +55,13 @@ class Module(Target):
         ports = find_inputs(network, self._by_position(inputs) if inputs else self._options)
         model, results = export(network, ports)
         refusals.raise_remaining(model)
+        self.files = network.all_files()
         reference = functools.partial(open_network, network, ports, results)
         self._imported = Imported(model, self.files, reference=reference)
         return self._imported
 
     def variables(self) -> dict[str, ir.TensorProtocol]:
-        state = self._state()
+        state = self._network.state()
         return {key: ir.Tensor(to_array(state[key])) for key in self._firsts.values()}
 
     def key_of(self, initializer: ir.Value) -> str | None:
@@ -67,12 +70,29 @@ class Module(Target):
     def save(
         self, filled: Mapping[str, Array], path: Path, to: WeightFormat, wrapper: Wrapper | None
     ) -> None:
-        state = self._state()
+        state = self._network.state()
         tensors = {
             key: filled[first] if first in filled else to_array(state[key])
             for key, first in self._firsts.items()
         }
-        to.write(tensors, path, None, wrapper)
+        with self._network.borrowed() as module:
+            metadata = getattr(module.state_dict(), "_metadata", {})
+        to.write(Weights(tensors, metadata), path, None, wrapper)
+        if to.name == "safetensors":
+            self._require_no_upgrade(tensors, path)
+
+    def _require_no_upgrade(self, tensors: Mapping[str, Array], path: Path) -> None:
+        """A module takes a state dict without `_metadata` for one of its first version."""
+        written = {key: to_tensor(array) for key, array in tensors.items()}
+        load_weights(self._network, path)
+        for key, loaded in self._network.state().items():
+            if not np.array_equal(
+                to_array(loaded), to_array(written[key].to(loaded.dtype)), equal_nan=True
+            ):
+                raise InputError(
+                    f"{self._network.description} changes {key} as it loads a safetensors file, "
+                    "which cannot hold the versions of its modules.\nWrite a .pth file."
+                )
 
     @contextmanager
     def loaded(self, path: Path, to: WeightFormat) -> Iterator[Imported]:
@@ -84,12 +104,7 @@ class Module(Target):
     def _firsts(self) -> dict[str, str]:
         """For each key, the first that has the same tensor: tied weights are one variable."""
         seen: dict[object, str] = {}
-        return {key: seen.setdefault(identity(x), key) for key, x in self._state().items()}
-
-    def _state(self) -> dict[str, torch.Tensor]:
-        with self._network.borrowed() as module:
-            state = module.state_dict(keep_vars=True)
-        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+        return {key: seen.setdefault(identity(x), key) for key, x in self._network.state().items()}
 
     def _by_position(self, inputs: Reading) -> Reading:
         """Another model's inputs keep their names only if `forward` has them all."""

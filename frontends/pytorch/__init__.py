@@ -8,8 +8,9 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from irconv.options import Reading
+from irconv.options import Code, Reading
 from irconv.registry import Frontend, Imported, require_extra
+from irconv.turns import take_turn
 
 from .kinds import Kind, kind_of
 from .state_dict import read_state_dict
@@ -27,6 +28,7 @@ class TorchFrontend(Frontend):
         return kind_of(path) in (Kind.PROGRAM, Kind.SCRIPT) or path.suffix.lower() == ".pt2"
 
     def read(self, options: Reading) -> Imported:
+        take_turn()
         if weights_alone := read_state_dict(options):
             return weights_alone
         require_extra("Reading a PyTorch model", "torch", "torch", "onnxscript")
@@ -34,9 +36,13 @@ class TorchFrontend(Frontend):
         from .inputs import find_inputs
         from .reference import open_network
         from .sources import open_source
+        from .untrained import refuse_random_weights
 
         network = open_source(options)
         inputs = find_inputs(network, options)
         model, results = export(network, inputs)
+        if isinstance(options.source, Code) and not options.untrained:
+            refuse_random_weights(model, options)
+        network.unshare_constants(model)
         reference = functools.partial(open_network, network, inputs, results)
-        return Imported(model, network.files, reference=reference, traceable=results)
+        return Imported(model, network.all_files(), reference=reference, traceable=results)

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from irconv import events
 from irconv.errors import InputError
 from irconv.files.nesting import Children, Place, name_of, walk
 from irconv.files.pickles import Inert
 from irconv.files.stored import reading
 from irconv.graph.read import Array
 from irconv.limits import LimitError, check_arrays
+from irconv.wording import some_of
 
 from .kinds import Kind, kind_of
 from .pickles import KIND, SavedTensor, UnreadableTensorError, read_pre_zip, read_zip
 from .safetensors import read_safetensors
 
-Weights = dict[str, Array]
+if TYPE_CHECKING:
+    from .code import Environment
+
+Shapes = Mapping[str, tuple[int, ...]]
 
 USUAL_PLACES = ("state_dict", "model", "model_state_dict", "model_state", "net", "network")
 _WRAPPERS = ("module", "_orig_mod")  # of DataParallel and of torch.compile
@@ -40,39 +43,72 @@ class NeedsTrustError(InputError):
         super().__init__(f"{what}, and loading that can run any code.\n{advice.strip()}")
 
 
-def read_checkpoint(path: Path, *, trust: bool = False, keys: Collection[str] = ()) -> Weights:
+class SeveralStateDictsError(InputError):
+    def __init__(self, path: Path, places: Iterable[str]) -> None:
+        names = some_of((place or "the top level ('')" for place in places), 20)
+        super().__init__(
+            f"{path} holds several state dicts: {names}.\n"
+            "Name one with --weights-key, or save it by itself."
+        )
+
+
+class Weights(dict[str, Array]):
+    """A state dict, with the `_metadata` that tells each module which version of it was saved."""
+
+    def __init__(self, arrays: Mapping[str, Array], metadata: Mapping[str, object]) -> None:
+        super().__init__(arrays)
+        self.metadata = metadata
+
+
+def read_checkpoint(
+    path: Path, *, trust: bool = False, shapes: Shapes | None = None, key: str | None = None
+) -> Weights:
     """A file's state dict, wherever it is nested, with `module.` and `_orig_mod.` taken off.
 
-    The arrays are read-only views on the file. If it holds several state dicts, the one with the
-    `keys` of the model is taken; these also keep their spelling, whatever prefixes they have.
+    The arrays are read-only views on the file. Of several state dicts, the one at `key` is taken,
+    else the one with the model's `shapes`. The model's keys keep their spelling.
     """
     try:
-        return state_dict_in(read_as_data(path), path, keys)
+        return state_dict_in(read_as_data(path), path, shapes, key)
     except (NeedsTrustError, LimitError):
         if not trust or kind_of(path) == Kind.SAFETENSORS:
             raise
-    return state_dict_in(unpickle(path), path, keys)
+    from .code import Environment
+
+    saved = unpickle(path, environment := Environment(path.parent))
+    with environment.active():  # a pickled module's state_dict() is its own code
+        return state_dict_in(saved, path, shapes, key)
 
 
-def state_dict_in(saved: object, path: Path, keys: Collection[str] = ()) -> Weights:
+def state_dict_in(
+    saved: object, path: Path, shapes: Shapes | None = None, key: str | None = None
+) -> Weights:
     """As `read_checkpoint`, of what has been read from `path`."""
     with reading(path, KIND):
-        groups = _state_dicts(saved, path)
-    spellings = {unwrapped(key): key for key in keys} | {key: key for key in keys}
+        groups = _state_dicts(saved, path, key)
+    shapes = shapes or {}
+    spellings = {unwrapped(name): name for name in shapes} | {name: name for name in shapes}
     respelled = {place: _respelled(weights, spellings) for place, weights in groups.items()}
-    return _choose(respelled, path, set(keys))
+    return respelled[_choose(respelled, path, shapes, key)]
 
 
-def unpickle(path: Path) -> object:
+def choose_module(modules: Mapping[str, Any], path: Path, key: str | None) -> str:
+    """Which of a checkpoint's pickled modules is meant."""
+    groups = _state_dicts(modules, path, key)
+    plain = {name: _respelled(groups.get(name, Weights({}, {})), {}) for name in modules}
+    return _choose(plain, path, {}, key)
+
+
+def unpickle(path: Path, environment: Environment | None = None) -> object:
     """`torch.load`, with all that this may run."""
     import torch
 
-    from .code import importing_from
+    from .code import Environment
     from .quiet import quietly, reason
 
     try:
-        with quietly(), importing_from(path.parent):
-            return torch.load(path, map_location="cpu", weights_only=False)
+        with quietly(), (environment or Environment(path.parent)).active():
+            return torch.load(path, map_location="cpu", weights_only=False, mmap=False)
     except (ImportError, AttributeError) as error:
         raise InputError(
             f"{path} needs the code that defined its classes: {error}.\n"
@@ -98,17 +134,31 @@ def read_as_data(path: Path) -> object:
         raise NeedsTrustError(f"{path} holds {error}") from None
 
 
-def _state_dicts(saved: object, path: Path) -> dict[str, Weights]:
+def _state_dicts(saved: object, path: Path, key: str | None) -> dict[str, Weights]:
     """Each dict of tensors, by its place."""
     groups: dict[str, Weights] = {}
+    metadata: dict[Place, Mapping[str, object]] = {}
     unread, count = [], 0
-    for place, item in walk(saved, _entries):
+
+    def entries(place: Place, item: Any) -> Children:
+        if callable(getattr(item, "state_dict", None)) and hasattr(item, "named_modules"):
+            item = item.state_dict()
+        if isinstance(item, list | tuple) and not place:
+            return list(enumerate(item))
+        if not isinstance(item, Mapping) or (place and _TRAINING.search(str(place[-1]))):
+            return ()
+        if isinstance(found := getattr(item, "_metadata", None), Mapping):
+            metadata[place] = found
+        return item.items()
+
+    for place, item in walk(saved, entries):
         if isinstance(item, Inert):
-            _refuse_in_place_of_weights(item, place, path)
+            _refuse_in_place_of_weights(item, place, path, key)
             if item.origin.startswith("torch._") and "." in str(place[-1]):
                 unread.append((place, item.origin))
         elif place and (array := _array(item)) is not None:
-            groups.setdefault(name_of(place[:-1]), {})[str(place[-1])] = array
+            empty = Weights({}, metadata.get(place[:-1], {}))
+            groups.setdefault(name_of(place[:-1]), empty)[str(place[-1])] = array
             check_arrays(count := count + 1)
     for place, origin in unread:
         if name_of(place[:-1]) in groups:
@@ -116,19 +166,9 @@ def _state_dicts(saved: object, path: Path) -> dict[str, Weights]:
     return groups
 
 
-def _entries(place: Place, item: Any) -> Children:
-    if callable(getattr(item, "state_dict", None)) and hasattr(item, "named_modules"):
-        item = item.state_dict()
-    if isinstance(item, list | tuple) and not place:
-        return list(enumerate(item))
-    if not isinstance(item, Mapping) or (place and _TRAINING.search(str(place[-1]))):
-        return ()
-    return item.items()
-
-
-def _refuse_in_place_of_weights(item: Inert, place: Place, path: Path) -> None:
+def _refuse_in_place_of_weights(item: Inert, place: Place, path: Path, key: str | None) -> None:
     is_module = isinstance(item.state, dict) and {"_modules", "_parameters"} <= item.state.keys()
-    if not place or (is_module and len(place) == 1 and place[0] in USUAL_PLACES):
+    if not place or (is_module and len(place) == 1 and place[0] in (*USUAL_PLACES, key)):
         what = "a whole pickled module" if is_module else "a pickled object"
         raise NeedsTrustError(
             f"{path} holds {what} ({item.origin})",
@@ -146,34 +186,79 @@ def _array(value: Any) -> Array | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def _choose(groups: Mapping[str, Weights], path: Path, keys: set[str]) -> Weights:
-    fitting = [place for place, weights in groups.items() if not keys.isdisjoint(weights)]
-    places = fitting or list(groups)
-    whole = [place for place in fitting if groups[place].keys() == keys]
-    usual = [place for place in places if place.partition("/")[0] in USUAL_PLACES]
-    chosen = next((found for found in (places, whole, usual) if len(found) == 1), None)
-    if not places:
+def _choose(groups: Mapping[str, Weights], path: Path, shapes: Shapes, key: str | None) -> str:
+    """The place of the one that is meant. Between a model and its average, only the user knows."""
+    if not groups:
         raise InputError(f"{path} holds no dict of tensors.\nSave the module's state_dict().")
-    if chosen is None:
-        names = ", ".join(place or "the top level" for place in places[:20])
-        raise InputError(f"{path} holds several state dicts: {names}.\nSave one by itself.")
-    twins = [p for p in places if p != chosen[0] and groups[p].keys() == groups[chosen[0]].keys()]
-    if twins:
-        events.warn(f"Of {path.name}, {chosen[0]} was read, and not {', '.join(twins[:20])}.")
-    return groups[chosen[0]]
+    places = list(groups)
+    if key is not None:
+        places = [key] if key in groups else [p for p in groups if p.startswith(f"{key}/")]
+    if not places:
+        names = some_of((place or "the top level" for place in groups), 20)
+        raise InputError(f"--weights-key {key} is no state dict of {path}. It has {names}.")
+    fitting = [place for place in places if not shapes.keys().isdisjoint(groups[place])]
+    whole = [place for place in fitting if _shapes(groups[place]) == shapes]
+    if shapes and not fitting:
+        return places[0]  # the caller lists what does not fit
+    places = fitting or places
+    usual = [place for place in whole or places if place.partition("/")[0] in USUAL_PLACES]
+    first, *others = usual or whole or places
+    chosen = groups[first]
+    rivals = [p for p in places if p in others or _could_replace(groups[p], chosen)]
+    if unequal := [place for place in rivals if not _are_equal(groups[place], chosen)]:
+        raise SeveralStateDictsError(path, [first, *unequal])
+    return first
+
+
+def _shapes(weights: Weights) -> Shapes:
+    return {key: array.shape for key, array in weights.items()}
+
+
+def _could_replace(other: Weights, weights: Weights) -> bool:
+    """Whether it has all the same tensors, perhaps within one more attribute."""
+    inner = {key.partition(".")[2]: array.shape for key, array in other.items()}
+    return any(_shapes(weights).items() <= found.items() for found in (_shapes(other), inner))
+
+
+def _are_equal(other: Weights, weights: Weights) -> bool:
+    return other is weights or (
+        other.keys() == weights.keys()
+        and all(np.array_equal(other[key], weights[key], equal_nan=True) for key in weights)
+    )
 
 
 def _respelled(weights: Weights, own: Mapping[str, str]) -> Weights:
     """`own` gives the model's key for each way to spell it."""
-    renamed = {own.get(k) or own.get(unwrapped(k), unwrapped(k)): a for k, a in weights.items()}
-    if len(renamed) < len(weights):
+    names = {key: own.get(key) or own.get(unwrapped(key), unwrapped(key)) for key in weights}
+    if len(set(names.values())) < len(names):
         return weights
+    if "n_averaged" not in own and any(key.startswith("module.") for key in weights):
+        names.pop("n_averaged", None)  # the count of torch's AveragedModel
     # A training harness, such as Lightning's, holds the model in an attribute of its own.
-    inner = {own.get(unwrapped(key.partition(".")[2])): array for key, array in renamed.items()}
-    is_held = len({key.partition(".")[0] for key in renamed}) == 1 and None not in inner
-    if is_held and own.keys().isdisjoint(renamed):
-        return {key: array for key, array in inner.items() if key}
-    return renamed
+    inner = {key: own.get(unwrapped(name.partition(".")[2]), "") for key, name in names.items()}
+    is_held = len({name.partition(".")[0] for name in names.values()}) == 1 and all(inner.values())
+    if is_held and own.keys().isdisjoint(names.values()):
+        names = inner
+    if names == {key: key for key in weights}:
+        return weights
+    metadata = {
+        new: weights.metadata[old]
+        for key, name in names.items()
+        for old, new in _module_paths(key, name)
+        if old in weights.metadata
+    }
+    return Weights({name: weights[key] for key, name in names.items()}, metadata)
+
+
+def _module_paths(old_key: str, new_key: str) -> Iterator[tuple[str, str]]:
+    """The modules around a tensor, from the innermost, as each of its two keys spells them."""
+
+    def paths(key: str) -> Iterator[str]:
+        parts = key.split(".")
+        ends = (end for end in reversed(range(len(parts))) if parts[end] != "_orig_mod")
+        return (".".join(parts[:end]) for end in ends)
+
+    return zip(paths(old_key), paths(new_key), strict=False)
 
 
 def unwrapped(key: str) -> str:

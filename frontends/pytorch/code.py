@@ -16,6 +16,8 @@ from typing import Any
 from irconv.errors import InputError
 from irconv.options import Code
 
+from .imports import Imports, is_library
+from .opened import noting_reads
 from .quiet import reason
 
 
@@ -25,9 +27,12 @@ class Factory:
     def __init__(self, code: Code) -> None:
         self.code = code
         self._args, self._kwargs = _arguments(code)
-        self._root, self._module_name = _home(code.module)
+        root, self._module_name = _home(code.module)
+        beside = [code.module.parent] if isinstance(code.module, Path) else []
+        self.environment = Environment(*beside, root)
         with self._running("does not import"):
             module = self._import()
+        self.file = code.module if isinstance(code.module, Path) else _users_file(module)
         try:
             self.target: Any = functools.reduce(getattr, code.name.split("."), module)
         except AttributeError:
@@ -38,6 +43,11 @@ class Factory:
             ]
             advice = f"\nIt defines {', '.join(own)}." if own else ""
             raise InputError(f"{code.module} has no {code.name}.{advice}") from None
+
+    @property
+    def makes_own_tensors(self) -> bool:
+        """A function may give out a module that it keeps, and a file that is read may be mapped."""
+        return isinstance(self.target, type) and not self.environment.reads
 
     def __call__(self) -> object:
         is_module = hasattr(self.target, "forward") and not isinstance(self.target, type)
@@ -50,7 +60,7 @@ class Factory:
         file = self.code.module
         if isinstance(file, str):
             return importlib.import_module(file)
-        # Afresh each time, and under a name of its own: many files are called model.py.
+        # Under a name of its own: the file may be called code.py, or my-net.py.
         package, _, stem = self._module_name.rpartition(".")
         module = ModuleType(f"_irconv_{stem}")
         module.__file__, module.__package__ = str(file.resolve()), package
@@ -60,9 +70,8 @@ class Factory:
 
     @contextmanager
     def _running(self, failure: str) -> Iterator[None]:
-        beside = [self.code.module.parent] if isinstance(self.code.module, Path) else []
         try:
-            with importing_from(*beside, self._root):
+            with self.environment.active():
                 yield
         except (Exception, SystemExit) as error:  # the user's code may raise anything
             advice = ""
@@ -73,19 +82,21 @@ class Factory:
             ) from None
 
 
-@contextmanager
-def importing_from(*folders: Path) -> Iterator[None]:
-    """Let imports find what lies in these folders and the current one, and leave no cache there."""
-    added = [str(folder.resolve()) for folder in (*folders, Path())]
-    sys.path[:0] = added
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = before
-        for entry in added:
-            if entry in sys.path:
-                sys.path.remove(entry)
+class Environment:
+    """What the user's code runs in: it has its own imports, and the files it reads are noted."""
+
+    def __init__(self, *folders: Path) -> None:
+        self._imports = Imports(*folders)
+        self.reads: list[Path] = []
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self._imports.files, *filter(Path.is_file, self.reads)]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with noting_reads(self.reads), self._imports.active():
+            yield
 
 
 def place(error: BaseException) -> str:
@@ -99,6 +110,11 @@ def place(error: BaseException) -> str:
         if file.is_file() and not is_standard and not any(map(file.is_relative_to, others)):
             return f" at {file.name}:{frame.lineno}"
     return ""
+
+
+def _users_file(module: ModuleType) -> Path | None:
+    file = getattr(module, "__file__", None)
+    return Path(file) if file and not is_library(file) else None
 
 
 def _home(module: Path | str) -> tuple[Path, str]:

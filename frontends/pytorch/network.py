@@ -6,7 +6,7 @@ import copy
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from irconv.errors import InputError
 from irconv.graph.read import Array
 
+from .code import Environment
 from .quiet import quietly
 
 _Attributes = dict[nn.Module, dict[str, Any]]
@@ -44,7 +45,14 @@ class Network:
     Unlike `deepcopy`, this works for any module, and for closures and hooks that refer to it.
     """
 
-    def __init__(self, module: nn.Module, description: str, *, is_ours: bool = True) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        description: str,
+        *,
+        is_ours: bool = True,
+        environment: Environment | None = None,
+    ) -> None:
         """The tensors of a module that is not ours are copied, to the CPU."""
         while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or (
             "_orig_mod" in module._modules
@@ -60,6 +68,7 @@ class Network:
                 )
         self.module = module
         self.description = description
+        self.environment = environment
         self.files: list[Path] = []
         self.recorded_inputs: list[Input] = []
         self.recorded_outputs: list[str] = []
@@ -82,11 +91,31 @@ class Network:
         try:
             torch.backends.mha.set_fastpath_enabled(False)
             _install(lent)
-            with quietly(), torch.random.fork_rng(devices=[]), torch.no_grad():
+            imports = self.environment.active() if self.environment else nullcontext()
+            with imports, quietly(), torch.random.fork_rng(devices=[]), torch.no_grad():
                 yield self.module
         finally:
             _install(owned)
             torch.backends.mha.set_fastpath_enabled(was_fused)
+
+    def all_files(self) -> list[Path]:
+        """With those that its code has imported or read so far."""
+        unique: dict[Path, Path] = {}
+        for file in *self.files, *(self.environment.files if self.environment else ()):
+            unique.setdefault(file.resolve(), file)
+        return list(unique.values())
+
+    def state(self) -> dict[str, torch.Tensor]:
+        with self.borrowed() as module:
+            state = module.state_dict(keep_vars=True)
+        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+    def unshare_constants(self, model: ir.Model) -> None:
+        """Copy what the graph holds beside our weights, such as a closure's tensors."""
+        weights = self.state()
+        for name, value in model.graph.initializers.items():
+            if name not in weights and (tensor := value.const_value) is not None:
+                value.const_value = ir.Tensor(tensor.numpy().copy(), tensor.dtype)
 
     def eval(self) -> None:
         # An exported program has no modes, and says so by raising.

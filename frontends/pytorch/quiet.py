@@ -6,9 +6,12 @@ import io
 import logging
 import os
 import re
+import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from irconv.errors import Error, InputError
 
@@ -17,17 +20,46 @@ _LONGEST = 300
 
 @contextmanager
 def quietly() -> Iterator[None]:
+    """Drop what this thread prints and logs. The caller's other threads are still heard."""
     if os.environ.get("IRCONV_DEBUG"):
         yield
         return
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
+    thread, make_record = threading.get_ident(), logging.getLogRecordFactory()
+
+    def muted_record(*args: object, **kwargs: object) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if threading.get_ident() == thread:
+            record.levelno = logging.NOTSET - 1  # below the level of any handler
+        return record
+
+    stdout, stderr = _Muted(sys.stdout), _Muted(sys.stderr)
+    logging.setLogRecordFactory(muted_record)
     try:
-        sink = io.StringIO()
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(stdout),
+            redirect_stderr(stderr),
+        ):
             yield
     finally:
-        logging.disable(level)
+        logging.setLogRecordFactory(make_record)
+        stdout.thread = stderr.thread = (
+            None  # a log handler that was made meanwhile keeps its stream
+        )
+
+
+class _Muted:
+    """A stream that ignores one thread."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()
+        self.thread: int | None = threading.get_ident()
+
+    def write(self, text: str) -> int:
+        return len(text) if threading.get_ident() == self.thread else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 @contextmanager

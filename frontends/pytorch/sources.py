@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 from pathlib import Path
@@ -10,29 +9,29 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from irconv import events
 from irconv.codegen.loading import import_generated
 from irconv.errors import InputError
-from irconv.files.diagnose import file_beside
 from irconv.options import Code, Reading
 from irconv.report import FILE_NAME
 
-from .checkpoint import USUAL_PLACES, NeedsTrustError, read_checkpoint, unpickle
-from .code import Factory
+from .checkpoint import USUAL_PLACES, NeedsTrustError, choose_module, read_checkpoint, unpickle
+from .code import Environment, Factory
 from .generated import first_stranger
 from .kinds import Kind, kind_of
 from .network import Input, Network
 from .program import open_program
 from .quiet import loading
+from .randomness import following_randomness
 from .script import open_script
-from .weights import could_fill, load_weights
+from .untrained import weights_beside
+from .weights import load_weights
 
 
 def open_source(options: Reading) -> Network:
     source, kind = options.source, kind_of(options.source)
     if isinstance(source, Code):
-        network = _open_code(source, has_weights=options.weights is not None)
-    elif isinstance(source, nn.Module):
+        return _open_code(source, options)
+    if isinstance(source, nn.Module):
         network = Network(source, f"{type(source).__name__} (PyTorch)", is_ours=False)
     elif isinstance(source, Path | torch.export.ExportedProgram) and kind == Kind.PROGRAM:
         network = open_program(source, trust=options.trust)
@@ -45,36 +44,48 @@ def open_source(options: Reading) -> Network:
     elif source.suffix == ".py":
         raise InputError(f"Name the class or function that gives the model: {source}:Net.")
     else:
-        network = _open_pickle(source, trust=options.trust)
-    with network.borrowed() as module:
-        if any(tensor.is_meta for tensor in itertools.chain(module.parameters(), module.buffers())):
-            raise InputError(
-                "The module is on the meta device, and has no values. Build it on CPU."
-            )
+        network = _open_pickle(source, options)
+    _require_values(network)
     if options.weights:
-        load_weights(network, options.weights, trust=options.trust)
+        load_weights(network, options.weights, trust=options.trust, key=options.weights_key)
     network.eval()
     return network
 
 
 def build_network(code: Code) -> Network:
     """The module that the user's code gives, with the weights and in the mode that it is given."""
-    return _built(Factory(code))
+    with following_randomness():
+        return _built(Factory(code))
 
 
-def _built(factory: Factory, seed: int = 0) -> Network:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        module = factory()
-    is_new = isinstance(factory.target, type)  # a function may give out a module that it keeps
-    return _network_of(module, factory.code, is_ours=is_new)
+def _open_code(code: Code, options: Reading) -> Network:
+    with following_randomness():
+        network = _built(factory := Factory(code))
+        _require_values(network)
+        weights = options.weights
+        if not weights and not options.untrained:
+            weights = weights_beside(network, factory, options.weights_key)
+        if weights:
+            load_weights(network, weights, trust=options.trust, key=options.weights_key)
+        network.eval()
+    return network
 
 
-def _network_of(module: object, code: Code, *, is_ours: bool) -> Network:
+def _built(factory: Factory) -> Network:
+    module, code = factory(), factory.code
+    network = _network_of(module, code, factory.environment, is_ours=factory.makes_own_tensors)
+    network.files = network.files or ([factory.file] if factory.file else [])
+    return network
+
+
+def _network_of(
+    module: object, code: Code, environment: Environment | None, *, is_ours: bool
+) -> Network:
     if not isinstance(module, nn.Module):
         raise InputError(f"{code} gives a {type(module).__name__}, not a torch.nn.Module.")
     home = code.module.name if isinstance(code.module, Path) else code.module
-    network = Network(module, f"{home}:{code.name} (PyTorch)", is_ours=is_ours)
+    description = f"{home}:{code.name} (PyTorch)"
+    network = Network(module, description, is_ours=is_ours, environment=environment)
     if isinstance(code.module, Path):
         network.files = [code.module]
         if code.module.name == "model.py" and kind_of(code.module.parent) == Kind.FOLDER:
@@ -82,26 +93,12 @@ def _network_of(module: object, code: Code, *, is_ours: bool) -> Network:
     return network
 
 
-def _open_code(code: Code, *, has_weights: bool) -> Network:
-    """Without --weights, take the file beside the code, unless the code loads weights itself."""
-    factory = Factory(code)
-    network = _built(factory)
-    if has_weights or not _is_random(network, factory):
-        return network
-    fits = functools.partial(could_fill, network)
-    if isinstance(code.module, Path) and (beside := file_beside(code.module, fits, "weights")):
-        load_weights(network, beside)
-    else:
-        events.warn(f"The weights of {code} are random ones. Give trained ones with --weights.")
-    return network
-
-
-def _is_random(network: Network, factory: Factory) -> bool:
-    """Whether another seed gives other weights."""
-    pairs = zip(
-        network.module.parameters(), _built(factory, seed=1).module.parameters(), strict=False
-    )
-    return any(first.is_meta or not torch.equal(first, second) for first, second in pairs)
+def _require_values(network: Network) -> None:
+    with network.borrowed() as module:
+        if any(tensor.is_meta for tensor in itertools.chain(module.parameters(), module.buffers())):
+            raise InputError(
+                "The module is on the meta device, and has no values. Build it on CPU."
+            )
 
 
 def _open_folder(folder: Path, *, trust: bool) -> Network:
@@ -114,7 +111,7 @@ def _open_folder(folder: Path, *, trust: bool) -> Network:
         raise NeedsTrustError(what, f"Or name the code itself: {code}")
     with loading(f"{code} fails"), torch.random.fork_rng(devices=[]):  # it may have been edited
         module = import_generated(file).load()  # with nothing beside it on the import path
-    return _network_of(module, code, is_ours=True)
+    return _network_of(module, code, None, is_ours=True)
 
 
 def _read_report(network: Network, folder: Path) -> None:
@@ -134,16 +131,23 @@ def _read_report(network: Network, folder: Path) -> None:
     network.files += [folder / "model.safetensors", path]
 
 
-def _open_pickle(path: Path, *, trust: bool) -> Network:
+def _open_pickle(path: Path, options: Reading) -> Network:
+    key = None if options.weights else options.weights_key
     try:
-        read_checkpoint(path)
+        read_checkpoint(path, key=key)
     except NeedsTrustError:
-        if not trust:
+        if not options.trust:
             raise
-        saved = unpickle(path)
-        found = map(saved.get, USUAL_PLACES) if isinstance(saved, dict) else [saved]
-        if (module := next((x for x in found if isinstance(x, nn.Module)), None)) is not None:
-            network = Network(module, f"{path.name} (PyTorch)")
+        saved = unpickle(path, environment := Environment(path.parent))
+        entries = saved.items() if isinstance(saved, dict) else [("", saved)]
+        if modules := {str(name): x for name, x in entries if isinstance(x, nn.Module)}:
+            if options.weights:  # they replace those of whichever is taken
+                modules = {
+                    name: modules[name] for name in USUAL_PLACES if name in modules
+                } or modules
+            with environment.active():
+                module = modules[choose_module(modules, path, key)]
+            network = Network(module, f"{path.name} (PyTorch)", environment=environment)
             network.files = [path]
             return network
     raise InputError(

@@ -22,7 +22,7 @@ def read_state_dict(options: Reading) -> Imported | None:
         return None
     try:
         saved = unpickle(path) if options.trust and kind == Kind.TAR else read_as_data(path)
-        weights = state_dict_in(saved, path)
+        weights = state_dict_in(saved, path, key=options.weights_key)
     except NeedsTrustError:
         if options.trust:
             return None

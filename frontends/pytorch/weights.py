@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from irconv.errors import InputError
+from irconv.graph.read import Array
 from irconv.wording import some_of
 
-from .checkpoint import Weights, read_checkpoint
+from .checkpoint import SeveralStateDictsError, Shapes, Weights, read_checkpoint
 from .kinds import Kind, kind_of
 from .network import Network, identity, to_tensor
 from .quiet import reason
@@ -19,9 +21,11 @@ from .quiet import reason
 _LISTED = 20
 
 
-def load_weights(network: Network, path: Path, *, trust: bool = False) -> None:
-    state = _state(network)
-    weights = read_checkpoint(path, trust=trust, keys=state)
+def load_weights(
+    network: Network, path: Path, *, trust: bool = False, key: str | None = None
+) -> None:
+    state = network.state()
+    weights = read_checkpoint(path, trust=trust, shapes=_shapes(state), key=key)
     faults = _complete_ties(weights, state)
     misshapen = [
         f"{key} is {list(weights[key].shape)}, not {list(tensor.shape)}"
@@ -32,7 +36,7 @@ def load_weights(network: Network, path: Path, *, trust: bool = False) -> None:
     if faults:
         missing, surplus = _strays(weights, state)
     else:  # the module's own hooks have the last word: they may know older keys
-        tensors = {key: to_tensor(array) for key, array in weights.items()}
+        tensors = to_state_dict(weights, weights.metadata)
         with network.borrowed(keep_changes=True) as module:
             try:
                 missing, surplus = module.load_state_dict(tensors, strict=False)
@@ -47,13 +51,25 @@ def load_weights(network: Network, path: Path, *, trust: bool = False) -> None:
     network.files.append(path)
 
 
-def could_fill(network: Network, path: Path) -> bool:
+def to_state_dict(
+    arrays: Mapping[str, Array], metadata: Mapping[str, object]
+) -> dict[str, torch.Tensor]:
+    """As `Module.state_dict` gives it, for `load_state_dict` or `torch.save`."""
+    state = OrderedDict((key, to_tensor(array)) for key, array in arrays.items())
+    if metadata:
+        vars(state)["_metadata"] = metadata
+    return state
+
+
+def could_fill(network: Network, path: Path, key: str | None = None) -> bool:
     """Whether a file, read as data, has the module's keys and shapes."""
     if kind_of(path) not in (Kind.PICKLE, Kind.PRE_ZIP, Kind.SAFETENSORS):
         return False
-    state = _state(network)
+    state = network.state()
     try:
-        weights = read_checkpoint(path, keys=state)
+        weights = read_checkpoint(path, shapes=_shapes(state), key=key)
+    except SeveralStateDictsError:
+        return True  # loading it asks which
     except InputError:
         return False
     if _complete_ties(weights, state) or any(_strays(weights, state)):
@@ -61,10 +77,8 @@ def could_fill(network: Network, path: Path) -> bool:
     return all(_fits(array.shape, state[key]) for key, array in weights.items())
 
 
-def _state(network: Network) -> dict[str, torch.Tensor]:
-    with network.borrowed() as module:
-        state = module.state_dict(keep_vars=True)
-    return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+def _shapes(state: Mapping[str, torch.Tensor]) -> Shapes:
+    return {key: tuple(tensor.shape) for key, tensor in state.items()}
 
 
 def _fits(shape: tuple[int, ...], tensor: torch.Tensor) -> bool:

@@ -14,6 +14,7 @@ def convert(
     output: flags.Output,
     to: flags.To = None,
     weights: flags.Weights = None,
+    weights_key: flags.WeightsKey = None,
     from_: flags.From = None,
     dialect: flags.Dialect = None,
     input_shape: flags.InputShape = None,

@@ -27,6 +27,7 @@ Source = Annotated[
 ]
 
 Weights = Annotated[Path | None, value("The weights, unless beside SOURCE.", "FILE")]
+WeightsKey = Annotated[str | None, value("Which weights of a checkpoint, such as ema.", "KEY")]
 From = Annotated[str | None, value("The source's format.", "FORMAT", "--from")]
 Dialect = Annotated[str | None, value("The fork that wrote the source.", "NAME")]
 InputShape = Annotated[

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def inspect(
     source: flags.Source,
     weights: flags.Weights = None,
+    weights_key: flags.WeightsKey = None,
     from_: flags.From = None,
     dialect: flags.Dialect = None,
     input_shape: flags.InputShape = None,

@@ -27,6 +27,7 @@ def transplant(
     recipe: Annotated[Path | None, value("What cannot be derived.", "NAME|FILE")] = None,
     to: Annotated[str | None, value("The format, unless OUT or MODEL tells it.", "FORMAT")] = None,
     weights: flags.Weights = None,
+    weights_key: flags.WeightsKey = None,
     from_: flags.From = None,
     dialect: flags.Dialect = None,
     input_shape: flags.InputShape = None,

@@ -20,11 +20,13 @@ def verify(
         str | None, typer.Argument(metavar="[B]", help="The other one; optional with --expect.")
     ] = None,
     weights: Annotated[Path | None, value("A's weights, unless beside it.", "FILE")] = None,
+    weights_key: flags.WeightsKey = None,
     from_: Annotated[str | None, value("A's format.", "FORMAT", "--from")] = None,
     dialect: Annotated[str | None, value("The fork that wrote A.", "NAME")] = None,
     input_shape: flags.InputShape = None,
     outputs: Annotated[str | None, value("End A at these tensors or layers.", "C,D")] = None,
     weights_b: Annotated[Path | None, value("As --weights, for B.", "FILE")] = None,
+    weights_key_b: Annotated[str | None, value("As --weights-key, for B.", "KEY")] = None,
     from_b: Annotated[str | None, value("As --from, for B.", "FORMAT")] = None,
     dialect_b: Annotated[str | None, value("As --dialect, for B.", "NAME")] = None,
     input_shape_b: Annotated[

@@ -22,7 +22,9 @@ from irconv.files.nesting import Children, Place, name_of, walk
 from irconv.files.stored import Packed, Stored, reading
 from irconv.graph.build import Builder, new_model
 from irconv.graph.metadata import Role
+from irconv.graph.read import Array
 from irconv.graph.tensors import lazy
+from irconv.wording import some_of
 
 POSITION = "irconv.position"
 """On an array that has no name: its index in each list around it, such as `3` or `3,1`."""
@@ -32,6 +34,7 @@ FACTS = "irconv.facts"
 """On the model: JSON of the numbers and short texts saved beside the weights, such as `epoch`."""
 
 _WRAPPERS = re.compile(r"blobs|model|(model[ _])?(params?|parameters|weights|values)([ _]values)?")
+_TRAINING = re.compile("optim|momentum|velocit|gradient|updates", re.IGNORECASE)
 _STATISTIC = re.compile(r"\b(avg|moving|running)_(mean|var|variance)$")
 
 _Arrays = list[tuple[Place, Stored]]
@@ -69,16 +72,17 @@ def groups(model: ir.Model) -> list[list[ir.Value]]:
 
 
 def weights_model(
-    saved: object, path: Path, framework: str, files: Sequence[Path] = ()
+    saved: object, path: Path, framework: str, files: Sequence[Path] = (), key: str | None = None
 ) -> ir.Model:
     """The IR of the arrays in what a file holds, however that is nested.
 
-    `files` are all that they were read from, if `path` is not the only one.
+    `files` are all that they were read from, if `path` is not the only one. `key` is the entry
+    that holds the weights, where the user has said so.
     """
     model = new_model(path.stem, f"{path.name} ({framework})")
     builder = Builder(model)
     with reading(path, "file of weights"):
-        arrays, beside = _unwrapped(saved, _arrays(saved), path)
+        arrays, beside = _unwrapped(saved, _arrays(saved), path, key)
         names = [_name(place) for place, _ in arrays]
         # Views and references make much of few bytes.
         file_bytes = sum(file.stat().st_size for file in files or [path])
@@ -126,19 +130,49 @@ def _name(place: Place) -> str:
     return name.encode(errors="replace").decode() or "unnamed"
 
 
-def _unwrapped(saved: object, arrays: _Arrays, path: Path) -> tuple[_Arrays, Mapping[str, object]]:
+def _unwrapped(
+    saved: object, arrays: _Arrays, path: Path, key: str | None
+) -> tuple[_Arrays, Mapping[str, object]]:
     """The weights and what lies beside them, as in `{"param values": [...], "mean value": ...}`."""
+    entries: dict[str, _Arrays] = {}
+    for place, array in arrays if isinstance(saved, dict) else ():
+        entries.setdefault(str(place[0]), []).append((place[1:], array))
+    holders = [name for name, held in entries.items() if held[0][0]]
+    if key is not None and key not in holders:
+        known = some_of(holders, 10) or "none"
+        raise InputError(f"--weights-key {key} is no entry of weights in {path}. It has {known}.")
     if not isinstance(saved, dict):
         return arrays, {}
-    holders = {str(place[0]) for place, _ in arrays if len(place) > 1}
-    wrappers = [key for key in holders if _WRAPPERS.fullmatch(key.lower())]
+    if key is not None:
+        return entries[key], saved
+    wrappers = [name for name in holders if _WRAPPERS.fullmatch(name.lower())]
     if len(wrappers) != 1:
-        return arrays, {key: value for key, value in saved.items() if not _is_array(value)}
-    [wrapper] = wrappers
-    if others := dict.fromkeys(place[0] for place, _ in arrays if place[0] != wrapper):
-        names = ", ".join(map(repr, itertools.islice(others, 10)))
+        return arrays, {name: value for name, value in saved.items() if not _is_array(value)}
+    weights = entries.pop(wrapper := wrappers[0])
+    rivals = [
+        n for n, held in entries.items() if not _TRAINING.search(n) and _rivals(held, weights)
+    ]
+    if rivals:
+        raise InputError(
+            f"{path} holds several sets of weights: {some_of([wrapper, *rivals], 10)}.\n"
+            "Name one with --weights-key, or save it by itself."
+        )
+    if entries:
+        names = ", ".join(map(repr, itertools.islice(entries, 10)))
         events.warn(f"Of {path.name}, {wrapper!r} was read as the weights, and not {names}.")
-    return [(place[1:], array) for place, array in arrays if place[0] == wrapper], saved
+    return weights, saved
+
+
+def _rivals(first: _Arrays, second: _Arrays) -> bool:
+    """Whether these are other values for the same arrays, as a model's and its average's are."""
+
+    def values(array: Stored) -> Array:
+        return array.unpack() if isinstance(array, Packed) else array
+
+    if {place: x.shape for place, x in first} != {place: x.shape for place, x in second}:
+        return False
+    others = dict(second)
+    return any(not np.array_equal(values(x), values(others[place])) for place, x in first)
 
 
 def _arrays(saved: object) -> _Arrays:

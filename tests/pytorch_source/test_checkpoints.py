@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import save_file, save_model
 from torch import nn
 
+import irconv
 from irconv import InputError
-from irconv.errors import ConversionWarning
 from irconv.frontends.pytorch.checkpoint import read_checkpoint
 from irconv.frontends.pytorch.network import Network, to_tensor
 from irconv.frontends.pytorch.weights import load_weights
@@ -109,10 +109,35 @@ def test_old_batch_norm_has_no_count(tmp_path):
     assert_state(filled(Tiny(), tmp_path / "w.pth"))
 
 
-def test_the_weights_not_taken_are_named(tmp_path):
-    torch.save({"ema": Tiny().state_dict(), "model": STATE}, tmp_path / "w.pth")
-    with pytest.warns(ConversionWarning, match="model was read, and not ema"):
-        assert_state(filled(Tiny(), tmp_path / "w.pth"))
+def averaged():
+    return torch.optim.swa_utils.AveragedModel(trained(Tiny()), use_buffers=True).state_dict()
+
+
+@pytest.mark.parametrize("ema", [lambda: STATE, lambda: {"module": STATE}, averaged])
+def test_a_model_and_its_average_need_a_key(tmp_path, ema):
+    torch.save({"ema": ema(), "model": (last := Tiny().state_dict())}, path := tmp_path / "w.pth")
+    for read in read_checkpoint, lambda path: filled(Tiny(), path):
+        with pytest.raises(InputError, match=r"(?s)several state dicts: model, ema.*--weights-key"):
+            read(path)
+    assert_state(filled(Tiny(), path, key="ema"))
+    assert_state(filled(Tiny(), path, key="model"), last)
+    with pytest.raises(InputError, match="--weights-key best is no state dict"):
+        filled(Tiny(), path, key="best")
+
+
+@pytest.mark.parametrize("other", [lambda: STATE, lambda: Tiny(3).state_dict()])
+def test_an_equal_state_dict_or_another_networks_is_no_choice(tmp_path, other):
+    torch.save({"teacher": other(), "student": STATE}, tmp_path / "w.pth")
+    assert_state(filled(Tiny(), tmp_path / "w.pth"))
+
+
+def test_pickled_modules_need_a_key_too(tmp_path):
+    torch.save({"model": Tiny(), "ema": trained(Tiny())}, path := tmp_path / "w.pth")
+    with pytest.raises(InputError, match="--weights-key"):
+        irconv.load(path, input_shape="x=2,3", trust=True)
+    model = irconv.load(path, input_shape="x=2,3", trust=True, weights_key="ema")
+    stored = model.graph.initializers["fc.weight"].const_value
+    np.testing.assert_array_equal(stored.numpy(), STATE["fc.weight"])
 
 
 @pytest.mark.parametrize("width", [2, 3])

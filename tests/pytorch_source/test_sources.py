@@ -35,21 +35,9 @@ def test_a_class_with_arguments_and_weights(tmp_path):
     assert_same_weights(generated(tmp_path / "torch").load().state_dict(), state)
 
 
-def test_a_factory_in_a_package_warns_of_random_weights():
-    with pytest.warns(ConversionWarning, match="random ones"):
-        model = irconv.load("torch.nn:Linear(3, 2, bias=False)", input_shape="x=2,3")
+def test_a_factory_in_an_installed_package():
+    model = irconv.load("torch.nn:Linear(3, 2, bias=False)", input_shape="x=2,3", untrained=True)
     assert weight(model, "weight").shape == (2, 3)
-
-
-def test_weights_beside_the_code_unless_it_has_its_own(tmp_path):
-    (tmp_path / "beside_layers.py").write_text(NETS.read_text())
-    (tmp_path / "net.py").write_text("from beside_layers import *\nown = lambda: trained(Tiny())")
-    torch.save(state := Tiny().state_dict(), tmp_path / "fits.pth")
-    torch.save(Tiny(3).state_dict(), tmp_path / "other.pth")
-    for name, want in ("Tiny", state), ("own", trained(Tiny()).state_dict()):
-        model = irconv.load(f"{tmp_path}/net.py:{name}", input_shape="x=2,3")
-        np.testing.assert_array_equal(weight(model), want["fc.weight"])
-    assert not (tmp_path / "__pycache__").exists()
 
 
 @pytest.mark.parametrize(
