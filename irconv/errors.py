@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from irconv.transplanting.report import TransplantReport
+
+BUG = 3
+"""The exit code for any other exception, and for a crash."""
 
 
 class Error(Exception):
@@ -51,3 +55,18 @@ class MismatchError(Error):
 
 class ConversionWarning(UserWarning):
     """Something the user should know, raised where there is no report to hold it."""
+
+
+def as_input_error(error: Exception) -> Exception:
+    """What the system refuses, such as a folder that may not be read, is no bug in irconv."""
+    if not (isinstance(error, OSError) and error.errno):
+        return error
+    place = f"{error.filename}: " if error.filename else ""
+    return InputError(f"{place}{error.strerror}.")
+
+
+def describe_exit(status: int) -> str:
+    """Of a process that ended before its time. A negative status is a signal, as in subprocess."""
+    if status >= 0:
+        return f"ended with code {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from irconv.errors import ConversionWarning
 
@@ -13,6 +14,7 @@ Listener = Callable[[str], object]
 
 _on_warning: ContextVar[Listener | None] = ContextVar("on_warning", default=None)
 _on_step: ContextVar[Listener | None] = ContextVar("on_step", default=None)
+_on_search: ContextVar[Listener | None] = ContextVar("on_search", default=None)
 
 
 def warn(message: str) -> None:
@@ -27,6 +29,12 @@ def step(description: str) -> None:
     """Say which long step begins now."""
     if listener := _on_step.get():
         listener(description)
+
+
+def search(folder: Path) -> None:
+    """Say that the result depends on which files this folder holds."""
+    if listener := _on_search.get():
+        listener(str(folder.absolute()))
 
 
 @contextmanager
@@ -50,6 +58,10 @@ def on_warning(listener: Listener) -> AbstractContextManager[None]:
 
 def on_step(listener: Listener) -> AbstractContextManager[None]:
     return _listen(_on_step, listener)
+
+
+def on_search(listener: Listener) -> AbstractContextManager[None]:
+    return _listen(_on_search, listener)
 
 
 @contextmanager

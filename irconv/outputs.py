@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from irconv import page
 from irconv.errors import InputError, MismatchError
-from irconv.files.staging import check_destination, staged
+from irconv.files.names import as_text
+from irconv.files.ownership import folder_digests
+from irconv.files.staging import Staging, check_destination, check_report_destination, staged_report
 from irconv.options import Writing
 from irconv.report import FILE_NAME, Report
 from irconv.rewriting import prepare_dump
@@ -19,27 +21,26 @@ if TYPE_CHECKING:
     from irconv.conversion import Conversion
 
 
-class Outputs(ExitStack):
-    """What is staged appears when the block ends well: the output first, and then the report."""
+class Outputs(Staging):
+    """The output and the report appear together, when the block ends well."""
 
     def __init__(self, options: Writing) -> None:
-        super().__init__()
+        super().__init__([])
         self._options = options
         self._path: Path
         self._report: Path | None = None
         self._profiles: list[Profile] = []
-        self.sources: list[Path] = []
 
     def spare(self, *sources: object) -> None:
         """Refuse, before more work is done, places where writing would lose these or others."""
         paths = (source for source in sources if isinstance(source, Path))
-        self.sources = list(dict.fromkeys([*self.sources, *paths]))
+        self.sources[:] = list(dict.fromkeys([*self.sources, *paths]))
         output, report = self._options.output, self._options.report
         check_destination(output, self.sources, force=self._options.force)
         if report and self._is_in_output(report):
             raise InputError("--report lies in the output. A folder gets its report.json anyway.")
         if report:
-            check_destination(report, self.sources, force=True)
+            check_report_destination(report, self.sources, force=self._options.force)
 
     def dump_folder(self) -> Path | None:
         if (folder := self._options.dump_passes) is None:
@@ -55,10 +56,10 @@ class Outputs(ExitStack):
         """A stand-in for the output."""
         options = self._options
         if options.report:
-            self._report = self.enter_context(staged(options.report, self.sources, force=True))
+            self._report = self.add_report(options.report, force=options.force)
             if page.is_page(options.report):
                 self._profiles = self.enter_context(profiling())
-        self._path = self.enter_context(staged(options.output, self.sources, force=options.force))
+        self._path = self.add(options.output, force=options.force)
         return self._path
 
     @contextmanager
@@ -69,10 +70,14 @@ class Outputs(ExitStack):
                 yield
         else:
             yield
-            if self._report:
-                self._report.write_text(report.to_json(), encoding="utf-8")
         if conversion.backend.is_folder:
+            report.sha256 = folder_digests(self._path)
             (self._path / FILE_NAME).write_text(report.to_json(), encoding="utf-8")
+        else:
+            name = self._options.output.name
+            report.files = [name if file == as_text(name) else file for file in report.files]
+        if self._report and not page.is_page(self._report):
+            self._report.write_text(report.to_json(), encoding="utf-8")
 
     @contextmanager
     def _page(self, report: Report, conversion: Conversion, stand_in: Path) -> Iterator[None]:
@@ -81,13 +86,15 @@ class Outputs(ExitStack):
 
         def write(path: Path, mismatch: MismatchError | None) -> None:
             found = page_of(report, conversion, self._options.output, self._profiles, mismatch)
-            path.write_text(found.to_html(), encoding="utf-8")
+            path.write_text(found.to_html(), encoding="utf-8", errors="replace")
 
         assert self._options.report is not None
         try:
             yield
         except MismatchError as mismatch:
-            with staged(self._options.report, self.sources, force=True) as path:
+            with staged_report(
+                self._options.report, self.sources, force=self._options.force
+            ) as path:
                 write(path, mismatch)
             raise
         write(stand_in, None)

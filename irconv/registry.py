@@ -90,6 +90,10 @@ class Frontend(Format):
         """Whether a file of ours holds the weights for a description in another file."""
         return False
 
+    def companions(self, path: Path) -> Sequence[Path]:
+        """The files that this model names as its own. A batch takes none of them for a model."""
+        return ()
+
     @abstractmethod
     def recognises(self, source: object) -> bool:
         """Whether this file, by its content, or this live model is ours. Imports no framework."""

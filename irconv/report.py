@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from irconv.files.ownership import REPORT_NAME
 from irconv.graph import metadata
 from irconv.graph.dims import declared, dims
 
 VERSION = 1
-FILE_NAME = "report.json"
+FILE_NAME = REPORT_NAME
 
 Record = TypeVar("Record", "Report", "Port", "Check", "PassRecord")
 
@@ -71,6 +72,8 @@ class Report:
     """In bytes, without this report."""
     float_size: int | None = None
     """With `precision`: the size of the float32 artifact, if one was written to be checked."""
+    sha256: dict[str, str] = field(default_factory=dict)
+    """Of each file of a folder but this report. They tell `--force` what the user has edited."""
     paths_read: list[Path] = field(default_factory=list)
     """Every file that the conversion read. Not in the JSON, which may travel with the output."""
 

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from irconv.errors import InputError
+from irconv.files.diagnose import head
 from irconv.files.onnx_writer import write_onnx
+from irconv.files.staging import staged
 from irconv.graph.metadata import layer_name
 from irconv.report import PassRecord
 
 if TYPE_CHECKING:
     from irconv.registry import Pass
 
-_DUMP = re.compile(r"\d\d-\w+\.onnx(\.data)?")
+_DUMP = re.compile(r"\d\d-\w+\.onnx")
+_PRODUCER = "irconv --dump-passes"
 
 
 def apply_passes(
@@ -28,14 +31,14 @@ def apply_passes(
     records: list[PassRecord] = []
     before = _describe(model)
     if dump:
-        write_for_viewing(model, dump / "00-source.onnx")
+        _dump(model, dump / "00-source.onnx")
     for number, apply in enumerate(passes, 1):
         apply(model)
         name, after = getattr(apply, "func", apply).__name__, _describe(model)
         old, new = (Counter(op_type for op_type, *_ in nodes) for nodes in (before, after))
         records.append(PassRecord(name, before != after, dict(new - old), dict(old - new)))
         if dump and before != after:
-            write_for_viewing(model, dump / f"{number:02}-{name}.onnx")
+            _dump(model, dump / f"{number:02}-{name}.onnx")
         before = after
     return records
 
@@ -57,18 +60,29 @@ def prepare_dump(folder: Path, *, force: bool) -> None:
     """Make the folder. With `force`, remove an earlier dump from it, and nothing else."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        earlier = [path for path in folder.iterdir() if _DUMP.fullmatch(path.name)]
-        if earlier and not force:
-            raise InputError(f"{folder} holds an earlier dump. Give --force to replace it.")
-        for path in earlier:
-            path.unlink()
+        taken = [path for path in sorted(folder.iterdir()) if _DUMP.fullmatch(path.name)]
+        if taken and not force:
+            raise InputError(
+                f"{folder} holds {taken[0].name}, as an earlier dump would. "
+                "Give --force to replace it."
+            )
+        for path in taken:
+            if path.is_file() and _PRODUCER.encode() in head(path, 64):
+                path.with_suffix(".onnx.data").unlink(missing_ok=True)
+                path.unlink()
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
 
 
-def write_for_viewing(model: ir.Model, path: Path) -> None:
+def _dump(model: ir.Model, path: Path) -> None:
+    with staged(path, [], force=True) as stand_in:
+        write_for_viewing(model, stand_in, producer=_PRODUCER)
+
+
+def write_for_viewing(model: ir.Model, path: Path, producer: str | None = None) -> None:
     """Write the IR with each node called after its layer, which is what netron shows."""
     model = model.clone()
+    model.producer_name = producer or model.producer_name
     for node in model.graph.all_nodes():
         node.name = layer_name(node)
         if node.domain:

@@ -31,6 +31,9 @@ class OnnxFrontend(Frontend):
             return looks_like_onnx(source)
         return isinstance(source, onnx.ModelProto | ir.Model)
 
+    def companions(self, path: Path) -> list[Path]:
+        return read_model(path)[1][1:]
+
     def read(self, options: Reading) -> Imported:
         source = options.source
         if options.weights:

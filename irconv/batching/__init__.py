@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import as_completed
 from contextlib import closing
 from pathlib import Path
 
-from irconv import events
+from irconv import events, stopping
 from irconv.batching.discovery import find_models
-from irconv.batching.executors import Executor, cluster, local
+from irconv.batching.executors import Executor, Local
 from irconv.batching.folder import OutputFolder
 from irconv.batching.jobs import Job, plan
 from irconv.batching.manifest import read_manifest
@@ -44,20 +43,25 @@ def run_batch(
     count = jobs or min(os.cpu_count() or 1, _DEFAULT_JOBS)
     with (
         OutputFolder.opened(output, force=force) as folder,
-        closing(cluster(scheduler) if scheduler else local(count)) as executor,
+        closing(_cluster(scheduler, output) if scheduler else Local(count)) as executor,
     ):
         _run(folder.claim(planned), folder, executor, timeout)
+        stopping.run_to_the_end()
     return folder.summary(planned)
+
+
+def _cluster(address: str, output: Path) -> Executor:
+    from irconv.batching.cluster import Cluster
+
+    return Cluster(address, output)
 
 
 def _run(
     due: Sequence[Job], folder: OutputFolder, executor: Executor, timeout: float | None
 ) -> None:
-    running = {executor.submit(job, timeout): job for job in due}
     failed = 0
     events.step(f"Converting: 0 of {len(due)} done")
-    for done, future in enumerate(as_completed(running), 1):
-        result = executor.result(future, running[future])
+    for done, result in enumerate(executor.results(due, timeout), 1):
         folder.record(result)
         failed += result.exit_code != 0
         events.step(f"Converting: {done} of {len(due)} done" + f", {failed} failed" * bool(failed))

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-import shutil
+import os
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from irconv import events
-from irconv.batching.digests import content_digest, settings_digest
-from irconv.batching.jobs import Job, named_files
+from irconv.batching.digests import candidates_digest, content_digest, settings_digest
+from irconv.batching.jobs import Job, named_files, scratch_tag
 from irconv.batching.summary import FILE_NAME, Result, Summary
 from irconv.errors import InputError
-from irconv.files.staging import SCRATCH_PREFIX, staged
+from irconv.files.scratch import PREFIX, remove_scratch
+from irconv.files.staging import set_aside, staged
 
 _SAVE_SECONDS = 1
 
@@ -31,6 +31,7 @@ class OutputFolder:
         self._refused: dict[str, Result] = {}
         self._places: set[Path] = set()
         self._digest = functools.cache(content_digest)
+        self._candidates = functools.cache(candidates_digest)
         self._saved_at = 0.0
 
     @classmethod
@@ -49,28 +50,43 @@ class OutputFolder:
             try:
                 yield folder
             finally:
-                folder._save()
                 folder._remove_scratch()
+                folder._save()
 
     def claim(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs that are due. They are recorded first, so that their outputs count as ours."""
         due = []
-        sources = {path.resolve() for job in jobs for path in named_files(job.options)}
+        sources = {Path(os.path.realpath(p)) for job in jobs for p in named_files(job.options)}
         for job in jobs:
             events.step(f"Looking at {job.output}")
-            self._places.add(job.path.parent)
-            earlier = self._results.get(job.output)
-            if earlier and not self._force and self._is_current(job, earlier):
-                self._results[job.output] = dataclasses.replace(earlier, status="up to date")
-            elif objection := self._objection(job, earlier, sources):
-                self._refused[job.output] = job.result("failed", 2, objection)
-            else:
-                self._keep_edits(job, earlier)
-                written = earlier.sha256 if earlier and job.path.exists() else {}
-                self._results[job.output] = job.result("pending", sha256=written)
-                due.append(job)
+            try:
+                due += filter(None, [self._claim(job, sources)])
+            except OSError as error:
+                message = f"{job.path} cannot be written: {error.strerror}."
+                self._refused[job.output] = job.result("failed", 2, message)
         self._save()
         return due
+
+    def _claim(self, job: Job, sources: Collection[Path]) -> Job | None:
+        self._places.add(Path(os.path.realpath(job.path)).parent)
+        earlier = self._results.get(job.output)
+        if earlier and not (self._force or job.failure) and self._is_current(job, earlier):
+            self._results[job.output] = dataclasses.replace(earlier, status="up to date")
+            return None
+        if objection := self._objection(job, earlier, sources):
+            self._refused[job.output] = job.result("failed", 2, job.failure or objection)
+            return None
+        written = earlier.sha256 if earlier and job.path.exists() else {}
+        if job.failure:
+            self._results[job.output] = job.result("failed", 2, job.failure, sha256=written)
+            return None
+        has_failed = earlier is not None and earlier.status == "failed"
+        is_foreign = not written and (earlier is None or has_failed) and job.path.exists()
+        if is_foreign and not (self._force or job.path.is_symlink()):
+            kept = set_aside(job.path)  # at once, or it would pass for the job's output
+            events.warn(f"No batch wrote {job.output}. It is kept as {kept}.")
+        self._results[job.output] = job.result("pending", sha256=written)
+        return dataclasses.replace(job, replaces=None if is_foreign and self._force else written)
 
     def record(self, result: Result) -> None:
         if result.status == "failed":  # the older output is still there, and is still ours
@@ -84,7 +100,9 @@ class OutputFolder:
         return Summary([results[job.output] for job in jobs])
 
     def _is_current(self, job: Job, earlier: Result) -> bool:
-        if earlier.settings != settings_digest(job):
+        if earlier.settings != settings_digest(job) or earlier.searched is None:
+            return False
+        if any(self._candidates(Path(f)) != digest for f, digest in earlier.searched.items()):
             return False
         files = earlier.sources | {str(self._path / p): d for p, d in earlier.sha256.items()}
         return all(self._digest(Path(path)) == digest for path, digest in files.items())
@@ -100,24 +118,15 @@ class OutputFolder:
             return f"{job.path} exists, and no batch wrote it. Give --force to replace it."
         return None
 
-    def _keep_edits(self, job: Job, earlier: Result | None) -> None:
-        """Move aside what someone has changed, or has put in a failed job's place."""
-        if earlier is None or earlier.status == "pending" or self._force or not job.path.exists():
-            return
-        digests = [(self._digest(self._path / p), then) for p, then in earlier.sha256.items()]
-        if not digests or any(now and now != then for now, then in digests):
-            names = (f"{job.path.name}.changed{number or ''}" for number in itertools.count())
-            aside = next(p for name in names if not (p := job.path.with_name(name)).exists())
-            job.path.rename(aside)
-            events.warn(f"{job.output} is not as a batch wrote it. It is kept as {aside}.")
-
     def _save(self) -> None:
         with staged(self._path / FILE_NAME, [], force=True) as path:
             path.write_text(Summary(list(self._results.values())).to_json(), encoding="utf-8")
         self._saved_at = time.monotonic()
 
     def _remove_scratch(self) -> None:
-        """A worker that was killed could not remove its own."""
+        """Of a machine that went down. No other batch is using this tag, since we hold the lock."""
+        pattern = f"{PREFIX}{scratch_tag(self._path.absolute())}*/"
         for place in self._places:
-            for scratch in place.glob(f"{SCRATCH_PREFIX}*/"):
-                shutil.rmtree(scratch, ignore_errors=True)
+            with suppress(OSError):
+                for scratch in place.glob(pattern):
+                    remove_scratch(scratch)

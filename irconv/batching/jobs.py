@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,6 +14,7 @@ from irconv import keywords, pipeline, registry
 from irconv.batching.summary import FILE_NAME, Result, Status
 from irconv.errors import InputError
 from irconv.files.diagnose import unreadable
+from irconv.files.staging import BatchRecord
 from irconv.options import Code, parse_source
 
 PATH_OPTIONS = ("weights", "sample", "expect", "calibrate")
@@ -27,6 +30,8 @@ class Model:
     """Keyword arguments of `irconv.convert`, with absolute paths, as JSON can hold them."""
     targets: Sequence[str] = ()
     faults: Sequence[str] = ()
+    failure: str = ""
+    """Why its jobs fail at once. Unlike `faults`, this does not keep the others from running."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,28 @@ class Job:
     """Relative to the batch's folder, and so the job's key."""
     options: Mapping[str, Any]
     folder: str
+    failure: str = ""
+    replaces: Mapping[str, str] | None = None
+    """The digests of the files that it may discard; None if it may discard any."""
 
     @property
     def path(self) -> Path:
         return Path(self.folder, self.output)
 
+    @property
+    def record(self) -> BatchRecord:
+        if self.replaces is None:
+            return BatchRecord(scratch_tag(self.folder))
+        written = {Path(self.folder, name): digest for name, digest in self.replaces.items()}
+        return BatchRecord(scratch_tag(self.folder), written)
+
     def result(self, status: Status, exit_code: int = 0, message: str = "", **more: Any) -> Result:
         return Result(self.name, self.target, self.output, status, exit_code, message, **more)
+
+
+def scratch_tag(folder: Path | str) -> str:
+    """Tells the scratch folders of the batches that write to `folder` from all others."""
+    return f"batch-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}-"
 
 
 def plan(
@@ -56,7 +76,7 @@ def plan(
     jobs = {model: list(_jobs(model, targets, backends, folder, verify)) for model in models}
     planned = [job for own in jobs.values() for job in own]
     faults: dict[str, None] = {}
-    for name, fault in itertools.chain(_faults(jobs), _clashes(planned)):
+    for name, fault in itertools.chain(_faults(jobs, not origin.is_dir()), _clashes(planned)):
         if len(faults) == _LISTED:
             faults["There may be more."] = None
             break
@@ -85,12 +105,13 @@ def _jobs(
     for target in dict.fromkeys(targets or model.targets):
         suffixes = backends[target].suffixes if target in backends else ()
         output = model.name + (suffixes[0] if suffixes else f"-{target}")
-        yield Job(model.name, target, output, options, str(folder.absolute()))
+        yield Job(model.name, target, output, options, str(folder.absolute()), model.failure)
 
 
-def _faults(jobs: Mapping[Model, Sequence[Job]]) -> Iterator[tuple[str, str]]:
+def _faults(jobs: Mapping[Model, Sequence[Job]], is_manifest: bool) -> Iterator[tuple[str, str]]:
     for model, own in jobs.items():
-        found = [*model.faults, *filter(None, map(_why_absent, named_files(model.options)))]
+        named = named_files(model.options) if is_manifest else []
+        found = [*model.faults, *filter(None, map(_why_absent, named))]
         found += ["it has no target. Give --to, or `to` in a manifest."] * (not own)
         yield from ((model.name, fault) for fault in found)
         for job in () if model.faults else own:

@@ -19,7 +19,7 @@ _KINDS: dict[str, Any] = {
     "error": int | float | None,
     "seconds": int | float,
     **dict.fromkeys(["not_checked", "warnings"], list),
-    **dict.fromkeys(["sha256", "sources"], dict),
+    **dict.fromkeys(["sha256", "sources", "searched"], dict),
 }
 """Of the fields of a `Result` that are no strings."""
 
@@ -43,6 +43,8 @@ class Result:
     """The SHA-256 of each file that was read."""
     settings: str = ""
     """A digest of the options and of irconv's version."""
+    searched: dict[str, str] | None = None
+    """A digest of the candidates in each folder where a file was sought; 0.1.0 recorded none."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,11 @@ class Summary:
         return next((code for code in (3, 1, 2) if code in codes), 0)
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+        facts = asdict(self)
+        for job in facts["jobs"]:
+            if job["searched"] is None:
+                del job["searched"]
+        return json.dumps({"version": VERSION, **facts}, indent=1) + "\n"
 
     @classmethod
     def read(cls, path: Path) -> Summary:
@@ -72,7 +78,7 @@ class Summary:
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(
                 f"{path} is no summary of a batch: {error!r}\n"
-                "Remove it, and give --force to convert everything again."
+                "Choose another folder, or move it away and give --force to convert everything."
             ) from None
 
 

@@ -8,32 +8,45 @@ from __future__ import annotations
 import json
 import os
 import queue
-import signal
 import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import irconv
-from irconv.batching.digests import content_digest, files_in, settings_digest
+from irconv import events, stopping
+from irconv.batching.digests import candidates_digest, content_digest, settings_digest
 from irconv.batching.jobs import Job
 from irconv.batching.summary import Result
+from irconv.errors import BUG, as_input_error
+from irconv.files.ownership import files_in
+from irconv.files.scratch import Workspace
+from irconv.files.staging import batch_record
 
 
 def run(job: Job) -> Result:
     started = time.time()
     try:
+        return _convert(job, started)
+    except Exception as caught:
+        if isinstance(error := as_input_error(caught), irconv.Error):
+            return job.result("failed", error.exit_code, str(error), seconds=time.time() - started)
+        return job.result("failed", BUG, f"This is a bug in irconv.\n{traceback.format_exc()}")
+
+
+def _convert(job: Job, started: float) -> Result:
+    searched: dict[str, str] = {}
+    batch_record.set(job.record)
+    with events.on_search(lambda f: searched.setdefault(f, candidates_digest(Path(f)))):
         report = irconv.convert(**job.options, to=job.target, output=job.path, force=True)
-    except irconv.Error as error:
-        return job.result("failed", error.exit_code, str(error), seconds=time.time() - started)
-    except Exception:
-        return job.result("failed", 3, f"This is a bug in irconv.\n{traceback.format_exc()}")
     written = [job.path] if job.path.is_dir() else [job.path.parent / n for n in report.files]
     sources = {str(path.absolute()): content_digest(path) for path in report.paths_read}
+    folders = [path for path in report.paths_read if path.is_dir()]
     was_changed = any(
-        started < f.stat().st_mtime < time.time() for f in files_in(report.paths_read)
+        started < f.stat().st_mtime < time.time() for f in [*files_in(report.paths_read), *folders]
     )
     return job.result(
         "converted",
@@ -46,27 +59,35 @@ def run(job: Job) -> Result:
         sha256={f.relative_to(job.folder).as_posix(): content_digest(f) for f in files_in(written)},
         sources=sources,
         settings="" if was_changed else settings_digest(job),
+        searched=searched,
     )
 
 
 def _listen(jobs: queue.Queue[str]) -> None:
     for line in sys.stdin:
         jobs.put(line)
-    signal.raise_signal(signal.SIGTERM)  # whoever gave the jobs is gone
+    stopping.stop_self()  # whoever gave the jobs is gone
     jobs.put("")
 
 
-def main() -> None:
+def main(workspace: Workspace) -> None:
     answers = os.fdopen(os.dup(1), "w")
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 1)
-    # Leave by an exception, so that a half-written output is removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    workspace.adopt()
     jobs: queue.Queue[str] = queue.Queue()
-    threading.Thread(target=_listen, args=[jobs], daemon=True).start()
-    while line := jobs.get():
-        print(json.dumps(asdict(run(Job(**json.loads(line))))), file=answers, flush=True)
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        stopping.stop_by_exception()
+        threading.Thread(target=_listen, args=[jobs], daemon=True).start()
+        while line := jobs.get():
+            os.truncate(workspace.log, 0)
+            result = run(Job(**json.loads(line)))
+            if stopping.state.received:  # a library has swallowed the exception
+                break
+            print(json.dumps(asdict(result)), file=answers, flush=True)
+        stopping.run_to_the_end()
+    workspace.remove()
 
 
 if __name__ == "__main__":
-    main()
+    main(Workspace(Path(sys.argv[1])))

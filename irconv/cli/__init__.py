@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
-import io
+import os
 import signal
 import sys
 import traceback
@@ -13,15 +13,19 @@ from typing import Annotated
 import typer
 
 import irconv
+from irconv import stopping
+from irconv.cli import streams
 from irconv.cli.batch import batch
 from irconv.cli.convert import convert
 from irconv.cli.formats import formats
 from irconv.cli.inspect import inspect
-from irconv.cli.terminal import printable
+from irconv.cli.terminal import print_error, print_warnings
 from irconv.cli.transplant import transplant
 from irconv.cli.verify import verify
+from irconv.errors import BUG, InputError, as_input_error
 
-BUG = 3
+_SUPERVISED = ("convert", "transplant", "verify", "inspect")
+"""The commands that run native libraries in their own process. A batch has workers for that."""
 
 app = typer.Typer(
     add_completion=False,
@@ -57,22 +61,53 @@ def _root(
 
 
 def main() -> None:
+    verb = sys.argv[1] if len(sys.argv) > 1 else ""
+    if sys.stdout is not sys.__stdout__:  # the process is another program's, such as a notebook's
+        sys.exit(_run())
     # Importing a framework makes millions of objects that live on, and collecting them is futile.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot spell
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # Leave by an exception when terminated, so that a half-written output is removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    streams.replace_standard_streams()
+    stopping.stop_by_exception()
+    if verb in _SUPERVISED and hasattr(os, "fork"):
+        from irconv.cli.supervisor import supervised
+
+        sys.exit(supervised(lambda: _run_to_exit(verb)))
+    sys.exit(_run_to_exit(verb))
+
+
+def _run_to_exit(verb: str) -> int:
+    stdout, state = sys.stdout, stopping.state
+    try:
+        code = _run()
+        stopping.run_to_the_end()
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    for number in stopping.stop_signals():  # Python drops its handlers some time before it ends
+        signal.signal(number, signal.SIG_IGN)
+    if error := streams.lost_output(stdout):
+        message = f"stdout cannot be written: {error.strerror}."
+        if not (code or state.is_written or verb in ("verify", "batch")):
+            print_error(message)  # and it was all that the command had to give
+            return InputError.exit_code
+        print_warnings([message])
+    if state.is_written:
+        return 0
+    return 128 + state.received if code and state.received else code
+
+
+def _run() -> int:
     try:
         app(prog_name="irconv")
-    except irconv.Error as error:
-        print("error:", printable(str(error)).replace("\n", "\n  "), file=sys.stderr)
-        sys.exit(error.exit_code)
-    except Exception:
+    except SystemExit as end:
+        return end.code if isinstance(end.code, int) else BUG
+    except Exception as caught:
+        if stopping.state.received:  # a library has turned the interrupt into an error of its own
+            return 128 + stopping.state.received
+        if isinstance(error := as_input_error(caught), irconv.Error):
+            print_error(str(error))
+            return error.exit_code
         traceback.print_exc()
-        print(
-            "error: this is a bug in irconv. Please report it with the lines above.",
-            file=sys.stderr,
-        )
-        sys.exit(BUG)
+        print_error("this is a bug in irconv. Please report it with the lines above.")
+        return BUG
+    return 0

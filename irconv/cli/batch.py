@@ -1,6 +1,5 @@
 """`irconv batch`"""
 
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +9,7 @@ import typer
 import irconv
 from irconv.cli import flags
 from irconv.cli.flags import switch, value
-from irconv.cli.terminal import print_table, print_warnings, printable, progress
+from irconv.cli.terminal import print_error, print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
@@ -49,12 +48,10 @@ def _print(summary: "Summary") -> None:
     print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()))
     for reason in dict.fromkeys(reason for job in summary.jobs for reason in job.not_checked):
         print(f"not checked: {printable(reason)}")
-    sys.stdout.flush()
     fresh = [job for job in summary.jobs if job.status == "converted"]
     print_warnings(
         [*summary.warnings, *(f"{job.output}: {w}" for job in fresh for w in job.warnings)]
     )
     for job in summary.jobs:
         if job.exit_code:
-            message = printable(f"{job.output}: {job.message}")
-            print("error:", message.replace("\n", "\n  "), file=sys.stderr)
+            print_error(f"{job.output}: {job.message}")

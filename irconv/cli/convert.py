@@ -54,6 +54,6 @@ def convert(
 ) -> None:
     """Convert a model, load the result, and check it against the source."""
     given = flags.keywords(locals())
-    with progress():
+    with progress(output):
         result = irconv.convert(**given)
     print_summary(result, output)

@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from irconv import events
+from irconv import events, stopping
+from irconv.cli.streams import text_stream
 
 if TYPE_CHECKING:
     from irconv.report import Check, Port, Report
@@ -18,8 +19,12 @@ _STDERR = 2
 
 
 @contextmanager
-def progress() -> Iterator[None]:
-    """Hide what libraries log, and show the current step if there is a terminal to show it on."""
+def progress(output: Path | None = None) -> Iterator[None]:
+    """Hide what libraries log, and show the current step if there is a terminal to show it on.
+
+    The command has succeeded as soon as `output` is in place.
+    """
+    stopping.finish_with(output)
     with ExitStack() as stack:
         screen = sys.stderr if os.environ.get("IRCONV_DEBUG") else stack.enter_context(_hushed())
         if screen.isatty():
@@ -32,15 +37,30 @@ def progress() -> Iterator[None]:
 
 @contextmanager
 def _hushed() -> Iterator[TextIO]:
-    """Discard stderr, which C++ libraries write to directly, and yield the real one."""
+    """Divert stderr, which C++ libraries write to directly, and yield the real one."""
+    from irconv.files.scratch import Workspace
+
+    log = Workspace.current.log if Workspace.current else Path(os.devnull)
     sys.stderr.flush()
-    with os.fdopen(os.dup(_STDERR), "w") as screen, Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), _STDERR)
-        try:
-            yield screen
-        finally:
-            sys.stderr.flush()
-            os.dup2(screen.fileno(), _STDERR)
+    screen = os.dup(_STDERR)
+    try:
+        with log.open("ab") as file:
+            os.dup2(file.fileno(), _STDERR)
+        with text_stream(screen, sys.stderr.encoding) as stream:
+            yield stream
+    finally:
+        sys.stderr.flush()
+        os.dup2(screen, _STDERR)
+        os.close(screen)
+
+
+def restore_cursor() -> None:
+    """After a process died while it showed its progress."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+
+        Console(stderr=True).show_cursor()
+        print(file=sys.stderr)
 
 
 def print_summary(report: Report, output: Path) -> None:
@@ -55,7 +75,7 @@ def print_summary(report: Report, output: Path) -> None:
     lines += map(describe_check, report.checks)
     if report.needs_source:
         lines.append(("to load", "import its model.py first, or call model.load()"))
-    print(f"Wrote {output} ({report.source['format']}{dialect} to {report.target})")
+    print(f"Wrote {printable(str(output))} ({report.source['format']}{dialect} to {report.target})")
     print_labelled(lines)
 
 
@@ -90,6 +110,10 @@ def format_shape(shape: Sequence[int | str | None] | None) -> str:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def print_error(message: str) -> None:
+    print("error:", printable(message).replace("\n", "\n  "), file=sys.stderr)
 
 
 def printable(text: str) -> str:

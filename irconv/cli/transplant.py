@@ -57,7 +57,7 @@ def transplant(
     """Put a model's weights into your own model of the same network, and check the result."""
     given = flags.keywords(locals())
     try:
-        with progress():
+        with progress(output):
             result = irconv.transplant(**given)
     except irconv.Error as error:
         if error.report:

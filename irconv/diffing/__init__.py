@@ -18,7 +18,7 @@ from irconv.diffing.recorded import compare_recorded
 from irconv.diffing.sides import edited, open_sides
 from irconv.diffing.verdict import ModelsDifferError, Verdict
 from irconv.errors import InputError
-from irconv.files.staging import check_destination, staged
+from irconv.files.staging import check_report_destination, staged_report
 from irconv.options import Checking, Editing, Reading, check_report_name
 
 
@@ -42,7 +42,7 @@ def verify(
         sources = [file for side in (reference, *sides) for file in side.files]
         sources += filter(None, [checking.sample, checking.expect])
         if report:
-            check_destination(report, sources, force=True)
+            check_report_destination(report, sources, force=None)
         with_depth = page.is_page(report)
         comparisons = [compare_models(*pair, checking, with_depth=with_depth) for pair in pairs]
         if checking.expect:
@@ -60,8 +60,8 @@ def verify(
             from irconv.page.verification import page_of
 
             text = page_of(verdict, reference, second).to_html()
-        with staged(report, sources, force=True) as path:
-            path.write_text(text, encoding="utf-8")
+        with staged_report(report, sources, force=None) as path:
+            path.write_text(text, encoding="utf-8", errors="replace")
     if verdict.mismatch:
         raise ModelsDifferError(verdict)
     return verdict

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from irconv import events
 from irconv.errors import InputError
 from irconv.files.compression import peek
 
@@ -82,6 +83,7 @@ def file_beside(
     source: Path, fits: Callable[[Path], bool], kind: str, advice: str = "Give --weights."
 ) -> Path | None:
     """The one fitting file in the source's folder, or the one of them that shares its stem."""
+    events.search(source.parent)
     try:
         files = sorted(path for path in source.parent.iterdir() if path.is_file())
     except OSError as error:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from irconv.files.staging import check_destination, staged
+from irconv.errors import InputError
+from irconv.files.staging import Staging, check_destination, check_report_destination
 from irconv.options import Code
 from irconv.transplanting.options import Transplanting
 
@@ -14,6 +16,7 @@ class Outputs:
     def __init__(self, options: Transplanting) -> None:
         self._options = options
         self._sources: list[Path] = []
+        self._staging: Staging | None = None
 
     def spare(self, *sources: object) -> None:
         """Refuse, before more work is done, places where writing would lose these or others."""
@@ -21,14 +24,23 @@ class Outputs:
         self._sources += [path for path in named if isinstance(path, Path)]
         options = self._options
         output = None if options.dry_run else options.output
-        for path in filter(None, (options.save_recipe, output, options.report)):
-            check_destination(path, self._sources, force=self._may_replace(path))
+        for path in filter(None, (options.save_recipe, output)):
+            check_destination(path, self._sources, force=options.force)
+        if options.report:
+            check_report_destination(options.report, self._sources, force=options.force)
+        places = [path.resolve() for path in (options.save_recipe, output, options.report) if path]
+        if len(set(places)) < len(places):
+            raise InputError("-o, --report and --save-recipe each need a file of their own.")
 
-    def staged(self, path: Path) -> AbstractContextManager[Path]:
-        return staged(path, self._sources, force=self._may_replace(path))
-
-    def _may_replace(self, path: Path) -> bool:
-        return self._options.force or path == self._options.report
+    @contextmanager
+    def staged(self, path: Path) -> Iterator[Path]:
+        """A stand-in for `path`. Those of nested blocks appear together, after the outermost."""
+        with ExitStack() as stack:
+            if self._staging is None:
+                self._staging = stack.enter_context(Staging(self._sources))
+                stack.callback(setattr, self, "_staging", None)
+            add = self._staging.add_report if path == self._options.report else self._staging.add
+            yield add(path, force=self._options.force)
 
 
 def settle_companions(stand_in: Path, output: Path) -> list[str]:

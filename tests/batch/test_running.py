@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -156,3 +157,51 @@ def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
         wait_for(lambda: not victim.is_running())
     assert set(statuses(summary).values()) == {"converted"}
     assert len(list(out.glob("*.onnx"))) == 30
+
+
+@pytest.fixture
+def cluster():
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", **options) as started:
+        yield started
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dask_cluster_without_workers(cluster, zoo, tmp_path):
+    with pytest.raises(irconv.InputError, match="has had no workers for 1 s"):
+        irconv.batch(
+            zoo(1), "onnx", output=tmp_path / "out", scheduler=cluster.scheduler_address, timeout=1
+        )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dask_worker_that_lacks_the_folder(cluster, zoo, tmp_path, monkeypatch):
+    """Only the batch's own thread sees the output folder."""
+    cluster.scale(1)
+    out, stat, here = tmp_path / "out", Path.stat, threading.get_ident()
+
+    def seen(path, **options):
+        is_hidden = threading.get_ident() != here and path.is_relative_to(out)
+        return stat(tmp_path / "absent" if is_hidden else path, **options)
+
+    monkeypatch.setattr(Path, "stat", seen)
+    [job] = irconv.batch(zoo(1), "onnx", output=out, scheduler=cluster.scheduler_address).jobs
+    assert job.exit_code == 2 and f"does not see the folder {out}" in job.message
+    assert not list(out.glob("*.onnx"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_ctrl_c_stops_the_jobs_on_a_dask_cluster(cluster, tmp_path):
+    cluster.scale(1)
+    os.mkfifo(tmp_path / "hang.onnx")
+    (manifest := tmp_path / "batch.toml").write_text('[[models]]\nsource = "hang.onnx"')
+    out, address = tmp_path / "out", cluster.scheduler_address
+    batch = start(manifest, "--to", "onnx", "-o", out, "--scheduler", address)
+    with (tmp_path / "hang.onnx").open("wb"):  # waits until the job reads it
+        children = psutil.Process().children()
+        [worker] = (child for child in children if "irconv.batching.worker" in child.cmdline())
+        batch.send_signal(signal.SIGINT)
+        assert (batch.communicate()[1], batch.returncode) == ("", 130)
+        assert not worker.is_running()
