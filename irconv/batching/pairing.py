@@ -50,7 +50,7 @@ def fits(source: Path, weights: Path | None) -> bool:
     """Whether the frontend takes these files together, and needs no other."""
     try:
         with events.on_warning(lambda message: None):
-            files = pipeline.read_with_refusals(Reading(source, weights)).files
+            files = pipeline.read(Reading(source, weights)).files
     except Error as error:  # a layer that we lack, or a missing shape, says nothing against it
         return isinstance(error, NoShapesError) or not isinstance(error, InputError)
     return set(files) <= {source, weights}
