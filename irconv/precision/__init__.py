@@ -23,6 +23,7 @@ from irconv.graph import metadata
 from irconv.graph.read import Array, is_op
 from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
+from irconv.passes.channels.pictures import find_pictures
 from irconv.precision.calibration import read_calibration
 from irconv.precision.noise import measure_noise
 from irconv.precision.saturation import require_unsaturated
@@ -33,9 +34,10 @@ from irconv.verification.blind import earlier_tensors
 from irconv.verification.comparison import compare
 from irconv.verification.given import read_sample
 from irconv.verification.measure import HALF, SINGLE
+from irconv.verification.ranges import draw
 from irconv.verification.samples import find_samples
 from irconv.verification.steps import QUANTISERS
-from irconv.verification.subject import Sample, Subject
+from irconv.verification.subject import Sample, Subject, is_float
 
 _MAX_CHECKED = 64
 
@@ -122,7 +124,7 @@ class Reduced(Conversion):
     def _feeds(self, model: ir.Model) -> list[list[Array]]:
         """The user's data, else whatever the model runs on, in the layout of its ports."""
         try:
-            samples = self._calibration or self._given or self._drawn
+            samples = self._calibration or self._given or [*self._drawn, *self._brightest()]
         except CannotRunError:
             return []
         perms = [metadata.perm(port) for port in model.graph.inputs]
@@ -133,14 +135,29 @@ class Reduced(Conversion):
 
     @functools.cached_property
     def _drawn(self) -> list[Sample]:
-        source = Subject("IR", self.imported.model, prepare=self.edits.source_inputs)
         try:
-            return find_samples(source, SINGLE)
+            return find_samples(self._source(), SINGLE)
         except InputError as error:
             raise InputError(
                 "--precision needs inputs on which the source runs, and irconv found none.\n"
                 "Give some with --calibrate FILE.npz."
             ) from error
+
+    def _brightest(self) -> list[Sample]:
+        """With no data to tell the range of its pictures, a model must have room for 0..255."""
+        source, inputs = self._source(), list(self._drawn[0].inputs)
+        try:
+            pictures = find_pictures(source.model, "")
+            for index, port in enumerate(source.model.graph.inputs):
+                if port.name in pictures and is_float(port):
+                    inputs[index] = draw(port, inputs[index].shape, (0, 255), (0, index))
+            source.run(samples := [Sample(inputs, "random pictures in 0..255")])
+        except (InputError, CannotRunError):  # it takes no pictures, or none so bright
+            return []
+        return samples
+
+    def _source(self) -> Subject:
+        return Subject("IR", self.imported.model, prepare=self.edits.source_inputs)
 
     def _read_sample(self) -> list[Sample]:
         path, pixels = self.checking.sample, self.checking.pixels

@@ -204,16 +204,17 @@ numpy.save("y.npy", session.run(None, dict(numpy.load("data.npz")))[0])
 @pytest.mark.parametrize(
     ("body", "error"),
     [
-        ("y = MatMul(t, vector)", irconv.MismatchError),
+        ("t = Transpose<perm=[0,1,3,2]>(d)  r = MatMul(t, vector)", irconv.MismatchError),
         (
-            'r = Pad(t, margins, "", axes)  y = Transpose<perm=[0,1,3,2]>(r)',
-            irconv.UnsupportedError,
+            f"r = AveragePool<kernel_shape=[3,3], strides=[2,2], {POOLS[1]}>(d)",
+            irconv.MismatchError,
         ),
+        (f"r = AveragePool<kernel_shape=[3,3], {POOLS[3]}>(d)", irconv.UnsupportedError),
     ],
 )
 def test_a_fault_without_a_workaround_is_caught(body, error, tmp_path, monkeypatch):
     monkeypatch.setattr(backend, "with_workarounds", lambda model: model)
-    model = graph(f"t = Transpose<perm=[0,1,3,2]>(x)  {body}")
+    model = graph(f"d = Neg(x)  {body}  y = Neg(r)") if "vector" in body else quantised(body)
     with pytest.raises(error):
         irconv.convert(model, output=tmp_path / "out.onnx")
     assert not list(tmp_path.iterdir())

@@ -93,6 +93,18 @@ def test_fp16_leaves_what_would_overflow(tmp_path):
     assert weight_types(tmp_path / "out.onnx") == {"float16", "float32"}
 
 
+def test_fp16_has_room_for_bytes_unless_data_show_the_range(calibration, tmp_path):
+    model = parse(
+        "(float[N,3,8,8] image) => (float[N,4,8,8] y) { y = Conv(image, w) }",
+        w=random(4, 3, 1, 1, low=100, high=200),
+    )
+    path, x = tmp_path / "out.onnx", [np.full((1, 3, 8, 8), 255, np.float32)]
+    report = irconv.convert(model, output=path, precision="fp16")
+    assert_close(run(path, report, x), reference(model, x))
+    irconv.convert(model, output=path, precision="fp16", calibrate=calibration, force=True)
+    assert weight_types(path) == {"float16"}
+
+
 def test_fp16_keeps_sizes_exact_and_branches_whole(tmp_path):
     model = parse(
         """(float[N,2] x, bool flag) => (float[N,2] y, float[2] size) {
