@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from irconv import page
 from irconv.errors import InputError, MismatchError
-from irconv.files.names import as_text
+from irconv.files.names import utf8_name
 from irconv.files.ownership import folder_digests
 from irconv.files.staging import Staging, check_destination, check_report_destination, staged_report
 from irconv.options import Writing
@@ -75,7 +75,7 @@ class Outputs(Staging):
             (self._path / FILE_NAME).write_text(report.to_json(), encoding="utf-8")
         else:
             name = self._options.output.name
-            report.files = [name if file == as_text(name) else file for file in report.files]
+            report.files = [name if file == utf8_name(name) else file for file in report.files]
         if self._report and not page.is_page(self._report):
             self._report.write_text(report.to_json(), encoding="utf-8")
 

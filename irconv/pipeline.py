@@ -14,8 +14,10 @@ from irconv import events, passes, registry
 from irconv.conversion import Conversion
 from irconv.edits import Edits
 from irconv.errors import InputError
+from irconv.files.names import as_text
 from irconv.files.staging import folder_size
 from irconv.graph import refusals
+from irconv.graph.metadata import SOURCE
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Checking, Editing, Reading, Writing
 from irconv.outputs import Outputs
@@ -73,6 +75,9 @@ def read_with_refusals(options: Reading) -> Imported:
     imported = frontend.read(options)
     imported.details = {"format": frontend.name, **imported.details}
     model = imported.model
+    model.graph.name = model.graph.name and as_text(model.graph.name)  # both are from a file's name
+    if SOURCE in model.metadata_props:
+        model.metadata_props[SOURCE] = as_text(model.metadata_props[SOURCE])
     if options.input_shapes or options.inputs or options.outputs:
         require_graph(imported)
     names = [*(port.name or "" for port in model.graph.inputs), *options.inputs]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from onnx_ir.passes.common import NameFixPass
 from onnxruntime import quantization
 
 from irconv.errors import UnsupportedError
+from irconv.files.names import temporary_folder
 from irconv.files.onnx_writer import write_onnx
 from irconv.graph.images import image_orders
 from irconv.graph.inference import infer_shapes
@@ -47,7 +47,7 @@ def quantised(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> Iterator[ir.
         )
     # Constants are folded and shapes inferred. Without this mark, the tool logs advice to do so.
     model.metadata_props["onnx.quant.pre_process"] = "onnxruntime.quant"
-    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+    with temporary_folder() as scratch:
         source, result = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
         write_onnx(model, source)
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +12,7 @@ import onnx_ir as ir
 from irconv.codegen.loading import import_generated
 from irconv.errors import UnsupportedError
 from irconv.files.mapped import release
+from irconv.files.names import temporary_folder
 from irconv.frontends.tensorflow.runtime import quiet
 from irconv.registry import Written
 
@@ -30,7 +30,7 @@ def export(
     The model is a subclass. Only its trace is kept, and that of a Functional one has detours.
     """
     program = SubclassWriter(model).write()
-    with tempfile.TemporaryDirectory(prefix="irconv-") as scratch, quiet():
+    with temporary_folder() as scratch, quiet():
         (source := Path(scratch, "model.py")).write_text(program.source, encoding="utf-8")
 
         def work() -> Written:

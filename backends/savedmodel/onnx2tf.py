@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from onnx_ir.passes.common import InlinePass
 
 from irconv import events
 from irconv.errors import InputError, UnsupportedError
+from irconv.files.names import temporary_folder
 from irconv.files.onnx_writer import write_onnx
 from irconv.frontends.tensorflow.runtime import quiet
 from irconv.graph.build import Builder
@@ -66,7 +66,7 @@ def converted(model: ir.Model, *options: str) -> Iterator[Path]:
     command += ["-i", "model.onnx", "-o", "out", "-v", "error", *options]
     command += ["--keep_shape_absolutely_input_names", *names] if names else []
     events.step("Running onnx2tf")
-    with tempfile.TemporaryDirectory(prefix="irconv-") as scratch:
+    with temporary_folder() as scratch:
         write_onnx(model, Path(scratch, "model.onnx"))
         try:
             result = subprocess.run(

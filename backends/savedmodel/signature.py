@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from irconv.codegen.names import Namespace
 from irconv.errors import InputError, UnsupportedError
+from irconv.files.names import utf8_path
 from irconv.frontends.tensorflow.runtime import load, quiet
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
@@ -80,8 +81,8 @@ def _spec(port: ir.Value, name: str) -> Any:
 
 def open_saved_model(path: Path) -> Runner:
     tf = import_tensorflow()
-    with quiet():
-        loaded = tf.saved_model.load(str(path))
+    with quiet(), utf8_path(path) as folder:
+        loaded = tf.saved_model.load(str(folder))
     inputs, outputs = ([x.numpy().decode() for x in names] for names in loaded.port_names())
 
     def run(arrays: Sequence[Array]) -> list[Array]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from irconv import events
+from irconv.files.names import temporary_folder
 from irconv.registry import Backend, Reduction, Written
 
 from ..savedmodel import ONNX2TF, SavedModelBackend, SavedModelByOnnx2tf
@@ -67,7 +67,7 @@ class TfliteBackend(Backend):
         from .converter import convert
         from .flatbuffer import write_tflite
 
-        with tempfile.TemporaryDirectory(prefix="irconv-") as scratch:
+        with temporary_folder() as scratch:
             saved = Path(scratch, "saved")
             written = self._export(model, saved, reduction.precision if reduction else None)
             events.step("Running TensorFlow's converter")

@@ -11,7 +11,6 @@ import functools
 import json
 import re
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ import torch
 
 from irconv.errors import InputError
 from irconv.files.archives import Archive
+from irconv.files.names import temporary_folder
 from irconv.files.stored import reading
 
 from .checkpoint import NeedsTrustError
@@ -53,7 +53,7 @@ def open_program(source: Path | torch.export.ExportedProgram, *, trust: bool) ->
     is_file = isinstance(source, Path)
     label = str(source) if is_file else "The exported program"
     with (
-        tempfile.TemporaryDirectory(prefix="irconv-") as scratch,
+        temporary_folder() as scratch,
         loading(f"{label} does not load in torch {torch.__version__}"),
     ):
         file, copy = Path(scratch, "live.pt2"), Path(scratch, "model.pt2")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from torch.onnx import utils
 
 from irconv.errors import InputError
 from irconv.files.archives import Archive
+from irconv.files.names import temporary_folder, utf8_path
 from irconv.files.stored import reading
 
 from ..onnx.file import read_model
@@ -39,8 +39,8 @@ def open_script(path: Path, *, trust: bool) -> Network:
         text = b"\n".join(map(archive.content, code)).decode("latin1")
     if not trust and (found := _SIDE_EFFECTS.search(text)):
         raise NeedsTrustError(f"{path} is a program that uses {found[0]}")
-    with loading(f"{path} does not load in torch {torch.__version__}"):
-        module = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    with loading(f"{path} does not load in torch {torch.__version__}"), utf8_path(path) as file:
+        module = torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
     if not hasattr(module, "forward"):
         raise InputError(f"{path} holds a TorchScript module without a `forward` method.")
     network = Network(module, f"{path.name} (TorchScript)")
@@ -79,7 +79,7 @@ def export_script(
         }
         for index, port in enumerate(inputs)
     }
-    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+    with temporary_folder() as scratch:
         path = Path(scratch, "model.onnx")
         try:
             for name in _DROPOUTS:

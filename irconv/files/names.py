@@ -10,17 +10,28 @@ from pathlib import Path
 
 
 def as_text(name: str) -> str:
-    """With a replacement character for each byte that is not UTF-8."""
-    return os.fsencode(name).decode(errors="replace")
+    """With a question mark for each byte of a file's name that Python could not decode."""
+    return name.encode(errors="replace").decode()
 
 
 def is_utf8(path: Path | str) -> bool:
-    return as_text(str(path)) == str(path)
+    return os.fsencode(path) == str(path).encode(errors="replace")
+
+
+def utf8_name(name: str) -> str:
+    return name if is_utf8(name) else "".join(c if c.isascii() else f"_{ord(c):x}" for c in name)
 
 
 def temporary_root() -> str:
     root = tempfile.gettempdir()
     return root if is_utf8(root) else "/tmp"
+
+
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """One that any library can be pointed at."""
+    return tempfile.TemporaryDirectory(
+        prefix="irconv-", dir=temporary_root(), ignore_cleanup_errors=True
+    )
 
 
 @contextmanager
@@ -29,13 +40,12 @@ def utf8_path(path: Path) -> Iterator[Path]:
     if is_utf8(path.absolute()):
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix="irconv-", dir=temporary_root()) as links:
+    with temporary_folder() as links:
         folder = Path(links, "folder")
         if is_utf8(path.name):
             folder.symlink_to(path.parent.absolute())
         else:
             folder.mkdir()
             for neighbour in {path, *path.parent.iterdir()}:
-                if is_utf8(neighbour.name) or neighbour.name.startswith(path.stem):
-                    (folder / as_text(neighbour.name)).symlink_to(neighbour.absolute())
-        yield folder / as_text(path.name)
+                (folder / utf8_name(neighbour.name)).symlink_to(neighbour.absolute())
+        yield folder / utf8_name(path.name)

@@ -19,7 +19,7 @@ from pathlib import Path
 from irconv import events, stopping
 from irconv.errors import InputError
 from irconv.files import ownership
-from irconv.files.names import as_text, utf8_path
+from irconv.files.names import utf8_name, utf8_path
 from irconv.files.scratch import REPLACED, scratch_in
 from irconv.wording import some_of
 
@@ -146,7 +146,7 @@ class _Output:
 
     @property
     def stand_in(self) -> Path:
-        return self.scratch / "new" / as_text(self.path.name)
+        return self.scratch / "new" / utf8_name(self.path.name)
 
     def moves(self) -> list[_Move]:
         """The main file goes last: once it is there, so is all that it refers to."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import re
-import tempfile
 import threading
 import time
 import weakref
@@ -24,6 +23,7 @@ from google.protobuf.message import DecodeError
 
 from irconv.background import stop_if_abandoned
 from irconv.files.mapped import release
+from irconv.files.names import temporary_folder, utf8_path
 from irconv.files.onnx_writer import write_onnx
 from irconv.graph.inference import infer_shapes
 from irconv.graph.lending import lend_weights
@@ -76,7 +76,7 @@ def open_session(model: ir.Model | Path) -> Runner:
         to_unsigned(model)
     light, lent = lend_weights(model)
     # Through a file: the weights that are left are streamed, and there is no limit of 2 GB.
-    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+    with temporary_folder() as scratch:
         write_onnx(light, path := Path(scratch, "model.onnx"))
         return _Session(path, weight_bytes(model), lent)
 
@@ -108,9 +108,9 @@ class _Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         stop_if_abandoned()
         try:
-            with _own_arena(LEAST_MEMORY + MEMORY_PER_BYTE * size):
+            with _own_arena(LEAST_MEMORY + MEMORY_PER_BYTE * size), utf8_path(path) as file:
                 self._session = onnxruntime.InferenceSession(
-                    path, options, providers=["CPUExecutionProvider"]
+                    file, options, providers=["CPUExecutionProvider"]
                 )
         except Exception as error:  # onnxruntime's errors have no common base
             raise _failure(error) from error

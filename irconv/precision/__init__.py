@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ import onnx_ir as ir
 from irconv.conversion import Checker, Conversion
 from irconv.edits import Edits
 from irconv.errors import InputError, MismatchError, UnsupportedError
+from irconv.files.names import temporary_folder
 from irconv.files.staging import folder_size
 from irconv.graph import metadata
 from irconv.graph.read import Array, is_op
@@ -78,7 +78,7 @@ class Reduced(Conversion):
         options = dataclasses.replace(self.checking, tolerance=None)
         full = Conversion(self.imported, self.edits, self.backend, options)
         with (
-            tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch,
+            temporary_folder() as scratch,
             full.checker(model) as check,
         ):
             twin = Path(scratch, path.name)

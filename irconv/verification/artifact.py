@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from irconv import events
+from irconv.files.names import temporary_folder
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError, Runner
 from irconv.limits import LimitError
@@ -27,7 +28,7 @@ def artifact(
 
     `write` is what wrote `path`, if that was not `backend.write`.
     """
-    with tempfile.TemporaryDirectory(prefix="irconv-", ignore_cleanup_errors=True) as scratch:
+    with temporary_folder() as scratch:
 
         def start(variant: ir.Model) -> Runner:
             with _as_failure_to_run():
