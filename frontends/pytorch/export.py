@@ -22,13 +22,15 @@ from ..onnx.normalise import normalise
 from .bounds import check_untraced, untraced_sizes
 from .code import place
 from .dropout import lost_dropout
+from .frozen import Probe, check_constant
 from .inputs import examples
 from .intercept import Interceptor
 from .labels import ROOT, Labels, note_scopes
 from .network import Input, Network, to_array
 from .quiet import reason, root_cause
 from .reference import run
-from .script import export_script
+from .script import export_script, note_script_scopes, trace
+from .stand_ins import expand_stand_ins, translation_table
 
 _OPSET = 18  # the one that the exporter's translations are written in
 
@@ -45,19 +47,19 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
         is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         labels = Labels(module)
         try:
-            model, program = (
-                (export_script(flat, inputs, tensors), None)
-                if is_scripted
-                else _export_eager(flat, inputs, tensors)
-            )
+            if is_scripted:
+                if not isinstance(module, torch.jit.ScriptModule):
+                    _check_tracing(flat, inputs, tensors, network.description)
+                model, program = export_script(trace(flat, tensors), inputs, tensors), None
+                note_script_scopes(model, module)
+            else:
+                model, program = _export_eager(flat, inputs, tensors)
         except UnsupportedError:
             raise
         except Exception as error:  # torch's errors have no common base
             raise _refusal(network, error) from None
         lost = list(lost_dropout(module, program))
         untraced = list(untraced_sizes(program)) if program else []
-    if is_scripted and not isinstance(network.module, torch.jit.ScriptModule):
-        events.warn("A submodule is TorchScript, so the rest was traced: its branches are fixed.")
     if lost:
         events.warn(
             "ONNX has only plain dropout, and none within attention, "
@@ -65,19 +67,39 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
         )
     model.metadata_props[SOURCE] = network.description
     model.graph.name = re.sub(r"\W+", "_", type(network.module).__name__)
+    _declare_inputs(model, inputs, tensors)
+    labels.mark_weights(model)
+    labels.mark_layers(model)
+    results = labels.name_tensors(model, [port.name for port in inputs], outputs, submodules)
+    normalise(model)
+    labels.finish(model)
+    expand_stand_ins(model)
+    check_untraced(network, inputs, tensors, model, untraced)
+    return model, results
+
+
+def _declare_inputs(
+    model: ir.Model, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]
+) -> None:
     for value in all_values(model.graph):
         if not value.is_graph_input() or value.graph is model.graph:
             value.shape = None  # its sizes go by the exporter's symbols
     for value, port, tensor in zip(model.graph.inputs, inputs, tensors, strict=True):
         value.dtype = ir.DataType.from_numpy(to_array(tensor).dtype)
         set_dims(value, port.shape)
-    labels.mark_weights(model)
-    labels.mark_layers(model)
-    results = labels.name_tensors(model, [port.name for port in inputs], outputs, submodules)
-    normalise(model)
-    labels.finish(model)
-    check_untraced(network, inputs, tensors, model, untraced)
-    return model, results
+
+
+def _check_tracing(
+    module: nn.Module, inputs: Sequence[Input], tensors: Sequence[torch.Tensor], description: str
+) -> None:
+    probe = Probe(module)
+    traced = trace(probe, tensors)
+    if probe.places:
+        model = export_script(traced, inputs, tensors)
+        _declare_inputs(model, inputs, tensors)
+        normalise(model)
+        expand_stand_ins(model)
+        check_constant(model, probe.places, description)
 
 
 def _first_run(
@@ -137,6 +159,7 @@ def _export_eager(
         tuple(tensors),
         dynamic_shapes=(axes,) if any(axes) else None,
         opset_version=_OPSET,
+        custom_translation_table=translation_table(),
         optimize=False,  # it would fuse batch norm, drop zero biases and tie equal weights
         verbose=False,
     )

@@ -13,7 +13,7 @@ from irconv.errors import UnsupportedError
 aten = torch.ops.aten
 
 _DROPOUTS = (functional.dropout, torch.dropout, aten.dropout.default, aten.dropout_.default)
-_ATTENTION = (functional.scaled_dot_product_attention, aten.scaled_dot_product_attention.default)
+_ANGLES = (torch.angle, torch.Tensor.angle, aten.angle.default)
 # The ONNX operator, its activation, and where its gates are among PyTorch's.
 _CELLS: dict[object, tuple[str, str | None, tuple[int, ...]]] = {
     **dict.fromkeys([torch.lstm, aten.lstm.input], ("LSTM", None, (0, 3, 1, 2))),
@@ -31,9 +31,8 @@ class Interceptor(torch.overrides.TorchFunctionMode):
             given = dict(zip(("input", "p", "train"), args, strict=False)) | (kwargs or {})
             if not given.get("training", given.get("train")):
                 return _dropout(given["input"], given["p"])
-        elif func in _ATTENTION:
-            if (kwargs or {}).get("dropout_p") or any(args[4:5]):
-                raise UnsupportedError("attention drops values at random, even in eval mode")
+        elif func in _ANGLES and args and args[0].is_complex():  # as for atan2, but past our table
+            return torch.atan2(args[0].imag, args[0].real)
         elif func in _CELLS:
             _check_recurrence(*args)
             return _recurrence(*_CELLS[func], *args)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from .labels import ROOT, SCOPES
 from .network import Input, Network, to_tensor
 from .pickles import SavedTensor, UnreadableTensorError, read_zip
 from .quiet import loading
+from .stand_ins import script_symbolics
 
 _OPSET = 20
 # TorchScript cannot call Python, but it can run at load time, reach files, and call other hosts.
@@ -66,11 +67,15 @@ def _traced_inputs(path: Path, module: Any) -> list[Input]:
     ]
 
 
+def trace(module: nn.Module, examples: Sequence[torch.Tensor]) -> nn.Module:
+    """Scripted branches and loops stay in the graph; only the Python around them is traced."""
+    traced: nn.Module = torch.jit.trace(module, tuple(examples), check_trace=False)  # type: ignore[no-untyped-call]
+    return traced
+
+
 def export_script(
-    module: nn.Module, inputs: Sequence[Input], examples: Sequence[torch.Tensor]
+    traced: nn.Module, inputs: Sequence[Input], examples: Sequence[torch.Tensor]
 ) -> ir.Model:
-    """Scripted branches and loops stay in the graph; only `module`'s own Python is traced."""
-    traced = torch.jit.trace(module, tuple(examples), check_trace=False)  # type: ignore[no-untyped-call]
     axes = {
         f"input{index}": {
             axis: f"size{index}_{axis}"
@@ -79,11 +84,12 @@ def export_script(
         }
         for index, port in enumerate(inputs)
     }
+    symbolics = script_symbolics(_OPSET) | dict.fromkeys(_DROPOUTS, _dropout)
     with temporary_folder() as scratch:
         path = Path(scratch, "model.onnx")
         try:
-            for name in _DROPOUTS:
-                utils.register_custom_op_symbolic(name, _dropout, _OPSET)
+            for name, symbolic in symbolics.items():
+                utils.register_custom_op_symbolic(name, symbolic, _OPSET)
             torch.onnx.export(
                 traced,
                 tuple(examples),
@@ -96,18 +102,18 @@ def export_script(
                 keep_initializers_as_inputs=True,  # else equal weights are merged
             )
         finally:
-            for name in _DROPOUTS:
+            for name in symbolics:
                 utils.unregister_custom_op_symbolic(name, _OPSET)
         model, _ = read_model(path)
     ports = {value.name: value for value in model.graph.inputs}
     model.graph.inputs.clear()  # the exporter drops those that nothing reads
     model.graph.inputs.extend(ports.get(name) or ir.Value(name=name) for name in axes)
-    _note_scopes(model, {path for path, _ in module.get_submodule(ROOT).named_modules()})
     return model
 
 
-def _note_scopes(model: ir.Model, paths: Collection[str]) -> None:
+def note_script_scopes(model: ir.Model, module: nn.Module) -> None:
     """This exporter names a node after its module: /irconv_root/stem/0/Conv."""
+    paths = {path for path, _ in module.named_modules()}
     for node in model.graph.all_nodes():
         path = ".".join((node.name or "").split("/")[2:-1])
         node.meta[SCOPES] = [path] if path and path in paths else []

@@ -11,6 +11,10 @@ PRODUCT = "p = MatMul(q, k)"
 PLAIN = "w = Softmax(s)  y = MatMul(w, v)"
 GUARDED = "w = Softmax(s)  n = IsNaN(w)  g = Where(n, zero, w)  y = MatMul(g, v)"
 
+ZEROED = """i = Cast<to=6>(seen)  last = Constant<value_ints=[-1]>()  most = ReduceMax(i, last)
+    any = Cast<to=9>(most)  safe = Where(any, m, zero)  s = Add(p, safe)  w = Softmax(s)
+    z = MatMul(w, v)  y = Where(any, z, zero)"""
+
 
 def graph(body, outputs="y"):
     weights = {name: np.float32(number) for name, number in WEIGHTS.items()}
@@ -41,6 +45,7 @@ def sample(model):
             False,
         ),
         (f"{PRODUCT}  s = Add(p, given)  {GUARDED}", "DotAttentionWithBias", True),
+        (f"{PRODUCT}  m = Where(seen, zero, low)  {ZEROED}", "DotAttentionWithMask", True),
     ],
 )
 def test_attention_is_one_call(body, layer, has_scale, tmp_path):
@@ -60,8 +65,9 @@ def test_attention_is_one_call(body, layer, has_scale, tmp_path):
         (f"{PRODUCT}  m = Where(seen, zero, low)  s = Add(p, m)  {PLAIN}", "y"),
         (f"{PRODUCT}  s = Add(p, given)  {PLAIN}", "y"),
         (f"{PRODUCT}  s = Mul(p, given)  {PLAIN}", "y"),
+        (f"{PRODUCT}  m = Identity(given)  {ZEROED}", "y"),
     ],
-    ids=["read weights", "other axis", "dropout", "NaN for a blind query", "any mask", "no scale"],
+    ids=["read weights", "other axis", "dropout", "NaN", "any mask", "no scale", "other mask"],
 )
 def test_a_lookalike_is_left(body, outputs):
     model = graph(body, outputs)

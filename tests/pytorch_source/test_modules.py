@@ -151,7 +151,8 @@ def test_only_a_mask_that_masks_stays(tmp_path, first_kept):
         return nn.functional.scaled_dot_product_attention(x, x, x, mask)
 
     convert(Function(attend), tmp_path, input_shape="x=batch,2,3,4")
-    assert ("where" in (tmp_path / "torch" / "model.py").read_text()) == bool(first_kept)
+    code = (tmp_path / "torch" / "model.py").read_text()
+    assert "where" not in code and ("attn_mask" in code) == bool(first_kept)
 
 
 class Attending(nn.Module):

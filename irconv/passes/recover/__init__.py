@@ -28,6 +28,7 @@ def recover_layers(model: ir.Model) -> None:
         norms.scale_and_shift,
         dense.convolution_bias,
         recurrent.zero_state,
+        masks.idle_choice,
         masks.idle_mask,
         masks.idle_guard,
     )
@@ -55,4 +56,5 @@ def recover_attention(model: ir.Model) -> None:
 
     It is left apart if dropout stands within it, or if its weights have another reader.
     """
+    rewrite(model, attention.zeroed_attention)
     rewrite(model, attention.attention)

@@ -11,17 +11,43 @@ from irconv.graph.dims import Dims, dims, rank
 from irconv.graph.metadata import Role, role
 from irconv.graph.moves import MOVES
 from irconv.graph.patterns import Match, Pattern, match, op
-from irconv.graph.read import array, attr, is_op, producer, required, scalar, sole_reader
+from irconv.graph.read import array, attr, ints, is_op, producer, required, scalar, sole_reader
 
 _PRODUCT = op.MatMul("queries", "keys", name="product")
 _SCALED: Pattern = [op.Mul(_PRODUCT, "factor"), op.Div(_PRODUCT, "divisor"), _PRODUCT]
 _WEIGHTS = op.Softmax([op.Add(_SCALED, "mask"), _SCALED], name="weights")
 _GUARDED = op.Where(op.IsNaN(_WEIGHTS, name="guard"), 0, _WEIGHTS)
 _ATTENTION = op.MatMul([_GUARDED, _WEIGHTS], "values")
+_SEES_ANY = op.Cast(op.ReduceMax(op.Cast("visible"), "axes", name="any"), name="sees_any")
+_SAFE_WEIGHTS = op.Softmax(op.Add(_SCALED, op.Where(_SEES_ANY, "mask", 0)), name="weights")
+_ZEROED = op.Where(_SEES_ANY, op.MatMul(_SAFE_WEIGHTS, "values"), 0)
 
 
 def attention(b: Builder, node: ir.Node) -> ir.Value | None:
-    if not is_op(node, "MatMul") or not (found := match(node, _ATTENTION)) or not _fits(found):
+    found = match(node, _ATTENTION) if is_op(node, "MatMul") else None
+    if found is None:
+        return None
+    # A query that sees no key gives zeros. Without the guard, the source gives NaN for it.
+    mask = found.values.get("mask")
+    is_alike = mask is None or "guard" in found.values or _always_shows_a_key(mask)
+    return _fused(b, found) if is_alike else None
+
+
+def zeroed_attention(b: Builder, node: ir.Node) -> ir.Value | None:
+    """The form that finds the queries that see no key in the mask, and zeroes their results."""
+    found = match(node, _ZEROED) if is_op(node, "Where") else None
+    if found is None or found["visible"].dtype != ir.DataType.BOOL:
+        return None
+    is_over_keys = ints(found["axes"]) == [-1] and attr(found.node("any"), "keepdims", 1)
+    mask, visible = found["mask"], found["visible"]
+    negation = producer(visible, "Not")
+    test = negation and producer(required(negation), "Equal")
+    is_of_mask = test and test.inputs[0] is mask and scalar(test.inputs[1]) == -np.inf
+    return _fused(b, found) if is_over_keys and (is_of_mask or _visible(mask) is visible) else None
+
+
+def _fused(b: Builder, found: Match) -> ir.Value | None:
+    if not _fits(found):
         return None
     factor, divisor = (_positive(found.values.get(name)) for name in ("factor", "divisor"))
     if factor is None or divisor is None:
@@ -44,17 +70,21 @@ def _fits(found: Match) -> bool:
     is_over_keys = attr(found.node("weights"), "axis", -1) in (-1, 3)
     if not is_over_keys or found["queries"].dtype != ir.DataType.FLOAT:
         return False
-    if (mask := found.values.get("mask")) is None:
-        return True
-    # A query that sees no key gives zeros. Without the guard, the source gives NaN for it.
-    is_alike = "guard" in found.values or _is_finite(mask)
-    return is_alike and _covers(dims(mask) or (), dims(found["product"]) or ())
+    mask = found.values.get("mask")
+    return mask is None or _covers(dims(mask) or (), dims(found["product"]) or ())
 
 
 def _covers(mask: Dims, scores: Dims) -> bool:
     """Whether the mask broadcasts to the scores, and not they to it."""
     pairs = zip(reversed(mask), reversed(scores), strict=False)
     return 2 <= len(mask) <= len(scores) and all(own == 1 or other != 1 for own, other in pairs)
+
+
+def _always_shows_a_key(mask: ir.Value) -> bool:
+    elements = array(mask)
+    if elements is None or not elements.ndim:
+        return _is_finite(mask)
+    return bool(np.isfinite(elements).any(axis=-1).all())
 
 
 def _is_finite(mask: ir.Value) -> bool:

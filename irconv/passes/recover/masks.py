@@ -1,4 +1,4 @@
-"""What is left of an attention mask that masks nothing, as PyTorch's exporter writes it.
+"""What is left of an attention mask that masks nothing, in the forms that PyTorch models have.
 
 Before: scores -> Add(Where(Expand(trues, batch), 0, -inf)) -> Softmax -> Where(IsNaN, 0)
 After:  scores -> Softmax
@@ -13,6 +13,15 @@ from irconv.graph.dims import broadcast, dims
 from irconv.graph.metadata import is_filler
 from irconv.graph.patterns import Pattern, match, op
 from irconv.graph.read import behind, is_op, producer, required
+
+
+def idle_choice(b: Builder, node: ir.Node) -> ir.Value | None:
+    """Where(whether a query sees any key, y, 0), if each does."""
+    if not is_op(node, "Where"):
+        return None
+    condition, chosen = behind(required(node), "Cast", "ReduceMax"), required(node, 1)
+    has_shape = dims(chosen) is not None and dims(chosen) == dims(node.outputs[0])
+    return chosen if has_shape and _is_all(condition, True) else None
 
 
 def idle_mask(b: Builder, node: ir.Node) -> ir.Value | None:

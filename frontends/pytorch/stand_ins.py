@@ -1,0 +1,167 @@
+"""Have both of torch's exporters leave some operators to our own translations.
+
+Each call of one becomes a stand-in: a node that reads the call's tensors, and has its other
+arguments in an attribute. Once the graph's shapes can be inferred, the stand-ins are expanded.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxscript
+import torch
+from onnxscript.function_libs.torch_lib.registration import default_registry
+from torch.onnx._internal.torchscript_exporter import registration, symbolic_helper, utils
+
+from irconv.errors import UnsupportedError
+from irconv.graph import refusals
+from irconv.graph.build import Builder
+from irconv.graph.dims import rank, set_dims
+from irconv.graph.edit import remove_unused, replace_node
+from irconv.graph.inference import ShapeError, infer
+from irconv.graph.read import attr, required, subgraphs
+
+from .translations import TRANSLATIONS
+
+_DOMAIN = "irconv_aten"
+_ARGUMENTS = "irconv_arguments"
+
+
+def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
+    """For the newer exporter."""
+    return {
+        operator: functools.partial(_record, name, operator)
+        for name, translation in TRANSLATIONS.items()
+        if not translation.script_only
+        for operator in translation.operators
+    }
+
+
+def _record(name: str, operator: Any, /, *args: object, **kwargs: object) -> Any:
+    omitted = operator._schema.arguments[len(args) :] if hasattr(operator, "_schema") else []
+    arguments = [*args, *(kwargs.get(formal.name, formal.default_value) for formal in omitted)]
+    if not TRANSLATIONS[name].when(*arguments):
+        return default_registry[operator.name()].overloads[0](*args, **kwargs)
+    tensors, text = _encode(arguments, ir.Value, rank)
+    node = ir.node(name, tensors, {_ARGUMENTS: text}, domain=_DOMAIN, version=1)
+    recorder: Any = onnxscript.evaluator.default()
+    recorder.nodes.append(node)
+    return node.outputs[0]
+
+
+def script_symbolics(opset: int) -> dict[str, Callable[..., Any]]:
+    """For TorchScript's exporter, which knows an operator by its name alone.
+
+    What that exporter cannot translate at all stays so, since it is needed for the result's type.
+    """
+    utils._trigger_symbolic_function_registration()
+    overloads: dict[str, dict[int, tuple[str, Any]]] = defaultdict(dict)
+    for name, translation in TRANSLATIONS.items():
+        for operator in translation.operators:
+            if schema := getattr(operator, "_schema", None):
+                kind = schema.name.removesuffix("_")  # as the exporter does, for `add_`'s sake
+                overloads[kind].setdefault(len(schema.arguments), (name, operator))
+    return {
+        kind: functools.partial(_symbolic, original, by_count)
+        for kind, by_count in overloads.items()
+        if (group := registration.registry.get_function_group(kind))
+        and (original := group.get(opset))
+    }
+
+
+def _symbolic(
+    original: Callable[..., Any], by_count: dict[int, tuple[str, Any]], graph: Any, *args: Any
+) -> Any:
+    result = original(graph, *args)
+    if len(args) not in by_count:
+        return result
+    name, operator = by_count[len(args)]
+    arguments = list(map(_literal, args, operator._schema.arguments))
+    if not TRANSLATIONS[name].when(*arguments):
+        return result
+    tensors, text = _encode(arguments, torch.Value, symbolic_helper._get_tensor_rank)
+    if not tensors:  # the exporter needs to know such numbers, for a kernel's size say
+        first = symbolic_helper._maybe_get_const(args[0], "t")
+        names = [formal.name for formal in operator._schema.arguments]
+        others = dict(zip(names[1:], arguments[1:], strict=True))
+        number = np.asarray(operator.overloadpacket(first, **others))
+        return graph.op("Constant", value_t=torch.from_numpy(number))
+    stand_in = graph.op(f"{_DOMAIN}::{name}", *tensors, **{f"{_ARGUMENTS}_s": text})
+    if isinstance(result, torch.Value):
+        return stand_in.setType(result.type())
+    return stand_in.setType(result[0].type()), *result[1:]
+
+
+def _literal(value: torch.Value, formal: Any = None) -> object:
+    """An argument as the newer exporter gives it. In TorchScript numbers are tensors by now."""
+    node = value.node()
+    if symbolic_helper._is_none(value):
+        return None
+    if symbolic_helper._is_packed_list(value):
+        return [_literal(item) for item in node.inputs()]
+    if node.kind() != "onnx::Constant":
+        return value
+    constant = symbolic_helper._node_get(node, "value")
+    if not isinstance(constant, torch.Tensor):
+        return constant
+    is_list = formal is not None and "List[int]" in str(formal.type)
+    return constant.tolist() if is_list or not constant.ndim else value
+
+
+def _encode(
+    arguments: Sequence[object], tensor_type: type, rank_of: Callable[[Any], int | None]
+) -> tuple[list[Any], str]:
+    """The tensors, and all arguments as JSON."""
+    tensors: list[Any] = []
+
+    def refer(tensor: object) -> dict[str, int | None]:
+        assert isinstance(tensor, tensor_type), tensor
+        tensors.append(tensor)
+        return {"input": len(tensors) - 1, "rank": rank_of(tensor)}
+
+    return tensors, json.dumps(arguments, default=refer)
+
+
+def expand_stand_ins(model: ir.Model) -> None:
+    """In a normalised model, where they are refused layers until they are replaced."""
+    if any(_ARGUMENTS in node.attributes for node in model.graph.all_nodes()):
+        _expand_graph(model, model.graph)
+        remove_unused(model)
+
+
+def _expand_graph(model: ir.Model, graph: ir.Graph) -> None:
+    for node in list(graph):
+        try:
+            if _ARGUMENTS in node.attributes:
+                _expand(model, node)
+                continue
+            infer(node, model)
+            if bodies := subgraphs(node):
+                for body in bodies:
+                    _expand_graph(model, body)
+                infer(node, model)
+        except UnsupportedError as error:
+            refusals.attach(node, error)
+        except ShapeError:
+            if graph is model.graph:  # a branch that is never taken need not fit
+                raise
+
+
+def _expand(model: ir.Model, node: ir.Node) -> None:
+    def tensor(reference: dict[str, Any]) -> ir.Value:
+        value = required(node, reference["input"])
+        if value.shape is None and reference["rank"] is not None:
+            set_dims(value, [None] * reference["rank"])
+        return value
+
+    if any(value is not None and value.dtype is None for value in node.inputs):
+        raise UnsupportedError("the type of its input is unknown")
+    arguments = json.loads(attr(node, _ARGUMENTS), object_hook=tensor)
+    result = TRANSLATIONS[node.op_type].function(Builder(model, node), *arguments)
+    replace_node(model, node, [result])

@@ -1,0 +1,125 @@
+"""Operators that combine many elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.errors import UnsupportedError
+from irconv.graph import formulas
+from irconv.graph.build import Builder
+from irconv.graph.dims import dims
+
+from .indexing import diagonal
+from .table import Operand, aten, cast, is_float, known_rank, promoted, translates
+
+_LONGEST_AXIS = 2**31
+
+
+@translates(aten.any.default, aten.any.dim, aten.any.dims, script_only=True)
+def any_nonzero(
+    b: Builder, x: ir.Value, axes: int | Sequence[int] | None = None, keepdim: bool = False
+) -> ir.Value:
+    """The exporter adds the numbers up as integers, so that 0.5, or 1 and -1, count as none."""
+    flags = b.Cast(cast(b, x, ir.DataType.BOOL), to=ir.DataType.INT64)
+    count = b.ReduceSum(flags, [axes] if isinstance(axes, int) else axes, keepdims=int(keepdim))
+    return b.Greater(count, 0)
+
+
+@translates(aten.cosine_similarity.default, script_only=True)
+def cosine_similarity(b: Builder, x: ir.Value, y: ir.Value, axis: int, epsilon: float) -> ir.Value:
+    """Epsilon bounds each norm, not their product."""
+    x, y = promoted(b, x, y)
+    if dims(x) is None or dims(x) != dims(y):
+        x, y = b.Expand(x, b.Shape(y)), b.Expand(y, b.Shape(x))
+    first, second = (b.Div(v, b.Max(b.ReduceL2(v, [axis]), epsilon)) for v in (x, y))
+    return b.ReduceSum(b.Mul(first, second), [axis], keepdims=0)
+
+
+@translates(aten.pairwise_distance.default, script_only=True)
+def pairwise_distance(
+    b: Builder, x: ir.Value, y: ir.Value, order: float, epsilon: float, keepdim: bool
+) -> ir.Value:
+    """Epsilon is added to the differences, not to the order."""
+    gaps, keepdims = b.Abs(b.Add(b.Sub(*promoted(b, x, y)), epsilon)), int(keepdim)
+    if math.isinf(order):
+        return (b.ReduceMax if order > 0 else b.ReduceMin)(gaps, [-1], keepdims=keepdims)
+    if order == 0:
+        return b.ReduceSum(b.Sign(gaps), [-1], keepdims=keepdims)
+    total = b.ReduceSum(b.Pow(gaps, cast(b, order, gaps.dtype)), [-1], keepdims=keepdims)
+    return b.Pow(total, cast(b, 1 / order, gaps.dtype))
+
+
+@translates(aten.logcumsumexp.default)
+def logcumsumexp(b: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """A scan by doubling. Less the maximum of the whole axis, its first elements would vanish."""
+    if not known_rank(x):
+        return b.Identity(x)
+    length = (dims(x) or ())[axis]
+    end = b.Gather(b.Shape(x), [axis])
+    for step in range(((length if isinstance(length, int) else _LONGEST_AXIS) - 1).bit_length()):
+        distance = b.Min(end, [2**step])
+        padded = b.Pad(x, b.Concat(distance, [0], axis=0), -math.inf, [axis])
+        x = formulas.logaddexp(b, x, b.Slice(padded, [0], end, [axis]))
+    return x
+
+
+@translates(aten.trace.default)
+def trace(b: Builder, x: ir.Value) -> ir.Value:
+    summands = x if is_float(x) else cast(b, x, ir.DataType.INT64)
+    return b.ReduceSum(diagonal(b, summands, 0, 0, 1), keepdims=0)
+
+
+@translates(aten.addmm.default, aten.baddbmm.default, when=lambda *args: args[3] == 0)
+def product_without_bias(
+    b: Builder, _bias: ir.Value, x: ir.Value, y: ir.Value, _beta: float, alpha: Operand
+) -> ir.Value:
+    """With a `beta` of 0 the bias is not read, so its infinities give no NaN."""
+    return b.Mul(b.MatMul(x, y), cast(b, alpha, x.dtype))
+
+
+@translates(aten.avg_pool2d.default, when=lambda *args: args[6] is not None)
+def avg_pool2d(b: Builder, x: ir.Value, *arguments: Any) -> ir.Value:
+    return _pool_with_divisor(b, x, 2, *arguments)
+
+
+@translates(aten.avg_pool3d.default, when=lambda *args: args[6] is not None)
+def avg_pool3d(b: Builder, x: ir.Value, *arguments: Any) -> ir.Value:
+    return _pool_with_divisor(b, x, 3, *arguments)
+
+
+def _pool_with_divisor(
+    b: Builder,
+    x: ir.Value,
+    axes: int,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    ceil_mode: bool,
+    _includes_pads: bool,
+    divisor: int,
+) -> ir.Value:
+    """The exporters ignore `divisor_override`."""
+    if ceil_mode:
+        raise UnsupportedError("average pooling has both ceil_mode and divisor_override")
+    kernel, strides, pads = (
+        np.broadcast_to(numbers, axes).tolist() for numbers in (kernel, strides or kernel, pads)
+    )
+    is_batched = known_rank(x) == axes + 2
+    mean = b.AveragePool(
+        x if is_batched else b.Unsqueeze(x, [0]),
+        kernel_shape=kernel,
+        strides=strides,
+        pads=[*pads, *pads],
+        count_include_pad=1,
+    )
+    return b.Mul(mean if is_batched else b.Squeeze(mean, [0]), math.prod(kernel) / divisor)
+
+
+@translates(aten.cross_entropy_loss.default, when=lambda *args: args[5] != 0)
+def smoothed_cross_entropy(_b: Builder, *_arguments: object) -> ir.Value:
+    raise UnsupportedError("cross entropy has label_smoothing, which the exporter would leave out")
