@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from irconv.errors import InputError
+from irconv.errors import Error, InputError
+from irconv.files.diagnose import is_hdf5
 from irconv.graph.build import Builder, new_model
-from irconv.graph.metadata import Role
+from irconv.graph.metadata import EPSILON, Role
 from irconv.registry import Imported
 
 from . import files
 from .blobs import Blobs
+from .net import Net
+from .registry import find_translator
 
 STATISTICS = ("mean", "variance", "count")
 """The names of BatchNorm's three blobs, whose indices would pass for a weight and a bias."""
@@ -18,7 +23,9 @@ STATISTICS = ("mean", "variance", "count")
 
 def read_alone(path: Path) -> Imported:
     model = new_model(path.stem, f"{path.name} (Caffe)")
-    for layer, blobs in files.read_weights(path).items():
+    net = None if is_hdf5(path) else files.read_net(path)
+    epsilons = dict(_epsilons(net)) if net else {}
+    for layer, blobs in (files.own_weights(net) if net else files.read_weights(path)).items():
         is_norm = _is_batch_norm(blobs)
         for index, blob in sorted(blobs.items()):
             name = f"{layer}/{STATISTICS[index] if is_norm else index}"
@@ -27,10 +34,20 @@ def read_alone(path: Path) -> Imported:
                     f"{path}: {name} has {blob.size:,} numbers for {list(blob.shape)}."
                 )
             tensor = blob.tensor(_shape(index, blobs))
+            if layer in epsilons:
+                tensor.meta[EPSILON] = epsilons[layer]
             Builder(model).stored(name, tensor, Role.BUFFER if is_norm else Role.PARAMETER)
     if not model.graph.initializers:
         raise InputError(f"{path} holds no weights.")
     return Imported(model, [path], advice="Or give its prototxt as the source.")
+
+
+def _epsilons(net: Net) -> Iterator[tuple[str, float]]:
+    """Those of the layers that are stored with their type, and with no field of a fork's."""
+    for layer in net.layers:
+        if layer.kind == "batchnorm" and (translator := find_translator(layer)):
+            with suppress(Error):
+                yield layer.name, translator.param(layer).eps
 
 
 def _is_batch_norm(blobs: Blobs) -> bool:

@@ -14,6 +14,8 @@ TYPICAL = "irconv.typical"
 WATCHED = "irconv.watched"
 SOURCE = "irconv.source"
 """On the model: where it came from, in words, such as `deploy.prototxt (Caffe)`."""
+EPSILON = "irconv.epsilon"
+"""In the `meta` of a batch norm's tensors, in a file of weights alone that tells its epsilon."""
 
 
 class Role(StrEnum):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from irconv import events
 from irconv.errors import InputError
 from irconv.transplanting.formats import Convention
 from irconv.transplanting.layers import Layer, Network
@@ -35,15 +34,8 @@ def best_match(source: Source, target: Network, recipe: Recipe) -> tuple[Network
     best = [entry for entry in tried if len(entry[2].pairs) == most]
     if doubts and (not best or most < len(best[0][1].layers)):
         raise doubts[0]
-    convention, network, matching = best[0]
+    _, network, matching = best[0]
     _require_one_arrangement([entry[0] for entry in best], matching.pairs.values())
-    has_filters = any(len(layer.shape) > 2 for layer in matching.pairs.values())
-    is_told = source.convention or recipe.filters or any(edit.flip for edit in recipe.edit)
-    if convention and has_filters and not is_told:
-        events.warn(
-            "The filters were not flipped. If the source is a true convolution's, as Theano's and "
-            "Lasagne's are by default, they need a recipe's [[edit]] with `flip = true`."
-        )
     return network, matching
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events, passes
+from irconv import passes
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.dims import static_dims
 from irconv.graph.read import attr, is_stored
@@ -71,14 +71,10 @@ def epsilon_to_fold(norm: Layer) -> float:
     """That of a norm whose statistics are to become a part of other weights."""
     epsilon: float = attr(norm.node, "epsilon", 1e-5)
     if norm.is_sketch and norm.epsilon is None:
-        if not epsilon:
-            raise InputError(
-                f"Folding the batch norm {norm.name} needs its epsilon, which the source does not "
-                "hold.\nGive `epsilon` in a recipe."
-            )
-        events.warn(
-            "The source does not hold batch norm's epsilon, so its framework's default, "
-            f"{epsilon:.3g}, was folded in. A recipe's `epsilon` gives another."
+        default = f" Unless the model's code sets another, it is {epsilon:.3g}." if epsilon else ""
+        raise InputError(
+            f"Folding the batch norm in {norm.name} needs its epsilon, which the source does not "
+            f"hold.\nGive `epsilon` in a recipe.{default}"
         )
     return epsilon
 

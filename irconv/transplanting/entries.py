@@ -99,8 +99,8 @@ def plain_statistics(entry: Entry, epsilon: float | None) -> float | None:
         for role in tensors.keys() & {"mean", "variance"}:
             replace(role, tensors[role], tensors[role].numpy().astype(np.float64) / total)
     if inverse := tensors.pop("inverse_deviation", None):
-        replace("variance", inverse, inverse.numpy().astype(np.float64) ** -2)
-        return 0.0
+        epsilon = epsilon or 0.0  # if it is unknown, it stays in the variance
+        replace("variance", inverse, inverse.numpy().astype(np.float64) ** -2 - epsilon)
     return epsilon
 
 

@@ -32,7 +32,7 @@ class Convention:
     words: Mapping[str, str] = field(default_factory=dict)
     """The last part of a tensor's name, by its role."""
     epsilon: float | None = None
-    """Batch norm's default."""
+    """Batch norm's default, which an error suggests. A model may have another."""
     keeps_order: bool = False
     """Whether a file lists the layers in the order in which they were defined."""
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import irconv
 from irconv import events, pipeline
-from irconv.errors import Error, InputError
+from irconv.errors import Error, InputError, MismatchError
 from irconv.graph import metadata
 from irconv.graph.dims import dims
 from irconv.options import Checking, Reading
 from irconv.report import Check
-from irconv.transplanting import checks, report
+from irconv.transplanting import checks, flipping, report
 from irconv.transplanting.comparison import NAME
 from irconv.transplanting.destination import Into
 from irconv.transplanting.formats import WeightFormat, find_format
@@ -33,20 +33,32 @@ _LISTED = 12
 def transplant(reading: Reading, checking: Checking, options: Transplanting) -> TransplantReport:
     with events.collected_warnings() as warnings:
         job = _Job(reading, checking, options)
-        job.report.warnings = warnings
         try:
-            job.finish()
-        except Error as error:
-            error.report = job.report
-            raise
+            return _finished(job, warnings)
+        except MismatchError:
+            if not job.tries_unflipped:
+                raise
+        return _finished(_Job(reading, checking, options, flip=True), warnings)
+
+
+def _finished(job: _Job, warnings: list[str]) -> TransplantReport:
+    job.report.warnings = warnings
+    try:
+        job.finish()
+    except Error as error:
+        error.report = job.report
+        raise
     return job.report
 
 
 class _Job:
-    def __init__(self, reading: Reading, checking: Checking, options: Transplanting) -> None:
+    def __init__(
+        self, reading: Reading, checking: Checking, options: Transplanting, *, flip: bool = False
+    ) -> None:
         self._checking, self._options = checking, options
         recipe_path = find_recipe(options.recipe) if options.recipe else None
         recipe = options.added_to(read_recipe(recipe_path) if recipe_path else Recipe())
+        recipe = flipping.with_flip(recipe) if flip else recipe
         self._outputs = outputs = Outputs(options)
         outputs.spare(
             reading.source, reading.weights, recipe_path, checking.sample, checking.expect
@@ -68,6 +80,10 @@ class _Job:
             source = _at_target_size(source, destination.network, reading, recipe)
         self._source = source
         self._plan = plan = Plan(source, destination, into.format if into else self._to, recipe)
+        self.tries_unflipped = bool(plan.undecided_flips)
+        """Whether it is left to `--expect` to tell that the filters must be flipped."""
+        if self.tries_unflipped and not self._is_held_to_expected():
+            raise flipping.undecided_error(plan.undecided_flips)
         self.report = TransplantReport(
             irconv=irconv.__version__,
             source=pipeline.describe_source(source.imported),
@@ -96,6 +112,13 @@ class _Job:
                 result.files = settle_companions(path, options.output)
             if copy:
                 copy.write_text(result.to_json(), encoding="utf-8")
+
+    def _is_held_to_expected(self) -> bool:
+        """Whether all that this job writes must first give the outputs of `--expect`."""
+        options, checking = self._options, self._checking
+        is_checked = checking.verify and checking.expect and self._plan.target.has_graph
+        writes_only_model = options.output and not options.dry_run and not options.save_recipe
+        return bool(is_checked and writes_only_model)
 
     def _write(self, path: Path) -> None:
         plan, result, to = self._plan, self.report, self._to

@@ -13,6 +13,7 @@ from irconv.transplanting.additions import constants
 from irconv.transplanting.arrangement import best_match, sole_network
 from irconv.transplanting.described import described_by
 from irconv.transplanting.destination import Destination
+from irconv.transplanting.flipping import undecided_layers
 from irconv.transplanting.formats import WeightFormat
 from irconv.transplanting.layers import NORM, Layer, Network
 from irconv.transplanting.placement import Filling, rebuilt, variables_in
@@ -41,10 +42,13 @@ class Plan:
             self.source = sole_network(source)
             self._prepare_source(None)
             into, self.matching = described_by(recipe, self.source, to)
+        used = {layer: self.source_keys[layer] for layer in self.matching.pairs.values()}
+        self.undecided_flips = undecided_layers(source.format, self.source, used, recipe)
+        """The source layers whose filters went unflipped, though nothing says that they may."""
         self.destination, self.target = into, into.network
         self.filling = Filling(into.variables)
         self.blocks = list(self._blocks())
-        transfer = Transfer(self.source, self.target, self.filling, recipe.edit)
+        transfer = Transfer(self.source, self.target, self.filling, recipe)
         for block in self.blocks:
             transfer.fill(block)
         if source.convention is to.convention and not self.is_described:

@@ -11,15 +11,18 @@ from typing import Any
 from irconv.transplanting.formats import Wrapper
 from irconv.transplanting.patterns import expanded, matches
 
+_ALL = ".*"
+
 
 @dataclass(frozen=True)
 class Edit:
     """A change to the source layers that match, and whose weight has `axes` axes."""
 
-    layers: Sequence[str] = (".*",)
+    layers: Sequence[str] = (_ALL,)
     axes: int | None = None
     transpose: Sequence[int] = ()
-    flip: bool = False
+    flip: bool | None = None
+    """False says that the filters are right as they are."""
     reorder_rows: Sequence[int] = ()
     flattens: int | None = None
     """The layer reads a flattened image of so many channels."""
@@ -67,19 +70,27 @@ class Recipe:
         found = matches(self.rename_pattern, name)
         return expanded(found[0], self.rename_pattern[found[0].re.pattern]) if found else None
 
-    def idle_rules(self, layers: Collection[tuple[str, int]]) -> Iterator[str]:
-        """The rules that none of these source layers, each a name and a rank, sets off."""
+    def idle_rules(self, layers: Collection[tuple[str, int]]) -> Iterator[tuple[str, bool]]:
+        """The rules that none of these source layers, each a name and a rank, sets off.
+
+        With each comes whether weights would go unchanged, unnoticed, if it is misspelt.
+        """
         names = {name for name, _ in layers}
-        yield from (f"rename {name}" for name in self.rename if name not in names)
+        absent = [name for name in self.rename if name not in names]
+        yield from ((f"rename {name}", False) for name in absent)
         lists = {key: getattr(self, key) for key in ("rename_pattern", "drop", "image_layers")}
         patterns = dict.fromkeys(chain(*lists.values(), *(edit.layers for edit in self.edit)))
         ranks: dict[str, set[int]] = defaultdict(set)
         for name, rank in layers:
             for match in matches(patterns, name):
                 ranks[match.re.pattern].add(rank)
+        # A layer that the recipe also renames is spelt right, and this source lacks it.
+        sound = {_ALL, *(match.re.pattern for name in absent for match in matches(patterns, name))}
         for key, own in lists.items():
-            yield from (f"{key} {pattern}" for pattern in own if not ranks[pattern])
+            changes_weights = key == "image_layers" and self.swap_rb
+            for pattern in (pattern for pattern in own if not ranks[pattern]):
+                yield f"{key} {pattern}", changes_weights and pattern not in sound
         for number, edit in enumerate(self.edit, 1):
             for pattern in edit.layers:
                 if not any(edit.axes in (None, rank) for rank in ranks[pattern]):
-                    yield f"edit {number}, for {pattern}"
+                    yield f"edit {number}, for {pattern}", pattern not in sound

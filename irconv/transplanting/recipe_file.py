@@ -213,7 +213,7 @@ def _rename_patterns(value: Any, place: str) -> Any:
 def _edit(value: Any, place: str) -> Any:
     fields = {"layers": _list(_pattern), "axes": _count, "transpose": _permutation, "flip": _flag}
     edit = _record(Edit, fields | {"reorder_rows": _permutation, "flattens": _count})(value, place)
-    if not (edit.transpose or edit.flip or edit.reorder_rows or edit.flattens):
+    if not (edit.transpose or edit.flip is not None or edit.reorder_rows or edit.flattens):
         raise InputError(f"`{place}` needs transpose, flip, reorder_rows or flattens.")
     return edit
 

@@ -127,8 +127,11 @@ def _is_missed(plan: Plan, layer: Layer) -> bool:
     if plan.can_be_checked or "variance" not in layer.weights:
         return False
     used, layers = set(plan.matching.pairs.values()), list(plan.source.all_layers())
+    if not plan.source.is_ordered:  # it may belong to any layer of its width that has no other
+        alike = [other for other in used if other.shape[:1] == layer.shape[:1]]
+        return sum(x.is_major for x in alike) > sum("variance" in x.weights for x in alike)
     before = [other for other in layers[: layers.index(layer)] if other.is_major]
-    return plan.source.is_ordered and bool(before) and before[-1] in used
+    return bool(before) and before[-1] in used
 
 
 def as_recipe(plan: Plan, report: TransplantReport) -> Recipe:

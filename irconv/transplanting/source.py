@@ -15,6 +15,7 @@ from irconv.errors import Error, InputError, NoShapesError
 from irconv.files.diagnose import is_hdf5
 from irconv.graph import weights_alone
 from irconv.graph.dims import dims, is_anonymous
+from irconv.graph.metadata import EPSILON
 from irconv.graph.tensors import lazy
 from irconv.options import Reading
 from irconv.registry import Imported
@@ -25,6 +26,7 @@ from irconv.transplanting.layers import Network, network_of
 from irconv.transplanting.placement import mark_initializers
 from irconv.transplanting.recipe import Recipe
 from irconv.transplanting.sketch import Sketch
+from irconv.wording import some_of
 
 _ARRANGEMENTS = (("oihw", "oi"), ("oihw", "io"), ("hwio", "io"))
 
@@ -108,7 +110,7 @@ class Source:
                     "The recipe transposes, and the source's graph tells how its weights lie.\n"
                     "Remove that edit, or set `weights_alone = true`."
                 )
-            self._warn_of_idle_rules([(x.name, len(x.shape)) for x in self.graph.all_layers()])
+            self._check_rules([(x.name, len(x.shape)) for x in self.graph.all_layers()])
             yield None, self.graph
             return
         own = self.convention
@@ -131,10 +133,10 @@ class Source:
         else:
             found, network.others = named_entries(model, self.variables, convention)
             network.is_ordered = is_ordered(self.imported, convention)
-        self._warn_of_idle_rules([(entry.name, entry.rank) for entry in found])
+        self._check_rules([(entry.name, entry.rank) for entry in found])
         network.names_in_file = {entry.name for entry in found}
         for entry in self._joined(found, network):
-            epsilon = entries.plain_statistics(entry, recipe.epsilon)
+            epsilon = entries.plain_statistics(entry, self._epsilon(entry))
             sketch.add(self._transposed(entry), epsilon)
         return network
 
@@ -156,6 +158,12 @@ class Source:
             lambda a, b: b.name.startswith(f"{a.name}/") and entries.is_norm_of(a, b),
         )
 
+    def _epsilon(self, entry: Entry) -> float | None:
+        """The recipe's, else the one that the file holds."""
+        if self._recipe.epsilon is not None or "variance" not in entry.tensors:
+            return self._recipe.epsilon
+        return entry.tensors["variance"].meta.get(EPSILON)
+
     def _transposed(self, entry: Entry) -> Entry:
         for edit in self._recipe.edit:
             if edit.transpose and entry.rank > 1 and edit.applies(entry.name, entry.rank):
@@ -167,8 +175,13 @@ class Source:
                 entry.tensors["weight"] = _transposed(entry.tensors["weight"], edit.transpose)
         return entry
 
-    def _warn_of_idle_rules(self, layers: Sequence[tuple[str, int]]) -> None:
-        for rule in self._recipe.idle_rules(layers):
+    def _check_rules(self, layers: Sequence[tuple[str, int]]) -> None:
+        for rule, changes_weights in self._recipe.idle_rules(layers):
+            if changes_weights:
+                raise InputError(
+                    f"A rule of the recipe matches nothing, so its change would be lost: {rule}\n"
+                    f"Correct or remove it. The source has {some_of([x for x, _ in layers], 8)}."
+                )
             events.warn(f"A rule of the recipe matches nothing: {rule}")
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from irconv.errors import InputError
 from irconv.graph.dims import static_dims
 from irconv.graph.read import Array
 from irconv.transplanting.edits import epsilon_to_fold
 from irconv.transplanting.flattening import Flattening
 from irconv.transplanting.layers import RECURRENT, Layer, Network
 from irconv.transplanting.placement import Filling, element_numbers
-from irconv.transplanting.recipe import Edit
+from irconv.transplanting.recipe import Recipe
 from irconv.transplanting.words import NORM_ROLES
 
 _NEUTRAL = {"bias": 0, "peepholes": 0, "scale": 1, "shift": 0, "mean": 0, "variance": 1}
@@ -34,10 +34,9 @@ class Block:
 
 
 class Transfer:
-    def __init__(
-        self, source: Network, target: Network, filling: Filling, edits: Sequence[Edit]
-    ) -> None:
-        self._flattening, self._filling = Flattening(source, target, edits), filling
+    def __init__(self, source: Network, target: Network, filling: Filling, recipe: Recipe) -> None:
+        self._flattening, self._filling = Flattening(source, target, recipe.edit), filling
+        self._has_epsilon = recipe.epsilon is not None
 
     def fill(self, block: Block) -> None:
         given = _arrays(block.source) | _arrays(block.source_norm)
@@ -47,6 +46,8 @@ class Transfer:
             [mine], [theirs] = block.source.weights, wanted
             given = {theirs: given[mine]}
         self._reorder_features(block, given)
+        if not self._has_epsilon:
+            _require_plain_variance(block)
         _fit_norm(block, given, set(wanted))
         if block.target.kind in RECURRENT:
             _fit_recurrent_bias(block, given)
@@ -86,6 +87,17 @@ class Transfer:
 def _arrays(layer: Layer | None) -> dict[str, Array]:
     operands = layer.operands.items() if layer else ()
     return {role: v.const_value.numpy() for role, v in operands if v.const_value is not None}
+
+
+def _require_plain_variance(block: Block) -> None:
+    """One made from an inverse deviation includes an epsilon, and the target will add its own."""
+    source, target = block.source_norm or block.source, block.target_norm or block.target
+    includes_epsilon = source.is_sketch and source.epsilon == 0 and "variance" in source.weights
+    if includes_epsilon and target.epsilon is None and "variance" in target.weights:
+        raise InputError(
+            f"The variance of {source.name} cannot be had from its inverse deviation without its "
+            "epsilon.\nGive `epsilon` in a recipe. Lasagne's is 1e-4 by default."
+        )
 
 
 def _fit_norm(block: Block, given: dict[str, Array], wanted: set[str]) -> None:

@@ -89,6 +89,9 @@ def test_a_norm_with_no_place_is_folded_only_when_asked(net, state_dict, tmp_pat
     recipe = write_recipe(tmp_path, RENAME.replace('bn1 = "b"', ""))
     with pytest.raises(irconv.InputError, match=r"partial:\nbn1"):
         irconv.transplant(state_dict, path, recipe=recipe, output=out)
+    with pytest.raises(irconv.InputError, match=r"(?s)conv1 needs its epsilon.*`epsilon`.*1e-05"):
+        irconv.transplant(state_dict, path, recipe=recipe, output=out, fuse_bn=True)
+    recipe.write_text("epsilon = 1e-5\n" + recipe.read_text())
     irconv.transplant(state_dict, path, recipe=recipe, output=out, fuse_bn=True)
     assert_close(run_caffe(path, out), run_torch(net, X))
 
@@ -183,7 +186,7 @@ def test_an_inverse_deviation_fills_a_batch_norm(net, tmp_path):
     recipe = write_recipe(
         tmp_path,
         '[groups]\n2 = ["weight", "bias"]\n'
-        '5 = ["weight", "shift", "scale", "mean", "inverse_deviation"]',
+        '5 = ["weight", "shift", "scale", "mean", "inverse_deviation"]\n[[edit]]\nflip = false',
     )
     path, out = prototxt(tmp_path, eps=0.1), tmp_path / "out.caffemodel"
     irconv.transplant(listed(tmp_path, arrays), path, recipe=recipe, output=out)
