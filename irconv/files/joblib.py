@@ -10,7 +10,12 @@ import numpy as np
 from irconv.files.compression import decompressed
 from irconv.files.mapped import map_file
 from irconv.files.npy import parse_npy
-from irconv.files.pickled_arrays import ARRAY_MAKERS, array_from_state, unpickling
+from irconv.files.pickled_arrays import (
+    ARRAY_MAKERS,
+    array_from_state,
+    check_array_count,
+    unpickling,
+)
 from irconv.files.pickles import Makers, Unbuilt, Unpickler, as_text
 from irconv.files.stored import companion, view
 from irconv.limits import check_expansion
@@ -43,7 +48,8 @@ class _Reader:
             "ZNDArrayWrapper": lambda: Unbuilt(self._beside),
         }
         makers = {f"{m}.{name}": maker for m in _MODULES for name, maker in wrappers.items()}
-        self._stream = Unpickler(self._unpack(path), {**ARRAY_MAKERS, **makers})
+        check_array_count(data := self._unpack(path))
+        self._stream = Unpickler(data, {**ARRAY_MAKERS, **makers})
 
     def load(self) -> object:
         saved = self._stream.load()

@@ -13,8 +13,19 @@ import numpy as np
 from irconv.errors import InputError
 from irconv.files.pickles import ForbiddenGlobalError, Makers, Unbuilt, as_bytes, as_text
 from irconv.files.stored import checked_shape, reading, view
+from irconv.limits import check_arrays
 
 _PLAIN_TYPE = re.compile(r"[biufc]\d{1,2}|[SU]\d{1,6}|O[48]?")
+_MEMO = rb"(?:\x94|q.|r....)"
+# What makes each array but the first, which spells out what the others refer to: in protocol 0,
+# in 1, in 2 to 4, in 5, and for joblib.
+_ARRAY_CALLS = (
+    rb"\(I0\ntp\d+\ng\d+\ntp\d+\nRp",
+    rb"\(K\x00t%bh.t%bR" % (_MEMO, _MEMO),
+    rb"K\x00\x85%bh.\x87%bR" % (_MEMO, _MEMO),
+    rb"h.t\x94R\x94",
+    rb"\)\x81%b\}%b\(h" % (_MEMO, _MEMO),
+)
 
 
 @contextmanager
@@ -28,6 +39,13 @@ def unpickling(path: Path, kind: str) -> Iterator[None]:
             "file.\nIf you trust it, load it where it was made and save its arrays with "
             "numpy.savez."
         ) from None
+
+
+def check_array_count(pickle: memoryview) -> None:
+    """Refuse at a glance what would take seconds to interpret. The exact count comes afterwards."""
+    for call in (re.compile(call, re.DOTALL) for call in _ARRAY_CALLS):
+        if len(call.findall(pickle[: 1 << 20])) > 1000:  # else large weights would all be searched
+            check_arrays(1 + sum(1 for _ in call.finditer(pickle)))
 
 
 def array_from_state(state: Any) -> object:

@@ -25,14 +25,9 @@ Makers = Mapping[str, Callable[..., object]]
 
 _ORDERED_DICT = "collections.OrderedDict"
 _OPCODES = {ord(opcode.code): opcode.name for opcode in pickletools.opcodes}
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_NUMBERS = {"BININT": "<i", "BININT1": "B", "BININT2": "<H", "BINFLOAT": ">d"}
-_MEMO_KEYS = {"BINPUT": "B", "LONG_BINPUT": "<I", "BINGET": "B", "LONG_BINGET": "<I"}
-_LENGTHS = {
-    **dict.fromkeys(("SHORT_BINSTRING", "SHORT_BINBYTES", "SHORT_BINUNICODE", "LONG1"), "B"),
-    **dict.fromkeys(("BINSTRING", "BINBYTES", "BINUNICODE", "LONG4"), "<I"),
-    **dict.fromkeys(("BINBYTES8", "BINUNICODE8", "BYTEARRAY8"), "<Q"),
-}
+_SIZED = (str, memoryview, list, tuple, dict)
+
+_Step = Callable[["Unpickler"], object]
 
 
 class ForbiddenGlobalError(Exception):
@@ -81,6 +76,8 @@ def _pairs(items: list[Any]) -> object:
 
 def _key_text(key: object) -> str:
     """Keys serve only as names. And a file can choose integers or tuples whose hashes collide."""
+    if isinstance(key, str):
+        return key[: MAX_NAME_LENGTH + 1]
     parts = key[:8] if isinstance(key, tuple) else (key,)
     return "/".join(map(_part_text, parts))[: MAX_NAME_LENGTH + 1]
 
@@ -99,131 +96,72 @@ class Unpickler:
     """Whether a name that is not on the allow-list gives an `Inert`, and not an error."""
 
     def __init__(self, data: memoryview, makers: Makers) -> None:
-        self.rest = data
-        """What is still unread."""
+        self._data, self._position = data, 0
         self._makers = makers
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[str, object] = {}
+        """Its keys are text for the reason that a dict's are."""
         self._steps = iter(range(MAX_STEPS))
         self._allowance = 4 * len(data) + MAX_STEPS
+
+    @property
+    def rest(self) -> memoryview:
+        """What is still unread."""
+        return self._data[self._position :]
 
     def load(self) -> Any:
         """The next pickle, which may lie within the one that is being read."""
         around = self._stack, self._outer, self._memo
         self._stack, self._outer, self._memo = [], [], {}
-        for _ in self._steps:
-            opcode = _OPCODES.get(self.take(1)[0], "an unknown opcode")
-            if opcode == "STOP":
+        for _ in self._steps:  # some twenty for each array, so this loop is kept short
+            if make := _MAKING[code := self._byte()]:
+                made = make(self)  # may close a mark, and so change the stack
+                self._stack.append(made)
+            elif change := _CHANGING[code]:
+                change(self)
+            elif (opcode := _OPCODES.get(code, "an unknown opcode")) == "STOP":
                 loaded = self._stack.pop()
                 self._stack, self._outer, self._memo = around
                 return loaded
-            if not self._change(opcode):
-                made = self._make(opcode)  # may close a mark, and so change the stack
-                self._stack.append(made)
+            else:
+                raise ValueError(f"it has {opcode}, which no pickle of arrays has")
         raise LimitError.past("pickles", f"it has over {MAX_STEPS:,} instructions")
 
     def take(self, size: int) -> memoryview:
-        if size > len(self.rest):
-            raise EOFError(f"at least {size - len(self.rest):,} more bytes should follow")
-        taken, self.rest = self.rest[:size], self.rest[size:]
-        return taken
+        start = self._position
+        if (end := start + size) > len(self._data):
+            raise EOFError(f"at least {end - len(self._data):,} more bytes should follow")
+        self._position = end
+        return self._data[start:end]
 
     def persistent(self, saved: Any) -> object:
         """What the pickle refers to and does not hold, as `torch.save` does its storages."""
         raise ValueError("it has BINPERSID, which no pickle of arrays has")
 
-    def _change(self, opcode: str) -> bool:
-        """Carry out an opcode that makes no new object, if it is one."""
-        match opcode:
-            case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                key = str(len(self._memo)) if opcode == "MEMOIZE" else self._memo_key(opcode)
-                self._memo[key] = self._stack[-1]
-                if isinstance(top := self._stack[-1], Unbuilt):
-                    top.memo_keys.append(key)
-            case "MARK":
-                self._outer.append(self._stack)
-                self._stack = []
-            case "APPEND" | "APPENDS" | "ADDITEMS":
-                items = self._pop(1) if opcode == "APPEND" else self._marked()
-                if not isinstance(self._stack[-1], Inert):
-                    list.extend(self._stack[-1], items)
-            case "SETITEM" | "SETITEMS":
-                items = self._pop(2) if opcode == "SETITEM" else self._marked()
-                if not isinstance(self._stack[-1], Inert):
-                    self._filled(self._stack[-1], _pairs(items))
-            case "BUILD":
-                self._build(*self._pop(2))
-            case "POP" | "POP_MARK":
-                self._pop(1) if opcode == "POP" and self._stack else self._marked()
-            case "PROTO" | "FRAME":
-                self.take(1 if opcode == "PROTO" else 8)
-            case _:
-                return False
-        return True
+    def _remember(self, key: int) -> None:
+        top = self._memo[text := str(key)] = self._stack[-1]
+        if isinstance(top, Unbuilt):
+            top.memo_keys.append(text)
 
-    def _make(self, opcode: str) -> object:
-        match opcode:
-            case "GET" | "BINGET" | "LONG_BINGET":
-                return self._memo[self._memo_key(opcode)]
-            case "DUP":
-                return self._stack[-1]
-            case "EMPTY_LIST" | "EMPTY_SET":
-                return []
-            case "EMPTY_DICT":
-                return {}
-            case "LIST" | "FROZENSET":
-                return self._marked()
-            case "TUPLE":
-                return tuple(self._marked())
-            case "TUPLE1" | "TUPLE2" | "TUPLE3":
-                return tuple(self._pop(int(opcode[-1])))
-            case "DICT":
-                return self._filled({}, _pairs(self._marked()))
-            case "GLOBAL":
-                return self._global(self._line().decode(), self._line().decode())
-            case "STACK_GLOBAL":
-                return self._global(*map(_part_text, self._pop(2)))
-            case "REDUCE" | "NEWOBJ":
-                return self._call(*self._pop(2))
-            case "NEWOBJ_EX":
-                return self._call(*self._pop(3)[:2])
-            case "BINPERSID":
-                self._charge(self._stack[-1])
-                return self.persistent(self._stack.pop())
-            case "INST":
-                return self._call(self._make("GLOBAL"), self._marked())
-            case "OBJ":
-                maker, *arguments = self._marked()
-                return self._call(maker, arguments)
-        return self._literal(opcode)
+    def _mark(self) -> None:
+        self._outer.append(self._stack)
+        self._stack = []
 
-    def _literal(self, opcode: str) -> object:
-        if opcode in _CONSTANTS:
-            return _CONSTANTS[opcode]
-        if opcode in _NUMBERS:
-            return self._number(_NUMBERS[opcode])
-        if opcode in _LENGTHS:
-            data = self.take(self._number(_LENGTHS[opcode]))
-            if opcode.startswith("LONG"):
-                if len(data) > _MAX_INTEGER_BYTES:
-                    raise ValueError("an integer has thousands of digits")
-                return int.from_bytes(data, "little", signed=True)
-            if "UNICODE" in opcode:
-                return str(data, "utf-8", "surrogatepass")
-            return as_text(data) if opcode == "SHORT_BINSTRING" else data
-        match opcode:
-            case "INT" | "LONG":
-                line = self._line()
-                return line == b"01" if line in (b"00", b"01") else int(line.rstrip(b"L"))
-            case "FLOAT":
-                return float(self._line())
-            case "UNICODE":
-                return self._line().decode("raw-unicode-escape")
-            case "STRING":
-                data = memoryview(codecs.escape_decode(self._line()[1:-1])[0])
-                return as_text(data) if len(data) < 256 else data
-        raise ValueError(f"it has {opcode}, which no pickle of arrays has")
+    def _extend(self, items: list[Any]) -> None:
+        if not isinstance(self._stack[-1], Inert):
+            list.extend(self._stack[-1], items)
+
+    def _update(self, items: list[Any]) -> None:
+        if not isinstance(self._stack[-1], Inert):
+            self._filled(self._stack[-1], _pairs(items))
+
+    def _referred(self) -> object:
+        self._charge(self._stack[-1])
+        return self.persistent(self._stack.pop())
+
+    def _global_by_lines(self) -> Global:
+        return self._global(self._line().decode(), self._line().decode())
 
     def _global(self, module: str, name: str) -> Global:
         dotted = f"{module[:100]}.{name[:100]}"
@@ -234,7 +172,7 @@ class Unpickler:
     def _call(self, maker: object, arguments: object) -> object:
         if isinstance(maker, Inert):
             return Inert(maker.origin)
-        if not isinstance(maker, Global) or not isinstance(arguments, tuple | list):
+        if not isinstance(maker, Global) or not isinstance(arguments, (tuple, list)):
             raise TypeError("it calls what is no function")
         if not self._is_allowed(maker.name):
             return Inert(maker.name)
@@ -274,31 +212,131 @@ class Unpickler:
         """By its memo, a small pickle could have one large thing copied again and again."""
         if isinstance(used, dict):
             used = list(used.values())
-        parts = [used, *used] if isinstance(used, list | tuple) else [used]
-        sized = (x for x in parts if isinstance(x, str | memoryview | list | tuple | dict))
-        self._allowance -= sum(map(len, sized))
+        for part in (used, *used) if isinstance(used, (list, tuple)) else (used,):
+            if isinstance(part, _SIZED):
+                self._allowance -= len(part)
         if self._allowance < 0:
             raise LimitError.past("pickles", "it makes far more than it holds")
 
     def _pop(self, count: int) -> list[Any]:
-        return [self._stack.pop() for _ in range(count)][::-1]
+        if len(items := self._stack[-count:]) < count:
+            raise IndexError("an instruction lacks its operands")
+        del self._stack[-count:]
+        return items
 
     def _marked(self) -> list[Any]:
         items, self._stack = self._stack, self._outer.pop()
         return items
 
-    def _memo_key(self, opcode: str) -> str:
-        """As text, for the reason that a dict's keys are."""
-        return str(int(self._number(_MEMO_KEYS[opcode]) if opcode in _MEMO_KEYS else self._line()))
+    def _unsigned(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "little")
 
-    def _number(self, layout: str) -> Any:
-        return struct.unpack(layout, self.take(struct.calcsize(layout)))[0]
+    def _byte(self) -> int:
+        if (position := self._position) == len(self._data):
+            raise EOFError("at least 1 more byte should follow")
+        self._position = position + 1
+        return self._data[position]
+
+    def _counted(self, size: int) -> memoryview:
+        """Bytes that follow their count, which has `size` bytes."""
+        return self.take(self._byte() if size == 1 else self._unsigned(size))
 
     def _line(self) -> bytes:
-        size = 64
-        while (end := bytes(self.rest[:size]).find(b"\n")) < 0:
-            if size > len(self.rest):
+        start, size = self._position, 64
+        while (end := (text := self._data[start : start + size].tobytes()).find(b"\n")) < 0:
+            if len(text) < size:
                 raise EOFError("it ends within a line")
             size *= 4
+        self._position += end + 1
         # Python 2 on Windows wrote \r\n, to a file that was opened as text.
-        return bytes(self.take(end + 1)[:-1]).removesuffix(b"\r")
+        return text[:end].removesuffix(b"\r")
+
+
+def _unicode(data: memoryview) -> str:
+    return str(data, "utf-8", "surrogatepass")
+
+
+def _long(data: memoryview) -> int:
+    if len(data) > _MAX_INTEGER_BYTES:
+        raise ValueError("an integer has thousands of digits")
+    return int.from_bytes(data, "little", signed=True)
+
+
+def _written_integer(line: bytes) -> int:
+    return line == b"01" if line in (b"00", b"01") else int(line.rstrip(b"L"))
+
+
+def _written_string(line: bytes) -> str | memoryview:
+    data = memoryview(codecs.escape_decode(line[1:-1])[0])
+    return as_text(data) if len(data) < 256 else data
+
+
+def _by_code(steps: Mapping[str, _Step]) -> list[_Step | None]:
+    named = {name: step for names, step in steps.items() for name in names.split()}
+    return [named.get(_OPCODES.get(code, "")) for code in range(256)]
+
+
+# The opcodes that push what they make.
+_MAKING = _by_code(
+    {
+        "NONE": lambda u: None,
+        "NEWTRUE": lambda u: True,
+        "NEWFALSE": lambda u: False,
+        "INT LONG": lambda u: _written_integer(u._line()),
+        "BININT": lambda u: _long(u.take(4)),
+        "BININT1": Unpickler._byte,
+        "BININT2": lambda u: u._unsigned(2),
+        "LONG1": lambda u: _long(u._counted(1)),
+        "LONG4": lambda u: _long(u._counted(4)),
+        "FLOAT": lambda u: float(u._line()),
+        "BINFLOAT": lambda u: struct.unpack(">d", u.take(8))[0],
+        "STRING": lambda u: _written_string(u._line()),
+        "SHORT_BINSTRING": lambda u: as_text(u._counted(1)),
+        "SHORT_BINBYTES": lambda u: u._counted(1),
+        "BINSTRING BINBYTES": lambda u: u._counted(4),
+        "BINBYTES8 BYTEARRAY8": lambda u: u._counted(8),
+        "UNICODE": lambda u: u._line().decode("raw-unicode-escape"),
+        "SHORT_BINUNICODE": lambda u: _unicode(u._counted(1)),
+        "BINUNICODE": lambda u: _unicode(u._counted(4)),
+        "BINUNICODE8": lambda u: _unicode(u._counted(8)),
+        "EMPTY_LIST EMPTY_SET": lambda u: [],
+        "LIST FROZENSET": Unpickler._marked,
+        "EMPTY_TUPLE": lambda u: (),
+        "TUPLE": lambda u: tuple(u._marked()),
+        "TUPLE1": lambda u: (u._stack.pop(),),
+        "TUPLE2": lambda u: tuple(u._pop(2)),
+        "TUPLE3": lambda u: tuple(u._pop(3)),
+        "EMPTY_DICT": lambda u: {},
+        "DICT": lambda u: u._filled({}, _pairs(u._marked())),
+        "DUP": lambda u: u._stack[-1],
+        "GET": lambda u: u._memo[str(int(u._line()))],
+        "BINGET": lambda u: u._memo[str(u._byte())],
+        "LONG_BINGET": lambda u: u._memo[str(u._unsigned(4))],
+        "GLOBAL": Unpickler._global_by_lines,
+        "STACK_GLOBAL": lambda u: u._global(*map(_part_text, u._pop(2))),
+        "REDUCE NEWOBJ": lambda u: u._call(*u._pop(2)),
+        "NEWOBJ_EX": lambda u: u._call(*u._pop(3)[:2]),
+        "INST": lambda u: u._call(u._global_by_lines(), u._marked()),
+        "OBJ": lambda u: u._call((items := u._marked())[0], items[1:]),
+        "BINPERSID": Unpickler._referred,
+    }
+)
+# Those that make no new object.
+_CHANGING = _by_code(
+    {
+        "PUT": lambda u: u._remember(int(u._line())),
+        "BINPUT": lambda u: u._remember(u._byte()),
+        "LONG_BINPUT": lambda u: u._remember(u._unsigned(4)),
+        "MEMOIZE": lambda u: u._remember(len(u._memo)),
+        "MARK": Unpickler._mark,
+        "APPEND": lambda u: u._extend(u._pop(1)),
+        "APPENDS ADDITEMS": lambda u: u._extend(u._marked()),
+        "SETITEM": lambda u: u._update(u._pop(2)),
+        "SETITEMS": lambda u: u._update(u._marked()),
+        "BUILD": lambda u: u._build(*u._pop(2)),
+        "POP": lambda u: u._pop(1) if u._stack else u._marked(),
+        "POP_MARK": Unpickler._marked,
+        "PROTO": Unpickler._byte,
+        "FRAME": lambda u: u.take(8),
+    }
+)
