@@ -15,6 +15,7 @@ from irconv.conversion import Conversion
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.names import as_text
+from irconv.files.snapshot import check_unchanged, snapshot
 from irconv.files.staging import folder_size
 from irconv.graph import refusals
 from irconv.graph.metadata import SOURCE
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
     backend = choose_backend(editing, checking, writing)
-    with events.collected_warnings() as warnings, Outputs(writing) as outputs:
+    with events.collected_warnings() as warnings, Outputs(writing) as outputs, snapshot():
         events.step("Reading the source")
         outputs.spare(reading.source, reading.weights)
         outputs.spare(checking.sample, checking.expect, editing.calibrate)
@@ -56,6 +57,7 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
             report.engine = writing.engine or next(iter(backend.engines), None)
             with outputs.reporting(report, conversion):
                 check(path, report)
+                check_unchanged()
     return report
 
 
@@ -72,7 +74,11 @@ def read_with_refusals(options: Reading) -> Imported:
     if options.dialect and options.dialect not in frontend.dialects:
         known = ", ".join(frontend.dialects) or "none"
         raise InputError(f"--dialect {options.dialect} is unknown; {frontend.name} has {known}.")
-    imported = frontend.read(options)
+    with snapshot() as sources:
+        sources.watch(options.source)
+        imported = frontend.read(options)
+        sources.watch(*imported.files)
+        sources.check()
     imported.details = {"format": frontend.name, **imported.details}
     model = imported.model
     model.graph.name = model.graph.name and as_text(model.graph.name)  # both are from a file's name

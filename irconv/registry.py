@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from irconv import events
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
+from irconv.files.snapshot import probing
 from irconv.options import Layout, Precision, Reading
 
 if TYPE_CHECKING:
@@ -196,9 +197,10 @@ def find_frontend(options: Reading) -> Frontend:
         if options.format not in known:
             raise InputError(f"--from {options.format} is no format. Choose from {names}.")
         return known[options.format]
-    for frontend in known.values():
-        if frontend.recognises(source):
-            return frontend
+    with probing():
+        for frontend in known.values():
+            if frontend.recognises(source):
+                return frontend
     if not isinstance(source, Path):
         raise InputError(f"irconv cannot read a {type(source).__name__}. It reads {names}.")
     # The file is damaged, and the frontend of its suffix can best say how.

@@ -20,6 +20,8 @@ from irconv.transplanting.formats import Wrapper
 def write_checkpoint(
     tensors: Mapping[str, Array], path: Path, like: Path | None, wrapper: Wrapper | None
 ) -> None:
+    if packed := [key for key, array in tensors.items() if array.dtype.name.startswith("float4")]:
+        raise InputError(f"{packed[0]} is float4. Write it to a .safetensors file.")
     state = to_state_dict(tensors, tensors.metadata if isinstance(tensors, Weights) else {})
     saved: Any = state
     if like and kind_of(like) != Kind.SAFETENSORS:

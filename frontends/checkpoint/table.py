@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from irconv.files.protobuf import read_varint
 
+from .checksum import masked_crc32c
+
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
 _MAX_KEY_BYTES = 4096
@@ -32,6 +34,9 @@ def entries(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 
 def _block(data: memoryview, start: int, size: int) -> Iterator[tuple[bytes, memoryview]]:
     """Each key is stored as what it shares with the one before, and the rest."""
+    end = start + size + 1  # a byte that names the compression follows, and then the checksum
+    if data[end : end + 4] != masked_crc32c(data[start:end]):
+        raise ValueError(f"the checksum of the block at byte {start:,} is wrong")
     if data[start + size]:
         raise ValueError("it has a compressed block, which TensorFlow's savers never write")
     block = data[start : start + size]

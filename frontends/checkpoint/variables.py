@@ -20,13 +20,15 @@ from irconv.files import protobuf
 from irconv.files.mapped import map_file
 from irconv.files.stored import Packed, Stored, companion, reading, view
 from irconv.graph.read import Array
+from irconv.limits import check_arrays, check_expansion
 
 from . import table
+from .checksum import masked_crc32c
 from .message import Extent, Message, dtype_of, extents_of, shape_of, values_of
 
 _KIND = "TensorFlow checkpoint"
 _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
-_TYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _SLICES = 1, 2, 3, 4, 5, 7  # of a BundleEntryProto
+_TYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CRC, _SLICES = range(1, 8)  # of a BundleEntryProto
 
 Piece = tuple[Sequence[Extent], Array]
 
@@ -57,8 +59,10 @@ class _Bundle:
             raise InputError(f"{path} was saved on a big-endian machine. Save it again elsewhere.")
         self._shard_count = header.number(1)
         self._shards: dict[int, tuple[Path, memoryview]] = {}
+        self._file_bytes = self._tensor_bytes = 0
 
     def read(self) -> Variables:
+        check_arrays(sum(key[:1] not in (b"", b"\0") for key in self._entries))
         found = Variables("name-based", [self._path])
         for key, encoded in self._entries.items():
             if key[:1] in (b"", b"\0"):  # the header, or a slice
@@ -72,16 +76,27 @@ class _Bundle:
         return found
 
     def _variable(self, key: bytes, entry: Message, dtype: np.dtype[Any]) -> Stored:
+        name = key.decode(errors="replace")
         if not entry.has(_SLICES):
-            return self._array(entry, dtype)
+            return self._array(name, entry, dtype)
         pieces = [
-            (extents, self._array(Message(self._entries[_slice_key(key, extents)]), dtype))
+            (extents, self._array(name, Message(self._entries[_slice_key(key, extents)]), dtype))
             for extents in map(extents_of, entry.children(_SLICES))
         ]
-        return _joined(key.decode(errors="replace"), shape_of(entry.child(_SHAPE)), dtype, pieces)
+        return _joined(name, shape_of(entry.child(_SHAPE)), dtype, pieces)
 
-    def _array(self, entry: Message, dtype: np.dtype[Any]) -> Array:
-        return view(self._bytes(entry), dtype, shape_of(entry.child(_SHAPE)))
+    def _array(self, name: str, entry: Message, dtype: np.dtype[Any]) -> Array:
+        data = self._bytes(entry)
+        self._verify(name, entry, data)
+        return view(data, dtype, shape_of(entry.child(_SHAPE)))
+
+    def _verify(self, name: str, entry: Message, *parts: memoryview | bytes) -> None:
+        self._tensor_bytes += sum(map(len, parts))  # any number of entries may name the same bytes
+        check_expansion(self._tensor_bytes, self._file_bytes)
+        if masked_crc32c(*parts) != (entry.payload(_CRC) or bytes(4)):
+            path, _ = self._shards[entry.number(_SHARD)]
+            with reading(path, _KIND):
+                raise ValueError(f"the checksum of {name} is wrong")
 
     def _bytes(self, entry: Message) -> memoryview:
         shard, start = entry.number(_SHARD), entry.number(_OFFSET)
@@ -89,6 +104,7 @@ class _Bundle:
             name = f"{self._path.stem}.data-{shard:05}-of-{self._shard_count:05}"
             path = companion(self._path, name)
             self._shards[shard] = path, map_file(path)
+            self._file_bytes += path.stat().st_size
         path, data = self._shards[shard]
         with reading(path, _KIND):
             if (end := start + entry.number(_SIZE)) > len(data):
@@ -97,7 +113,9 @@ class _Bundle:
 
     def _variable_names(self, entry: Message) -> dict[str, str]:
         data = self._bytes(entry)  # one string: its length, a checksum, and a TrackableObjectGraph
-        graph = Message(data[protobuf.read_varint(data)[1] + 4 :])
+        length, start = protobuf.read_varint(data)
+        self._verify("the object graph", entry, length.to_bytes(4, "little"), data[start:])
+        graph = Message(data[start + 4 :])
         return {t.text(3): t.text(2) for node in graph.children(1) for t in node.children(2)}
 
 
@@ -118,6 +136,7 @@ def _read_v1(tables: Sequence[Path]) -> Variables:
             for _, encoded in table.entries(map_file(path)):
                 message = Message(encoded)
                 for tensor in message.child(1).children(1):
+                    check_arrays(len(declared) + 1)
                     declared[tensor.text(1)] = shape_of(tensor.child(2)), tensor.number(3)
                 if not message.has(2):
                     continue

@@ -168,6 +168,7 @@ def _read_unzipped(path: Path) -> Saved:
 
 def _read_archive(path: Path) -> Saved:
     with reading(path, ".keras archive"), Archive(path) as archive:
+        archive.verify_checksums()
         *texts, stored = (archive.content(archive.getinfo(n)) for n in (CONFIG, METADATA, WEIGHTS))
     root, about = (_parsed(data, path) for data in texts)
     return Saved("keras", path, root, _version(about, root), Hdf5(path, stored))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +14,7 @@ import onnx_ir as ir
 from irconv.errors import InputError
 from irconv.files import hdf5
 from irconv.files.mapped import map_file
-from irconv.files.stored import checked_shape, reading, view
-from irconv.graph.read import Array
+from irconv.files.stored import checked_shape, view
 from irconv.graph.tensors import lazy
 from irconv.limits import check_arrays, check_expansion
 
@@ -30,10 +27,8 @@ class Hdf5:
         self.path, self._data = path, map_file(path) if data is None else data
         self._tensors = self._bytes = 0
 
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
-        with reading(self.path, "HDF5 file"), h5py.File(_View(self._data), "r") as file:
-            yield file
+    def opened(self) -> AbstractContextManager[Any]:
+        return hdf5.opened(self.path, self._data)
 
     def child(self, group: Any, place: str) -> Any:
         """None if there is none."""
@@ -54,7 +49,10 @@ class Hdf5:
         native = np.dtype(dtype.name)
         if (offset := hdf5.plain_offset(dataset, native)) is not None:
             return ir.Tensor(view(self._data[offset:], native, shape))
-        return lazy(lambda: self._unpack(name), shape, ir.DataType.from_numpy(native))
+        hdf5.verify_chunks(dataset)
+        return lazy(
+            lambda: hdf5.unpack(self.path, self._data, name), shape, ir.DataType.from_numpy(native)
+        )
 
     def _count(self, size: int) -> None:
         self._tensors += 1
@@ -62,28 +60,7 @@ class Hdf5:
         check_arrays(self._tensors)
         check_expansion(self._bytes, self.path.stat().st_size)
 
-    def _unpack(self, name: str) -> Array:
-        with self.opened() as file:
-            return np.asarray(file[name])
-
 
 def text(value: Any) -> str:
     """Of an attribute."""
     return value.decode() if isinstance(value, bytes) else str(value)
-
-
-class _View(io.RawIOBase):
-    """Bytes in memory as a file, without the copy that `io.BytesIO` makes."""
-
-    def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._data[self._position : self._position + len(buffer)]
-        buffer[: len(piece)] = piece
-        self._position += len(piece)
-        return len(piece)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, len(self._data))[whence]
-        return self._position

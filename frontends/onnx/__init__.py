@@ -53,7 +53,8 @@ class OnnxFrontend(Frontend):
         set_input_shapes(model, options.input_shapes)
         normalise(model)
         is_changed = options.input_shapes or options.inputs or options.outputs
-        path = files[0] if files and not is_changed else None
+        # onnxruntime would map external data from the files themselves, and follows few links.
+        path = files[0] if len(files) == 1 and not is_changed else None
         details = {"opset": str(original.opset_imports.get(""))}
         reference = functools.partial(open_original, original, path)
         return Imported(model, files, details, reference, is_thread_safe=True)

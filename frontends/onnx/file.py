@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
 import onnx
@@ -30,7 +31,8 @@ def looks_like_onnx(path: Path) -> bool:
 
 def read_model(path: Path) -> tuple[ir.Model, list[Path]]:
     """The model, and the files that it was read from."""
-    data, external = map_file(path), ExternalData(path)
+    data = map_file(path)
+    external = ExternalData(path, len(data))
     with reading(path, "ONNX model"):
         proto, raw = _parse(data, path)
         for tensor in tensors_in(proto.graph):
@@ -57,7 +59,13 @@ def read_model(path: Path) -> tuple[ir.Model, list[Path]]:
 def borrow(live: onnx.ModelProto | ir.Model) -> ir.Model:
     """A copy of the caller's model that shares its weights, and can rename them."""
 
+    @functools.cache
+    def external(folder: Path) -> ExternalData:
+        return ExternalData(folder / "<the model>", 0)
+
     def wrapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor):  # its own mapping would follow the file
+            return external(Path(tensor.base_dir)).mapped(tensor)
         if tensor.dtype == ir.DataType.STRING:
             return ir.StringTensor(tensor.numpy())
         return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()))

@@ -72,34 +72,34 @@ def view(tensor: ir.TensorProtocol, data: memoryview, path: Path) -> ir.TensorPr
 class ExternalData:
     """The files beside a model that hold its weights."""
 
-    def __init__(self, model_path: Path) -> None:
+    def __init__(self, model_path: Path, model_bytes: int) -> None:
         self._model_path = model_path
         self._named: dict[str, tuple[Path, memoryview]] = {}
         self._tensor_bytes = 0
         self.files: list[Path] = []
         self._places = {model_path.resolve()}
-        self.file_bytes = model_path.stat().st_size
+        self.file_bytes = model_bytes
 
     def map_into(self, model: ir.Model) -> None:
         for graph in model.graphs():
             for value in graph.initializers.values():
                 if isinstance(value.const_value, ir.ExternalTensor):
-                    value.const_value = self._mapped(value.const_value)
+                    value.const_value = self.mapped(value.const_value)
             for node in graph:
                 for name, attribute in list(node.attributes.items()):
                     if isinstance(attribute.value, ir.ExternalTensor):
-                        node.attributes[name] = ir.AttrTensor(name, self._mapped(attribute.value))
+                        node.attributes[name] = ir.AttrTensor(name, self.mapped(attribute.value))
 
     def embed(self, proto: onnx.TensorProto) -> None:
         """For a tensor in a function. Left as it is, it would be sought in the current folder."""
         if proto.data_location == proto.EXTERNAL:
             tensor = ir.serde.deserialize_tensor(proto)
             assert isinstance(tensor, ir.ExternalTensor)
-            proto.raw_data = self._mapped(tensor).tobytes()
+            proto.raw_data = self.mapped(tensor).tobytes()
             proto.ClearField("data_location")
             proto.ClearField("external_data")
 
-    def _mapped(self, tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+    def mapped(self, tensor: ir.ExternalTensor) -> ir.TensorProtocol:
         path, data = self._file(str(tensor.location))
         start = tensor.offset or 0
         mapped = view(tensor, data[start : start + tensor.nbytes], path)

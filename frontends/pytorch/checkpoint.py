@@ -13,6 +13,7 @@ import numpy as np
 from irconv.errors import InputError
 from irconv.files.nesting import Children, Place, name_of, walk
 from irconv.files.pickles import Inert
+from irconv.files.safetensors import read_safetensors
 from irconv.files.stored import reading
 from irconv.graph.read import Array
 from irconv.limits import LimitError, check_arrays
@@ -20,7 +21,6 @@ from irconv.wording import some_of
 
 from .kinds import Kind, kind_of
 from .pickles import KIND, SavedTensor, UnreadableTensorError, read_pre_zip, read_zip
-from .safetensors import read_safetensors
 
 if TYPE_CHECKING:
     from .code import Environment

@@ -168,15 +168,20 @@ def identity(tensor: torch.Tensor) -> object:
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
+_NOT_IN_NUMPY = ("bfloat16", "float8")
+"""ml_dtypes gives numpy these types, under the names that they have in torch."""
+
+
 def to_array(tensor: torch.Tensor) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.uint16).numpy(force=True).view(ir.DataType.BFLOAT16.numpy())
+    if (name := str(tensor.dtype).removeprefix("torch.")).startswith(_NOT_IN_NUMPY):
+        bits = tensor.view(torch.uint8 if tensor.itemsize == 1 else torch.uint16)
+        return bits.numpy(force=True).view(name)
     return tensor.numpy(force=True)
 
 
 def to_tensor(array: Array) -> torch.Tensor:
-    if array.dtype == ir.DataType.BFLOAT16.numpy():
-        return to_tensor(array.view(np.uint16)).view(torch.bfloat16)
+    if (name := array.dtype.name).startswith(_NOT_IN_NUMPY):
+        return to_tensor(array.view(f"u{array.itemsize}")).view(getattr(torch, name))
     return torch.from_numpy(np.array(array, order="C"))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from irconv.files.mapped import map_file
 from irconv.files.pickles import Global, Makers, Unpickler, as_text
 from irconv.files.stored import checked_shape, reading
 from irconv.graph.read import Array
-from irconv.limits import check_expansion
+from irconv.limits import check_arrays, check_expansion
 
 from .kinds import members
 
@@ -40,6 +40,15 @@ _STORAGE_TYPES = {
         ("Short", ir.DataType.INT16),
     )
 }
+# The types that came after the classes of storage. Their storages are untyped.
+_LATER_TYPES = {
+    f"torch.{name}": np.dtype(name)
+    for name in (
+        *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+        *("uint16", "uint32", "uint64"),
+    )
+}
+_STORAGE_TYPES["torch.storage.UntypedStorage"] = np.dtype(np.uint8)
 
 
 class UnreadableTensorError(Exception):
@@ -65,10 +74,11 @@ class SavedTensor:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    dtype: np.dtype[Any]
 
     def array(self) -> Array:
         """A view on the file."""
-        dtype, data, size = self.storage.dtype, self.storage.data, self.storage.dtype.itemsize
+        dtype, data, size = self.dtype, self.storage.data, self.dtype.itemsize
         if 0 in self.shape:
             return np.empty(self.shape, dtype)
         # numpy's own check overflows, and passes over an empty buffer.
@@ -85,6 +95,7 @@ def read_zip(path: Path, name: str = "data") -> object:
     """The object in an archive's `name.pkl`, with `SavedTensor`s and `Inert`s in it."""
     with reading(path, KIND), Archive(path) as archive:
         files = members(archive)
+        check_arrays(sum(file.startswith(f"{name}/") for file in files))
         if "byteorder" in files and bytes(archive.content(files["byteorder"])) != b"little":
             raise UnreadableTensorError("tensors of a big-endian machine")
         stream = _TorchUnpickler(archive.content(files[f"{name}.pkl"]))
@@ -106,18 +117,30 @@ def read_pre_zip(path: Path) -> object:
     return saved
 
 
-def _tensor(view: object, offset: object, shape: object, strides: object, *more: Any) -> object:
+def _tensor(
+    view: object, offset: object, shape: object, strides: object, *more: Any
+) -> SavedTensor:
     if not isinstance(view, _StorageView):
         raise TypeError("a tensor has no storage")
     if more[2:] and isinstance(more[2], dict) and any(bit is True for bit in more[2].values()):
         raise UnreadableTensorError("a tensor that is yet to be negated or conjugated")
     start = sum(checked_shape([view.start, offset]))
-    return SavedTensor(view.storage, start, checked_shape(shape), checked_shape(strides))
+    storage = view.storage
+    return SavedTensor(storage, start, checked_shape(shape), checked_shape(strides), storage.dtype)
+
+
+def _typed_tensor(*arguments: Any) -> SavedTensor:
+    """As `_tensor`, with the type after the hooks."""
+    name = arguments[6].name
+    if name not in _LATER_TYPES:
+        raise UnreadableTensorError(f"a tensor of {name}")
+    return replace(_tensor(*arguments[:6], *arguments[7:]), dtype=_LATER_TYPES[name])
 
 
 _MAKERS: Makers = {
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_tensor_v3": _typed_tensor,
     # These wrap their first argument as a parameter, or tag it with its TorchScript type.
     **dict.fromkeys(
         (

@@ -18,6 +18,7 @@ from irconv.diffing.recorded import compare_recorded
 from irconv.diffing.sides import edited, open_sides
 from irconv.diffing.verdict import ModelsDifferError, Verdict
 from irconv.errors import InputError
+from irconv.files.snapshot import check_unchanged, snapshot
 from irconv.files.staging import check_report_destination, staged_report
 from irconv.options import Checking, Editing, Reading, check_report_name
 
@@ -31,7 +32,7 @@ def verify(
     if b is None and editing != Editing():
         raise InputError("--swap-rb, --mean and --std say what B takes, and there is no B.")
     check_report_name(report)
-    with events.collected_warnings() as warnings:
+    with events.collected_warnings() as warnings, snapshot():
         sides = open_sides("A", a, hints=a)
         first = reference = second = sides[0]
         pairs = [(first, copy) for copy in sides[1:]]
@@ -47,6 +48,7 @@ def verify(
         comparisons = [compare_models(*pair, checking, with_depth=with_depth) for pair in pairs]
         if checking.expect:
             comparisons.insert(0, compare_recorded(first, checking.expect, checking))
+        check_unchanged()
     verdict = Verdict(
         irconv=irconv.__version__,
         models={side.label: side.facts for side in sides},

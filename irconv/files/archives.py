@@ -6,7 +6,7 @@ import struct
 import zipfile
 from pathlib import Path
 
-from irconv.files.mapped import map_file
+from irconv.files.mapped import MappedFile, map_file
 from irconv.limits import check_expansion
 
 _LOCAL_HEADER = struct.Struct("<26x2H")  # it ends with the sizes of the name and the extras
@@ -15,14 +15,23 @@ _LOCAL_HEADER = struct.Struct("<26x2H")  # it ends with the sizes of the name an
 class Archive(zipfile.ZipFile):
     """Open it within `stored.reading`, which words its faults."""
 
+    fp = None  # ZipFile's finaliser reads it, also where the file could not be mapped
+
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
         self._data = map_file(path)
+        super().__init__(MappedFile(self._data))
         check_expansion(sum(member.file_size for member in self.infolist()), len(self._data))
         for member in self.infolist():
             # Python unpacks the other methods without a bound.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError(f"{member.filename} is compressed, but not with deflate")
+
+    def verify_checksums(self) -> None:
+        """Not for PyTorch's archives: torch never checks theirs, and can be told to write none."""
+        for member in self.infolist():
+            with self.open(member) as file:
+                while file.read(1 << 20):
+                    pass
 
     def content(self, member: zipfile.ZipInfo) -> memoryview:
         """No more bytes than the archive's directory says that it has."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from irconv import events
 from irconv.errors import InputError
 from irconv.files.compression import peek
+from irconv.files.snapshot import probing
 
 _ARCHIVES = {
     b"\x1f\x8b\x08": "gzip",
@@ -88,7 +89,8 @@ def file_beside(
         files = sorted(path for path in source.parent.iterdir() if path.is_file())
     except OSError as error:
         raise unreadable(source.parent, error) from None
-    found = [path for path in files if path != source and fits(path)]
+    with probing():
+        found = [path for path in files if path != source and fits(path)]
     found = [path for path in found if path.stem.lower() == source.stem.lower()] or found
     if len(found) > 1:
         names = ", ".join(path.name for path in found)

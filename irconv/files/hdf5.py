@@ -15,16 +15,18 @@ from numpy.typing import NDArray
 
 from irconv.errors import InputError
 from irconv.files import nesting
-from irconv.files.mapped import map_file
+from irconv.files.mapped import MappedFile, map_file
 from irconv.files.stored import Packed, Stored, checked_shape, reading, view
-from irconv.limits import check_expansion
+from irconv.limits import check_arrays, check_expansion
 
 _CHUNK_OVERHEAD_BYTES = 4096  # roughly what HDF5 spends on each chunk of a read, written or not
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    with reading(path, "HDF5 file"), h5py.File(path, "r", locking=False) as file:
+def opened(path: Path, data: memoryview | None = None) -> Iterator[Any]:
+    """`data` are the file's bytes, if they are mapped already."""
+    source = MappedFile(map_file(path) if data is None else data)
+    with reading(path, "HDF5 file"), h5py.File(source, "r") as file:
         yield file
 
 
@@ -37,13 +39,17 @@ def child(group: Any, key: str, path: Path) -> Any:
 def read_datasets(path: Path, group: str | None = None) -> dict[str, Stored]:
     """Each dataset of numbers, by its path from a top-level group, or from the root."""
     data = map_file(path)
-    with opened(path) as file:
-        found = {
-            name: _stored(dataset, data, path)
-            for name, dataset in walk(child(file, group, path) if group else file, path)
-            if dataset.shape is not None and dataset.dtype.kind in "biufc"
-        }
+    found: dict[str, Stored] = {}
+    with opened(path, data) as file:
+        root = child(file, group, path) if group else file
+        for name, dataset in walk(root, path):
+            if dataset.shape is not None and dataset.dtype.kind in "biufc":
+                found[name] = _stored(dataset, data, path)
+                check_arrays(len(found))
         check_expansion(sum(array.nbytes for array in found.values()), len(data))
+        for name, array in found.items():
+            if isinstance(array, Packed):
+                verify_chunks(root[name])
     return found
 
 
@@ -55,6 +61,7 @@ def walk(root: Any, path: Path) -> Iterator[tuple[str, Any]]:
         if not isinstance(item, h5py.Group) or item.id in seen:
             return ()
         seen.add(item.id)
+        check_arrays(len(item))  # before each is opened, which is slow
         return [(key, child(item, key, path)) for key in item]
 
     for place, item in nesting.walk(root, children):
@@ -72,6 +79,12 @@ def check_dataset(dataset: Any, path: Path) -> None:
         check_expansion(needed, path.stat().st_size)
 
 
+def verify_chunks(dataset: Any) -> None:
+    """HDF5 meets a wrong checksum or a broken stream only as it reads, which may be much later."""
+    if dataset.id.get_create_plist().get_nfilters():
+        dataset[()]
+
+
 def plain_offset(dataset: Any, dtype: np.dtype[Any]) -> int | None:
     """Where its elements lie in the file, if they do so in one piece, and as numpy has them."""
     is_native = dataset.id.get_type() == h5py.h5t.py_create(dtype)
@@ -82,10 +95,10 @@ def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
     check_dataset(dataset, path)
     if (offset := plain_offset(dataset, dataset.dtype)) is not None:
         return view(data[offset:], dataset.dtype, dataset.shape)
-    unpack = functools.partial(_unpack, path, dataset.name)  # in chunks, perhaps compressed
-    return Packed(checked_shape(dataset.shape), dataset.dtype, unpack)
+    read = functools.partial(unpack, path, data, dataset.name)  # in chunks, perhaps compressed
+    return Packed(checked_shape(dataset.shape), dataset.dtype, read)
 
 
-def _unpack(path: Path, name: str) -> NDArray[Any]:
-    with opened(path) as file:
+def unpack(path: Path, data: memoryview, name: str) -> NDArray[Any]:
+    with opened(path, data) as file:
         return np.asarray(file[name][()])

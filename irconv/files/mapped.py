@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,19 +12,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from irconv.files.diagnose import unreadable
+from irconv.files.snapshot import mapping_of
 
 PIECE_BYTES = 8 << 20
 
 
 def map_file(path: Path) -> memoryview:
-    """The file's bytes, read-only. `np.frombuffer` on a slice of them copies nothing."""
+    """The file's bytes, read-only. `np.frombuffer` on a slice of them copies nothing.
+
+    Within a `snapshot` they stay as they are, whatever becomes of the file.
+    """
     try:
         with path.open("rb") as file:
-            if not path.stat().st_size:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return mapping_of(path, file)
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+class MappedFile(io.RawIOBase):
+    """Mapped bytes for a library that wants a file, without the copy that `io.BytesIO` makes."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._position, self._unreleased = data, 0, 0
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._data[self._position : self._position + len(buffer)]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        self._unreleased += len(piece)
+        if self._unreleased >= PIECE_BYTES:
+            release(self._data)
+            self._unreleased = 0
+        return len(piece)
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, len(self._data))[whence]
+        if position < 0:
+            raise OSError("it refers to a place before its start")
+        self._position = position
+        return position
 
 
 def release(data: object) -> None:
@@ -36,8 +66,14 @@ def release(data: object) -> None:
 
 def write_array(file: BinaryIO, array: NDArray[Any]) -> None:
     """Write the elements in C order, holding no more than one piece in memory."""
+    for piece in byte_pieces(array):
+        file.write(piece.data)
+
+
+def byte_pieces(array: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
+    """The bytes of the elements, in C order. Each piece is released once it has been used."""
     for piece in _pieces(array):
-        file.write(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+        yield np.ascontiguousarray(piece).reshape(-1).view(np.uint8)
         if piece.nbytes > mmap.PAGESIZE:
             release(array)
 

@@ -16,9 +16,10 @@ from numpy.lib import format as npy_format
 from irconv.files.archives import Archive
 from irconv.files.diagnose import head, is_zip
 from irconv.files.mapped import map_file
-from irconv.files.pickled_arrays import ARRAY_MAKERS, unpickling
+from irconv.files.pickled_arrays import ARRAY_MAKERS, check_array_count, unpickling
 from irconv.files.pickles import Unpickler
 from irconv.files.stored import Packed, checked_shape, view
+from irconv.limits import check_arrays
 
 _MAX_HEADER_BYTES = 10_012  # numpy's own limit, and what comes before the header
 
@@ -48,7 +49,8 @@ def read_npy(path: Path) -> object:
 def read_npz(path: Path) -> dict[str, object]:
     with unpickling(path, ".npz file"):
         archive = Archive(path)  # it stays open for the members that are unpacked later
-        members = archive.infolist()
+        check_arrays(len(members := archive.infolist()))
+        archive.verify_checksums()
         return {m.filename.removesuffix(".npy"): _member(archive, m, path) for m in members}
 
 
@@ -74,6 +76,7 @@ def parse_npy(data: memoryview) -> object:
     start = io.BytesIO(data[:_MAX_HEADER_BYTES])
     shape, is_fortran, dtype = _header(start)
     if dtype.hasobject:
+        check_array_count(data)
         return Unpickler(data[start.tell() :], ARRAY_MAKERS).load()
     return view(data[start.tell() :], dtype, shape, is_fortran)
 

@@ -87,15 +87,27 @@ def view(
 
 
 def companion(main: Path, name: str) -> Path:
-    """A file that `main` refers to. It must lie within the same folder, links followed."""
+    """A file that `main` refers to, and may read."""
     path = main.parent / name
-    # A download cache links each of a model's files into one other folder.
-    folders = main.parent.resolve(), main.resolve().parent
     with suppress(OSError, ValueError, RuntimeError):  # a name that no file can have; a loop
         if len(name) <= MAX_NAME_LENGTH:
-            if not any(map(path.resolve().is_relative_to, folders)):
+            if not may_read(main, path):
                 raise InputError(f"{main} refers to {name!r}, which lies outside its folder.")
             if path.is_file():
                 return path
     shown = repr(name[:200])[1:-1]
     raise InputError(f"{main} needs {shown}, which is not beside it.\nCopy it there.")
+
+
+def may_read(main: Path, path: Path) -> bool:
+    """Whether `path` lies in the folder of `main`, or is a link there into a download cache."""
+    folder, target = main.parent.resolve(), path.resolve()
+    if target.is_relative_to(folder):
+        return True
+    stores = [main.resolve().parent]
+    # huggingface_hub links CACHE/REPO/snapshots/REVISION/NAME into CACHE/REPO/blobs, and from
+    # there, for a file that repositories share, into CACHE/blobs.
+    for above in folder.parents:
+        if above.name == "snapshots":
+            stores += [above.parent / "blobs", above.parent.parent / "blobs"]
+    return path.parent.resolve().is_relative_to(folder) and any(map(target.is_relative_to, stores))

@@ -9,6 +9,7 @@ from pathlib import Path
 import irconv
 from irconv import events, pipeline
 from irconv.errors import Error, InputError, MismatchError
+from irconv.files.snapshot import check_unchanged, snapshot
 from irconv.graph import metadata
 from irconv.graph.dims import dims
 from irconv.options import Checking, Reading
@@ -31,7 +32,7 @@ _LISTED = 12
 
 
 def transplant(reading: Reading, checking: Checking, options: Transplanting) -> TransplantReport:
-    with events.collected_warnings() as warnings:
+    with events.collected_warnings() as warnings, snapshot():
         job = _Job(reading, checking, options)
         try:
             return _finished(job, warnings)
@@ -109,6 +110,7 @@ class _Job:
             else:
                 path = stack.enter_context(outputs.staged(options.output))
                 self._write(path)
+                check_unchanged()
                 result.files = settle_companions(path, options.output)
             if copy:
                 copy.write_text(result.to_json(), encoding="utf-8")

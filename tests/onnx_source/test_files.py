@@ -1,4 +1,5 @@
 import mmap
+import os
 
 import numpy as np
 import onnx
@@ -121,3 +122,41 @@ def test_input_shape_frees_an_axis(tmp_path):
     model = parse("(float[1,2,4,4] x) => (float[1,2,2,2] y) { y = Conv(x, w) }", w=(2, 2, 3, 3))
     report = irconv.convert(model, output=tmp_path / "a.onnx", input_shape="x=n,2,h,w")
     assert report.outputs[0].shape == ["n", 2, None, None]
+
+
+def cached(cache, name, *, is_shared):
+    """The model as huggingface_hub keeps it. A shared file is linked twice."""
+    repository = cache / "models--org--net"
+    (path := repository / "snapshots/0123abc" / name).parent.mkdir(parents=True)
+    save_apart(path)
+    for file, digest in (path, "aa11"), (path.with_name("weights.bin"), "bb22"):
+        places = [repository / "blobs" / digest]
+        places += [cache / "blobs" / digest[:2] / digest] * is_shared
+        for place in places:
+            place.parent.mkdir(parents=True, exist_ok=True)
+            file.rename(place)
+            file.symlink_to(os.path.relpath(place, file.parent))
+            file = place
+    return path
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "onnx/model.onnx"])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_external_data_in_a_download_cache(tmp_path, name, is_shared):
+    path = cached(tmp_path / "hub", name, is_shared=is_shared)
+    report = irconv.convert(path, output=tmp_path / "a.onnx")
+    assert all(check.made for check in report.checks)
+    given = feeds(dense())
+    assert_close(open_session(tmp_path / "a.onnx")(given), reference(dense(), given))
+    irconv.verify(path, tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize("place", ["token", "hub/token", "hub/models--org--other/blobs/cc33"])
+def test_a_link_in_a_cache_leads_only_to_its_blobs(tmp_path, place):
+    data = cached(tmp_path / "hub", "model.onnx", is_shared=True).with_name("weights.bin")
+    (secret := tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
+    secret.write_bytes(data.read_bytes())
+    data.unlink()
+    data.symlink_to(secret)
+    with pytest.raises(irconv.InputError, match="outside its folder"):
+        irconv.load(data.with_name("model.onnx"))

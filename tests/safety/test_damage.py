@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from unittest.mock import ANY
 
 import numpy as np
 import onnx
@@ -63,7 +64,9 @@ def in_place(data, rng):
         ("a.safetensors", "torch"),
     ],
 )
-def test_weights(name, frontend, tmp_path):
+def test_weights(name, frontend, tmp_path, monkeypatch):
+    # A table's checksums would stop all damage, and a forged table has the right ones.
+    monkeypatch.setattr("irconv.frontends.checkpoint.table.masked_crc32c", lambda block: ANY)
     folder, reader = shutil.copytree(RECORDED, tmp_path / "all"), registry.frontends()[frontend]
     safetensors.numpy.save_file({"w": ramp(4, 3), "n": np.arange(3)}, folder / "a.safetensors")
     read = reader.read if frontend != "torch" else read_weights_alone
