@@ -13,6 +13,7 @@ from torch import nn
 
 from irconv import events
 from irconv.errors import InputError, UnsupportedError
+from irconv.files.names import as_text
 from irconv.graph.dims import set_dims
 from irconv.graph.metadata import SOURCE
 from irconv.graph.read import all_values
@@ -65,7 +66,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
             "ONNX has only plain dropout, and none within attention, "
             f"so training will lack that of {some_of(lost)}."
         )
-    model.metadata_props[SOURCE] = network.description
+    model.metadata_props[SOURCE] = as_text(network.description)
     model.graph.name = re.sub(r"\W+", "_", type(network.module).__name__)
     _declare_inputs(model, inputs, tensors)
     labels.mark_weights(model)

@@ -11,6 +11,7 @@ from torch import nn
 
 from irconv.codegen.loading import import_generated
 from irconv.errors import InputError
+from irconv.files.names import utf8_path
 from irconv.options import Code, Reading
 from irconv.report import FILE_NAME
 
@@ -109,8 +110,9 @@ def _open_folder(folder: Path, *, trust: bool) -> Network:
     if stranger := first_stranger(file.read_bytes()):
         what = f"{file} has {stranger}, which irconv does not write"
         raise NeedsTrustError(what, f"Or name the code itself: {code}")
-    with loading(f"{code} fails"), torch.random.fork_rng(devices=[]):  # it may have been edited
-        module = import_generated(file).load()  # with nothing beside it on the import path
+    # It may have been edited, and so may fail.
+    with loading(f"{code} fails"), torch.random.fork_rng(devices=[]), utf8_path(file) as alias:
+        module = import_generated(alias).load()  # with nothing beside it on the import path
     return _network_of(module, code, None, is_ours=True)
 
 

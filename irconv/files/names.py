@@ -23,8 +23,9 @@ def utf8_name(name: str) -> str:
 
 
 def temporary_root() -> str:
-    root = tempfile.gettempdir()
-    return root if is_utf8(root) else "/tmp"
+    if not is_utf8(tempfile.gettempdir()):
+        tempfile.tempdir = "/tmp"  # for the libraries too, which keep files of their own there
+    return tempfile.gettempdir()
 
 
 def temporary_folder() -> tempfile.TemporaryDirectory[str]:

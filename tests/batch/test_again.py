@@ -87,3 +87,15 @@ def test_a_new_picture_to_calibrate_with(tmp_path):
         add_picture(number)
         assert statuses(manifest, "onnx", output=tmp_path / "out") == ["converted"]
         assert statuses(manifest, "onnx", output=tmp_path / "out") == ["up to date"]
+
+
+@pytest.mark.slow
+def test_a_module_that_code_imports(tmp_path):
+    (tmp_path / "net.py").write_text("from blocks import Block\ndef build(): return Block()\n")
+    options = "source = 'net.py:build', input_shape = 'input=1,4'"
+    (manifest := tmp_path / "batch.toml").write_text(f"models = [{{ {options} }}]")
+    for layer in "ReLU", "Tanh":
+        (tmp_path / "blocks.py").write_text(f"from torch.nn import {layer} as Block\n")
+        assert statuses(manifest, "onnx", output=tmp_path / "out") == ["converted"]
+        assert statuses(manifest, "onnx", output=tmp_path / "out") == ["up to date"]
+    assert onnx.load(tmp_path / "out" / "build.onnx").graph.node[0].op_type == "Tanh"
