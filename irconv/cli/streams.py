@@ -9,17 +9,16 @@ from typing import Any, TextIO
 
 
 class _Sink(io.FileIO):
-    """Drops all from the first write that fails."""
+    """Drops what cannot be written, and remembers why."""
 
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        if self.error is None:
-            try:
-                return os.write(self.fileno(), data)
-            except OSError as error:
-                self.error = error
-        return len(data)
+        try:
+            return os.write(self.fileno(), data)
+        except OSError as error:
+            self.error = error
+            return len(data)
 
 
 def text_stream(descriptor: int, encoding: str | None) -> TextIO:

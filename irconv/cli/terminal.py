@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from irconv import events, stopping
 from irconv.cli.streams import text_stream
+from irconv.errors import InputError
 
 if TYPE_CHECKING:
     from irconv.report import Check, Port, Report
@@ -32,7 +33,10 @@ def progress(output: Path | None = None) -> Iterator[None]:
 
             status = stack.enter_context(Console(file=screen).status("Starting"))
             stack.enter_context(events.on_step(status.update))
-        yield
+        try:
+            yield
+        except SystemExit as error:  # its code would pass for ours
+            raise InputError(f"The model's code called sys.exit({error.code!r}).") from error
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def statuses(*args, **options):
     return [job.status for job in irconv.batch(*args, jobs=1, verify=False, **options).jobs]
 
 
-@pytest.mark.parametrize("how", ["force", "interrupted"])
+@pytest.mark.parametrize("how", ["force", pytest.param("interrupted", marks=pytest.mark.slow)])
 def test_edits_are_kept(zoo, tmp_path, how):
     folder, out = zoo(2), tmp_path / "out"
     statuses(folder, "onnx,torch", output=out)

@@ -192,6 +192,7 @@ def test_a_dask_worker_that_lacks_the_folder(cluster, zoo, tmp_path, monkeypatch
     assert not list(out.glob("*.onnx"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_ctrl_c_stops_the_jobs_on_a_dask_cluster(cluster, tmp_path):
     cluster.scale(1)

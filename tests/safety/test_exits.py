@@ -128,7 +128,7 @@ def test_sighup_unless_it_is_ignored():
     [
         ("os.abort()", "signal 6"),
         pytest.param("ctypes.string_at(0)", "signal 11", marks=slow),
-        ("os._exit(0)", "ended with code 0"),
+        pytest.param("os._exit(0)", "ended with code 0", marks=slow),
     ],
 )
 def test_a_crash(statement, words):
@@ -138,6 +138,7 @@ def test_a_crash(statement, words):
     assert_left(written=False)
 
 
+@slow
 def test_a_crash_between_the_renames_puts_the_old_folder_back():
     words = "convert a.onnx --to torch -o out --force --no-verify"
     Path("out").mkdir()
@@ -148,6 +149,28 @@ def test_a_crash_between_the_renames_puts_the_old_folder_back():
 
 
 @slow
+def test_the_models_code_cannot_choose_the_exit_code():
+    code, errors = run(patch=while_writing("raise SystemExit(0)"))
+    assert code == 2 and "sys.exit(0)" in errors
+    assert_left(written=False)
+
+
+@slow
+@pytest.mark.parametrize("verb", ["convert hang.onnx", "batch batch.toml --to onnx"])
+def test_a_terminal_that_hangs_up(verb):
+    os.mkfifo("hang.onnx")
+    Path("batch.toml").write_text('[[models]]\nsource = "hang.onnx"')
+    near, far = os.openpty()
+    process = start(f"{verb} -o b.onnx", before=lambda: os.login_tty(far))
+    os.close(far)
+    with Path("hang.onnx").open("wb"):  # waits until the command reads it
+        os.close(near)
+        process.communicate()
+    assert process.returncode == 129
+    assert not [*Path("temp").iterdir(), *Path().rglob(".irconv-scratch-*")]
+
+
+@slow
 def test_sigterm_within_native_code():
     stuck = "signal.pthread_sigmask(signal.SIG_BLOCK, [15]); os.kill(os.getppid(), 15); "
     patch = while_writing(stuck + "ctypes.CDLL(None).sleep(600)")
@@ -155,6 +178,7 @@ def test_sigterm_within_native_code():
     assert_left(written=False)
 
 
+@slow
 def test_the_work_stops_if_the_command_is_killed():
     patch = while_writing("print(os.getpid(), flush=True); __import__('time').sleep(600)")
     process = start(patch=patch)

@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "to", ["onnx", "torch", pytest.param("savedmodel", marks=pytest.mark.slow)]
+    "to", ["onnx", *(pytest.param(to, marks=pytest.mark.slow) for to in ("torch", "savedmodel"))]
 )
 def test_source_output_and_report(folder, to):
     source, output = folder / f"{NAME}.prototxt", folder / "out" / NAME
@@ -38,6 +38,7 @@ def test_source_output_and_report(folder, to):
     assert irconv.verify(source, output).mismatch is None
 
 
+@pytest.mark.slow
 def test_a_batch_with_external_data(folder):
     model = parse("(float[2,64] x) => (y) { y = MatMul(x, w) }", w=(64, 64))
     (folder.parent / "zoo").mkdir()
