@@ -149,6 +149,11 @@ class LayerBuilder(Builder):
         return self._scopes[-1].layer
 
     @property
+    def is_tensorflow(self) -> bool:
+        """Whether the layer is a `tf` function, which may differ from its like in `keras.ops`."""
+        return self.current.kind.startswith("tf.")
+
+    @property
     def dtype(self) -> Type:
         """What the layer computes in."""
         return self._scopes[-1].dtype

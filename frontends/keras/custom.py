@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ from .network import release_of
 from .table import TABLE
 
 _SCRIPT = "model.py"
+_UNEXPORTED = ("Functional", "Model", "Sequential", "TFOpLambda", "SlicingOpLambda")
 
 
 def replaced_built_in(saved: Saved) -> str | None:
@@ -63,7 +64,12 @@ class CustomObjects:
             self._run(self._saved.source_code)  # its class, and no registered namesake
         for entry in _loaded_objects(self._saved):
             module, key = module_of(entry, release), _registered_name(entry)
-            if is_built_in(module) or keras.utils.get_registered_object(key) is not None:
+            if keras.utils.get_registered_object(key) is not None:
+                continue
+            if module is None and self._trust and _is_unknown_layer(keras, entry):
+                with suppress(InputError):  # or it is one that Keras loads and does not export
+                    found[key] = self._import(keras, "__main__", key, key)
+            if is_built_in(module):
                 continue
             name = (key if _is_function(entry) else str(entry["class_name"])).rpartition(">")[2]
             self._require_trust(f"{module}.{name}")
@@ -108,6 +114,14 @@ class CustomObjects:
 
 def _loaded_objects(saved: Saved) -> Iterator[dict[str, Any]]:
     return objects(saved.root | {"compile_config": None})
+
+
+def _is_unknown_layer(keras: Any, entry: dict[str, Any]) -> bool:
+    """In an `.h5` file only its name tells that a layer is not Keras's."""
+    name, config = str(entry["class_name"]), entry.get("config")
+    is_layer = isinstance(config, dict) and not {"trainable", "layers"}.isdisjoint(config)
+    is_known = name in TABLE or name in _UNEXPORTED or hasattr(keras.layers, name)
+    return is_layer and not is_known
 
 
 def _is_function(entry: dict[str, Any]) -> bool:

@@ -29,7 +29,7 @@ _FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 _COMMON = frozenset({"name", "trainable", "seed", "batch_input_shape", "autocast", "input_dtype"})
 _OFF_UNLESS_SET = frozenset(
     {"training", "mask", "quantization_config", "sparse", "ragged"}
-    | {"conjugate", "dim", "squeeze_dims", "output_type"}
+    | {"conjugate", "dim", "squeeze_dims", "output_type", "constants"}
 )
 
 

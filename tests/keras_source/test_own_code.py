@@ -50,6 +50,10 @@ class GRU(keras.layers.GRU):
     def call(self, x, initial_state=None, mask=None, training=None):
         return super().call(x * 2)
 
+class Halved(keras.layers.Layer):
+    def call(self, x):
+        return x / 2
+
 def gelu(x):
     return x * 2
 """
@@ -102,6 +106,11 @@ def test_a_subclass_without_its_code_is_told_how_to_load(package, tmp_path):
     with pytest.raises(irconv.InputError, match=r"custom_objects=\{'Trained': keras.Model\}"):
         irconv.load(path)
     assert_reads(model, package.models.load_model(path, {"Trained": package.Model}))
+
+
+def test_a_layer_of_an_h5_file_is_found_in_the_script_beside_it(tmp_path):
+    model = graph(keras, layer=code_in(tmp_path, keras)[1]["Halved"]())
+    assert_reads(model, saved(model, tmp_path / "net.h5"), trust=True)
 
 
 def test_a_nested_subclass_can_be_cut_off(tmp_path):

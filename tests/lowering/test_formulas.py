@@ -6,9 +6,12 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 import pytest
+import torch
 
+import irconv
 from irconv.graph import formulas
 from irconv.graph.build import Builder, new_model
+from tests.support.artifacts import generated
 from tests.support.edge_values import FLOATS, INTEGERS, NOT_FINITE, pairs
 
 UNARY = {
@@ -82,3 +85,22 @@ def test_integer_divisions_are_exact(formula, dtype):
 @pytest.mark.parametrize("formula", [formulas.log1p, formulas.expm1, formulas.trunc], ids=name_of)
 def test_zero_keeps_its_sign(formula):
     assert np.signbit(run(formula, np.float32([0.0, -0.0]))).tolist() == [False, True]
+
+
+def test_gradients_are_those_of_pytorchs_own_functions(tmp_path):
+    own = {formulas.log1p: torch.log1p, formulas.expm1: torch.expm1, formulas.erfc: torch.erfc}
+    own |= {formulas.log_sigmoid: torch.nn.functional.logsigmoid}
+    own |= {formulas.atan2: torch.atan2, formulas.logaddexp: torch.logaddexp}
+    arrays = pairs(np.float32([0, 1e-30, 0.125, -0.125, 0.5, -0.9, 6, 60]))
+    kept = np.hypot(*arrays) > 1e-20  # atan2 has no gradient at the origin
+    x, y = (torch.tensor(array[kept], requires_grad=True) for array in arrays)
+    b = Builder(new_model("formulas", "a test"))
+    inputs = [b.input(name, x.shape) for name in "xy"]
+    for formula in own:
+        b.output(formula(b, *inputs[: 1 + (formula in BINARY)]), formula.__name__)
+    irconv.convert(b.model, "torch", output=tmp_path / "out", verify=False)
+    for formula, result in zip(own, generated(tmp_path / "out").load()(x, y), strict=True):
+        operands = [x, y][: 1 + (formula in BINARY)]
+        actual = torch.autograd.grad(result.sum(), operands, retain_graph=True)
+        expected = torch.autograd.grad(own[formula](*operands).sum(), operands)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-6)

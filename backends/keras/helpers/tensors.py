@@ -19,7 +19,7 @@ def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
 
 
 def unsigned_zeros(x: KerasTensor) -> KerasTensor:
-    """Keras's argmax and argmin take -0.0 to be less than 0.0."""
+    """Keras's argmax and argmin, and JAX's top_k, take -0.0 to be less than 0.0."""
     return ops.where(ops.equal(x, 0), ops.zeros_like(x), x)
 
 

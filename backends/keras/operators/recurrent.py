@@ -81,6 +81,9 @@ def recurrent(
     )
     hints = ["state", "cell"][: len(states)] * count * wants_state
     y, *finals = unpack(call, "sequence", *hints) if hints else [let(call, "sequence")]
+    if lengths and any(states):  # in onnxruntime, an empty sequence ends with a state of zeros
+        has_steps = let(ops.greater(ops.expand_dims(lengths, 1), 0), "has_steps")
+        finals = [ops.where(has_steps, final, 0) for final in finals]
     if direction == "reverse":
         y = let(ops.flip(y, 1), "sequence")
     return [

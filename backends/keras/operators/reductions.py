@@ -78,5 +78,6 @@ def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int
     def turn(y: Expr) -> Expr:
         return y if largest else -y if x.is_float else ops.bitwise_not(y)
 
-    values, indices = unpack(ops.top_k(turn(swap(x)), k.integers()[0]), "values", "indices")
+    ranked = helpers.unsigned_zeros(turn(swap(x))) if x.is_float else turn(swap(x))
+    values, indices = unpack(ops.top_k(ranked, k.integers()[0]), "values", "indices")
     return [swap(turn(values)), ops.cast(swap(indices), "int64")]

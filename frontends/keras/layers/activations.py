@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from irconv.errors import UnsupportedError
+from irconv.graph import formulas
 
 from ..arguments import Activation, Ints, is_serialised
-from ..builder import LayerBuilder, Type, Value, listed, rank_of, shape_of
+from ..builder import LayerBuilder, Type, Value, is_float, listed, rank_of, shape_of
 from ..config import class_of, is_built_in
 from ..table import TABLE, UnknownError, layer, op
 
@@ -68,6 +69,8 @@ def activation_layer(b: LayerBuilder, x: Value, *, activation: Activation) -> Va
 
 @op("Relu Sigmoid Softplus Softsign Selu Mish HardSilu")
 def plain(b: LayerBuilder, x: Value, *, kind: str) -> Value:
+    if kind == "Relu" and x.dtype in (Type.INT32, Type.INT64):
+        return b.Max(x, 0)
     return b.node("HardSwish" if kind == "HardSilu" else kind, b.floats(x)).outputs[0]
 
 
@@ -145,7 +148,7 @@ def hard_sigmoid(b: LayerBuilder, x: Value) -> Value:
 
 @op("LogSigmoid")
 def log_sigmoid(b: LayerBuilder, x: Value) -> Value:
-    return b.Neg(b.Softplus(b.Neg(x)))
+    return formulas.log_sigmoid(b, x)
 
 
 @op("SparseSigmoid")
@@ -190,6 +193,7 @@ def softmax(b: LayerBuilder, x: Value, axis: Ints | None = -1) -> Value:
 def log_softmax(b: LayerBuilder, x: Value, axis: Ints | None = -1) -> Value:
     if len(axes := _axes(b, x, axis)) == 1:
         return b.LogSoftmax(x, axis=axes[0])
+    x = b.Sub(x, b.ReduceMax(x, axes))  # large scores would swallow the logarithm
     return b.Sub(x, b.ReduceLogSumExp(x, axes))
 
 
@@ -199,18 +203,46 @@ def _axes(b: LayerBuilder, x: Value, axis: Ints | None) -> list[int]:
     return listed(axis)
 
 
-@layer("Softmax", masks=True, ignores="robust_masking")
-def softmax_layer(b: LayerBuilder, x: Value, mask: Any = None, *, axis: Ints | None = -1) -> Value:
+@layer("Softmax", masks=True)
+def softmax_layer(
+    b: LayerBuilder,
+    x: Value,
+    mask: Any = None,
+    *,
+    axis: Ints | None = -1,
+    robust_masking: bool = False,
+) -> Value:
     mask = b.masks.get(x) if mask is None else b.tensor(mask)
     if mask is None:
-        return softmax(b, x, axis=axis)
-    return masked_softmax(b, x, mask, axis, zeroes=b.release[0] > 2)
+        return _layer_softmax(b, x, axis)
+    return masked_softmax(b, x, mask, axis, zeroes=b.release[0] > 2, replaces=robust_masking)
+
+
+def _layer_softmax(b: LayerBuilder, x: Value, axis: Ints | None) -> Value:
+    """Over several axes, a layer and the function round differently. It shows in masked rows."""
+    if len(axes := _axes(b, x, axis)) == 1:
+        return b.Softmax(x, axis=axes[0])
+    return b.Exp(b.Sub(x, b.ReduceLogSumExp(x, axes)))
 
 
 def masked_softmax(
-    b: LayerBuilder, x: Value, mask: Value, axis: Ints | None, *, zeroes: bool
+    b: LayerBuilder,
+    x: Value,
+    mask: Value,
+    axis: Ints | None,
+    *,
+    zeroes: bool,
+    replaces: bool = False,
 ) -> Value:
-    """Where a mask hides a whole row, the result is zero if `zeroes`, and else uniform."""
-    x, mask = b.floats(x), b.cast(mask, Type.BOOL)
-    y = softmax(b, b.Where(mask, x, MASKED[x.dtype or Type.FLOAT]), axis=axis)
+    """Where a mask hides a whole row, the result is zero if `zeroes`.
+
+    Keras 3 replaces the hidden scores. Keras 2 only lowers them, unless `replaces`.
+    """
+    x = b.floats(x)
+    dtype = x.dtype or Type.FLOAT
+    if b.release[0] == 2 and not replaces:
+        penalty = b.Mul(b.Sub(1, b.cast(mask, dtype)), MASKED[dtype])
+        return _layer_softmax(b, b.Add(x, penalty), axis)
+    mask = b.Greater(mask, 0.5) if is_float(mask) else b.cast(mask, Type.BOOL)
+    y = _layer_softmax(b, b.Where(mask, x, MASKED[dtype]), axis)
     return b.Where(mask, y, 0) if zeroes else y

@@ -30,7 +30,7 @@ def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bia
 
 @layer(
     "MultiHeadAttention GroupedQueryAttention GroupQueryAttention",
-    ignores="flash_attention softmax_robust_masking query_shape key_shape value_shape output_shape",
+    ignores="flash_attention query_shape key_shape value_shape output_shape",
     renames={"num_query_heads": "num_heads", "head_dim": "key_dim"},
 )
 def multi_head_attention(
@@ -54,6 +54,7 @@ def multi_head_attention(
     use_gate: bool = False,
     attention_axes: Ints | None = None,
     sliding_window: int | None = None,
+    softmax_robust_masking: bool = False,
 ) -> Any:
     if {rank_of(x) for x in (query, value, key or value)} != {3} or listed(attention_axes) not in (
         [None],
@@ -61,7 +62,9 @@ def multi_head_attention(
         [-2],
     ):
         raise UnknownError("it attends along several axes")
-    query_mask = query_mask or b.masks.get(query)
+    takes_masks_off = b.release[0] > 2 and b.current.kind == "MultiHeadAttention"
+    if takes_masks_off or not query_mask:  # it then ignores the argument, too
+        query_mask = b.masks.get(query)
     key_masks = [value_mask or b.masks.get(value), key_mask or (key and b.masks.get(key))]
     masks = [b.Unsqueeze(query_mask, [2])] if query_mask else []
     masks += [b.Unsqueeze(mask, [1]) for mask in key_masks if mask]
@@ -87,7 +90,7 @@ def multi_head_attention(
         mask = b.Unsqueeze(mask, [1]) if rank_of(mask) == 3 else mask
         # Keras 3 has two ways to compute it, which differ for a query that may see nothing.
         zeroes = b.release[0] > 2 and bool(dropout or return_attention_scores)
-        shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes)
+        shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes, replaces=softmax_robust_masking)
     else:
         shares = b.Softmax(scores, axis=-1)
     y = b.moved(b.MatMul(shares, b.moved(v, 2, 1)), 1, 2)
@@ -97,7 +100,7 @@ def multi_head_attention(
         y = project(b, y, kernel, b.weight("bias", None) if use_bias else None, axes=2)
     if query_mask:
         b.masks[y] = query_mask
-    if b.release[0] > 2 and b.current.kind == "MultiHeadAttention":
+    if takes_masks_off:
         for x in query, value, key or value:  # later readers of these see no mask
             b.masks.pop(x, None)
     return [y, shares] if return_attention_scores else y

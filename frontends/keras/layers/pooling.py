@@ -5,7 +5,7 @@ from __future__ import annotations
 from irconv.graph.window import Window
 
 from ..arguments import Counts, DataFormat
-from ..builder import LayerBuilder, Value, listed, rank_of, size_of
+from ..builder import LayerBuilder, Type, Value, listed, rank_of, size_of
 from ..table import UnknownError, layer, op
 from .convolution import window_attributes
 
@@ -55,8 +55,10 @@ def global_pool(
     mask = b.masks.get(x) if mask is None else mask
     x = b.channels_first(x, data_format)
     if mask is not None and b.current.kind == "GlobalAveragePooling1D":
-        shares = b.Unsqueeze(b.cast(mask, b.dtype), [1])
-        y = b.Div(b.ReduceSum(b.Mul(x, shares), [2]), b.ReduceSum(shares, [2]))
+        mask = b.Unsqueeze(mask if b.release[0] == 2 else b.cast(mask, Type.BOOL), [1])
+        shares = b.cast(mask, b.dtype)
+        counted = b.Mul(x, shares) if b.release[0] == 2 else b.Where(mask, x, 0)
+        y = b.Div(b.ReduceSum(counted, [2]), b.ReduceSum(shares, [2]))
     else:
         y = b.node(f"Global{_operator(b)}", x).outputs[0]
     return b.restored(y, data_format) if keepdims else b.Flatten(y)

@@ -119,7 +119,10 @@ def _operands(
     if not isinstance(x, Value) or rank_of(x) != 3:
         raise UnknownError("its input is no batch of sequences")
     mask = next(iter(flatten(mask)), None)
-    mask = b.masks.get(x) if mask is None else b.tensor(mask)
+    if mask is not None:
+        mask = b.tensor(mask)
+    elif b.release[0] == 2 or not states:  # Keras 3 passes no mask to a call with several tensors
+        mask = b.masks.get(x)
     return b.floats(x), [b.tensor(state, b.dtype) for state in states], mask
 
 
@@ -214,7 +217,7 @@ def recurrent(
     x, states, mask = _operands(b, sequences, initial_state, mask)
     rnn = _read(b, b.current.kind, config, x)
     y, finals = _run(b, rnn, x, states, mask)
-    return _results(b, rnn, [y], finals, mask)
+    return _results(b, rnn, [y], finals, mask or b.masks.get(x))
 
 
 @layer("Bidirectional", precise=True)
@@ -255,4 +258,4 @@ def bidirectional(
     elif merge_mode:
         merged = functools.reduce(b.Mul if merge_mode == "mul" else b.Add, ys)
         ys = [b.Div(merged, 2) if merge_mode == "ave" else merged]
-    return _results(b, forward, ys, finals, mask)
+    return _results(b, forward, ys, finals, mask or b.masks.get(x))

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from irconv.graph import formulas
+
 from ..builder import LayerBuilder, Type, Value, data_type, is_float, rank_of
 from ..table import UnknownError, op
 
@@ -24,22 +26,22 @@ def _named(names: str, **renamed: str) -> dict[str, Callable[..., Value]]:
     return {name: _standard(op_type) for name, op_type in (same | renamed).items()}
 
 
-def _truncated_remainder(b: LayerBuilder, x: Value, y: Value) -> Value:
-    if is_float(x):
-        return b.Mod(x, y, fmod=1)
-    return b.Sub(x, b.Mul(b.Div(x, y), y))
-
-
-def _remainder(b: LayerBuilder, x: Value, y: Value) -> Value:
-    """With the sign of the divisor."""
-    if not is_float(x):
-        return b.Mod(x, y)
-    rest = b.Mod(x, y, fmod=1)
-    return b.Where(b.Less(b.Mul(b.Sign(rest), b.Sign(y)), 0), b.Add(rest, y), rest)
+def _divide(b: LayerBuilder, x: Value, y: Value) -> Value:
+    if b.is_tensorflow and x.dtype in (Type.INT32, Type.INT64):
+        x, y = b.cast(x, Type.DOUBLE), b.cast(y, Type.DOUBLE)
+    return b.Div(b.floats(x), b.floats(y))
 
 
 def _floor_divide(b: LayerBuilder, x: Value, y: Value) -> Value:
-    return b.Floor(b.Div(x, y)) if is_float(x) else b.Div(b.Sub(x, b.Mod(x, y)), y)
+    if is_float(x) and b.is_tensorflow:
+        return b.Floor(b.Div(x, y))
+    return formulas.floor_divide(b, x, y)
+
+
+def _divide_no_nan(b: LayerBuilder, x: Value, y: Value) -> Value:
+    x, y = b.floats(x), b.floats(y)
+    is_zero = b.Equal(y, 0)
+    return b.Where(is_zero, 0, b.Div(x, b.Where(is_zero, 1, y)))  # so that gradients stay finite
 
 
 def _bitwise(name: str) -> Callable[..., Value]:
@@ -50,17 +52,16 @@ _OF_FLOATS: dict[str, Unary] = {
     **_named("Ceil Cos Cosh Erf Exp Floor Log Reciprocal Sin Sinh Sqrt Tan Tanh"),
     **_named("", Arccos="Acos", Arccosh="Acosh", Arcsin="Asin", Arcsinh="Asinh", Arctan="Atan"),
     **_named("", Arctanh="Atanh", Isnan="IsNaN", Isinf="IsInf"),
-    "Erfc": lambda b, x: b.Sub(1, b.Erf(x)),
-    "Exp2": lambda b, x: b.Exp(b.Mul(x, math.log(2))),
-    "Expm1": lambda b, x: b.Sub(b.Exp(x), 1),
+    "Erfc": formulas.erfc,
+    "Exp2": lambda b, x: b.Pow(b.constant(2, x.dtype), x),
+    "Expm1": formulas.expm1,
     "Isfinite": lambda b, x: b.Not(b.Or(b.IsNaN(x), b.IsInf(x))),
     "Isneginf": lambda b, x: b.IsInf(x, detect_positive=0),
     "Isposinf": lambda b, x: b.IsInf(x, detect_negative=0),
     "Log10": lambda b, x: b.Div(b.Log(x), math.log(10)),
-    "Log1p": lambda b, x: b.Log(b.Add(x, 1)),
+    "Log1p": formulas.log1p,
     "Log2": lambda b, x: b.Div(b.Log(x), math.log(2)),
     "Rsqrt": lambda b, x: b.Reciprocal(b.Sqrt(x)),
-    "Trunc": lambda b, x: b.Mul(b.Sign(x), b.Floor(b.Abs(x))),
 }
 _UNARY: dict[str, Unary] = {
     **_named("Abs Sign", Absolute="Abs", Negative="Neg", Copy="Identity", StopGradient="Identity"),
@@ -68,22 +69,25 @@ _UNARY: dict[str, Unary] = {
     "BitwiseNot": _bitwise("Not"),
     "LogicalNot": lambda b, x: b.Not(b.cast(x, Type.BOOL)),
     "Square": lambda b, x: b.Mul(x, x),
+    "Trunc": formulas.trunc,
 }
 _BINARY: dict[str, Binary] = {
     **_named("Add Equal Greater Less", Subtract="Sub", Multiply="Mul", Power="Pow"),
     **_named("", Maximum="Max", Minimum="Min", Matmul="MatMul"),
     **_named("", GreaterEqual="GreaterOrEqual", LessEqual="LessOrEqual"),
     **{f"Bitwise{name}": _bitwise(name) for name in ("And", "Or", "Xor")},
-    "Divide": lambda b, x, y: b.Div(b.floats(x), b.floats(y)),
-    "DivideNoNan": lambda b, x, y: b.Where(b.Equal(y, 0), 0, b.Div(x, y)),
+    "Arctan2": lambda b, y, x: formulas.atan2(b, b.floats(y), b.floats(x)),
+    "Divide": _divide,
+    "DivideNoNan": _divide_no_nan,
     "FloorDivide": _floor_divide,
-    "Fmod": _truncated_remainder,
+    "Fmod": formulas.truncated_remainder,
+    "Logaddexp": lambda b, x, y: formulas.logaddexp(b, b.floats(x), b.floats(y)),
     "LogicalAnd": lambda b, x, y: b.And(b.cast(x, Type.BOOL), b.cast(y, Type.BOOL)),
     "LogicalOr": lambda b, x, y: b.Or(b.cast(x, Type.BOOL), b.cast(y, Type.BOOL)),
     "LogicalXor": lambda b, x, y: b.Xor(b.cast(x, Type.BOOL), b.cast(y, Type.BOOL)),
-    "Mod": _remainder,
+    "Mod": formulas.remainder,
     "NotEqual": lambda b, x, y: b.Not(b.Equal(x, y)),
-    "TrueDivide": lambda b, x, y: b.Div(b.floats(x), b.floats(y)),
+    "TrueDivide": _divide,
 }
 
 
@@ -112,7 +116,9 @@ def round_to(b: LayerBuilder, x: Value, *, decimals: int = 0) -> Value:
 @op("Clip")
 def clip(b: LayerBuilder, x: Any, x_min: Any, x_max: Any) -> Value:
     x, low, high = b.promoted(x, x_min, x_max)
-    return b.Min(b.Max(x, low), high) if rank_of(low) or rank_of(high) else b.Clip(x, low, high)
+    if all(isinstance(bound, int | float) for bound in (x_min, x_max)) and x_min <= x_max:
+        return b.Clip(x, low, high)
+    return b.Max(b.Min(x, high), low)  # where the bounds cross, TensorFlow takes the lower one
 
 
 @op("Where")

@@ -17,6 +17,7 @@ from ..builder import (
     at_most,
     axis_of,
     data_type,
+    dim_of,
     rank_of,
 )
 from ..table import UnknownError, op
@@ -37,7 +38,7 @@ def get_item(b: LayerBuilder, x: Value, key: Any) -> Value:
         raise UnknownError("it has several indices, one of them a tensor")
 
     on_axes = list(enumerate(item for item in items if item is not None))
-    if cuts := [_cut(item, axis) for axis, item in on_axes if _is_cut(item)]:
+    if cuts := [_cut(b, x, item, axis) for axis, item in on_axes if _is_cut(item)]:
         x = b.Slice(x, *(b.tensor(column, Type.INT64) for column in zip(*cuts, strict=True)))
     for axis, item in reversed(on_axes):
         if not isinstance(item, slice):
@@ -62,7 +63,7 @@ def _is_cut(item: Any) -> bool:
     )
 
 
-def _cut(item: slice, axis: int) -> tuple[Any, ...]:
+def _cut(b: LayerBuilder, x: Value, item: slice, axis: int) -> tuple[Any, ...]:
     step = 1 if item.step is None else item.step
     if not isinstance(step, int) or not step:
         raise UnknownError("its step is computed, or 0")
@@ -71,6 +72,13 @@ def _cut(item: slice, axis: int) -> tuple[Any, ...]:
         first if item.start is None else item.start,
         last if item.stop is None else item.stop,
     )
+    size = dim_of(x, axis)
+    if step < 0 and not (
+        isinstance(start, int) and start >= -(size if isinstance(size, int) else 1)
+    ):
+        # From before the first element, Python takes nothing and ONNX takes that element.
+        is_before = b.Less(b.tensor(start, Type.INT64), b.Neg(b.Squeeze(b.size(x, axis))))
+        stop = b.Where(is_before, 0, b.tensor(stop, Type.INT64))
     return start, stop, axis, step
 
 

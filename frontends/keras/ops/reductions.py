@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from irconv.graph.formulas import sign_bit
+from irconv.graph.read import producer
+
 from ..arguments import Ints
-from ..builder import LayerBuilder, Type, Value, data_type, listed, rank_of
+from ..builder import LayerBuilder, Type, Value, data_type, is_float, listed, rank_of
 from ..table import op
 
 _OPERATORS = {"Sum": "Sum", "Prod": "Prod", "Mean": "Mean", "Logsumexp": "LogSumExp"}
@@ -39,6 +44,8 @@ def reduction(
     if kind in ("Any", "All") or (x.dtype == Type.BOOL and name in ("Max", "Min")):
         flags = b.Cast(b.cast(x, Type.BOOL), to=Type.INT32)
         return b.Cast(_reduce(b, name, flags, axis, keepdims), to=Type.BOOL)
+    if b.is_tensorflow and x.dtype and x.dtype.is_integer():  # it keeps their type
+        return b.cast(_reduce(b, name, _countable(b, x), axis, keepdims), x.dtype)
     if name in ("Mean", "LogSumExp"):
         x = b.floats(x)
     y = _reduce(b, name, _countable(b, x) if name in ("Sum", "Prod") else x, axis, keepdims)
@@ -71,9 +78,18 @@ def extreme_index(
 ) -> Value:
     op_type = "ArgMax" if kind == "Argmax" else "ArgMin"
     source = _countable(b, b.Reshape(x, [-1]) if axis is None else x)
+    if is_float(x) and not b.is_tensorflow and not producer(x, "Softmax", "Sigmoid"):
+        source = _with_ordered_zeros(b, source)
     y = b.node(op_type, source, axis=axis or 0, keepdims=int(keepdims)).outputs[0]
     y = b.Reshape(y, [1] * rank_of(x)) if axis is None and keepdims else y
     return b.cast(y, data_type(output_type))
+
+
+def _with_ordered_zeros(b: LayerBuilder, x: Value) -> Value:
+    """Keras's argmax and argmin take -0.0 to be less than 0.0."""
+    x = x if x.dtype == Type.DOUBLE else b.cast(x, Type.FLOAT)
+    tiny = np.finfo(np.float64 if x.dtype == Type.DOUBLE else np.float32).tiny
+    return b.Where(b.And(b.Equal(x, 0), sign_bit(b, x)), -float(tiny), x)
 
 
 @op("Cumsum")

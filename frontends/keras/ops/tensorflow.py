@@ -34,7 +34,7 @@ _SAME = {
     "Where": "where",
 }
 _UNARY = "abs ceil cos erf exp floor log log1p negative reciprocal round rsqrt sigmoid sign sin"
-_UNARY += " softplus sqrt square tanh logical_not"
+_UNARY += " softplus sqrt square tanh logical_not erfc expm1 log_sigmoid"
 _ACTIVATIONS = "elu gelu log_softmax relu relu6 selu silu softmax softsign"
 _REDUCTIONS = "all any logsumexp max mean min prod std sum"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from irconv.graph.formulas import log1p
 from irconv.passes.lowering.expr import BOOL, DOUBLE, Expr, Ops, total
 from irconv.passes.lowering.rules import Outputs, rule
 
@@ -21,7 +22,7 @@ def leaky_relu(op: Ops, x: Expr, *, alpha: float) -> Expr:
 
 @rule("PRelu")
 def prelu(op: Ops, x: Expr, slope: Expr) -> Expr:
-    return op.Where(x > 0, x, x * slope)
+    return op.Where(x < 0, x * slope, x)
 
 
 @rule("ThresholdedRelu")
@@ -64,7 +65,8 @@ def softsign(op: Ops, x: Expr) -> Expr:
 
 @rule("Softplus")
 def softplus(op: Ops, x: Expr) -> Expr:
-    curved = op.Log(op.Exp(op.Min(x.widened(), _SOFTPLUS_IS_LINEAR)) + 1)
+    power = op.Exp(op.Min(x.widened(), _SOFTPLUS_IS_LINEAR))
+    curved = Expr(op, log1p(op.builder, power.value))
     return op.Where(x > _SOFTPLUS_IS_LINEAR, x, curved.cast(x.dtype))
 
 
