@@ -9,6 +9,7 @@ import onnx_ir as ir
 from irconv.graph.build import Builder
 
 _INT = ir.DataType.INT32
+_CORNERS = ("x1", "y1", "x2", "y2")
 
 
 class _Span(NamedTuple):
@@ -41,19 +42,19 @@ def distance_iou_nms(
     is_candidate = b.Greater(ranked, score_threshold)
 
     picks, shape = b.Flatten(order), b.Shape(order)
-    x1, y1, x2, y2 = (
+    corners = [
         b.Reshape(b.GatherElements(b.Gather(boxes, corner, axis=2), picks, axis=1), shape)
-        for corner in range(4)
-    )
-    body = _turn(b.model, [_Span(x1, x2), _Span(y1, y2)], iou_threshold, beta)
-    start = b.constant(True), is_candidate, is_candidate
-    is_kept = b.node("Loop", width, *start, outputs=2, body=body).outputs[1]
-    places = b.Transpose(b.NonZero(is_kept), perm=[1, 0])
+        for corner in range(len(_CORNERS))
+    ]
+    # onnxruntime's quantiser orders nodes by their inputs alone, so the body captures nothing.
+    state, body = [is_candidate, is_candidate, *corners], _turn(b.model, iou_threshold, beta)
+    loop = b.node("Loop", width, b.constant(True), *state, outputs=len(state), body=body)
+    places = b.Transpose(b.NonZero(loop.outputs[1]), perm=[1, 0])
     box = b.Unsqueeze(b.GatherND(order, places), [1])
     return b.Concat(b.Gather(places, [0, 1], axis=1), box, axis=1)
 
 
-def _turn(model: ir.Model, spans: list[_Span], threshold: float, beta: float) -> ir.Graph:
+def _turn(model: ir.Model, threshold: float, beta: float) -> ir.Graph:
     """The loop's body. A box is open until it is kept or suppressed, and alive until the latter."""
     body = ir.Graph([], [], nodes=[], name="nms_turn")
     b = Builder(model, body)
@@ -62,6 +63,8 @@ def _turn(model: ir.Model, spans: list[_Span], threshold: float, beta: float) ->
     is_open, is_alive = (
         b.input(name, [None] * 3, ir.DataType.BOOL) for name in ("nms_open", "nms_alive")
     )
+    x1, y1, x2, y2 = corners = [b.input(f"nms_{name}", [None] * 3) for name in _CORNERS]
+    spans = [_Span(x1, x2), _Span(y1, y2)]
     with b.layer("nms"):
         ones = b.Cast(is_open, to=_INT)
         first = b.ArgMax(ones, axis=2)
@@ -73,6 +76,8 @@ def _turn(model: ir.Model, spans: list[_Span], threshold: float, beta: float) ->
         b.output(b.Greater(b.ReduceMax(b.Cast(is_open, to=_INT), keepdims=0), 0), "nms_goes_on")
         b.output(is_open, "nms_still_open")
         b.output(b.And(is_alive, is_spared), "nms_still_alive")
+        for corner in corners:
+            b.output(corner, f"{corner.name}_again")
     for index, node in enumerate(body):  # automatic names would repeat the outer graph's
         if not node.outputs[0].is_graph_output():
             node.outputs[0].name = f"nms_turn_{index}"

@@ -113,6 +113,16 @@ def test_distance_iou_in_each_target(target, tmp_path):
     assert_detects(run(output, report, [recorded["input"][:1]]), want[want[:, 0] == 0])
 
 
+def test_distance_iou_follows_int8_layers(tmp_path):
+    recorded, output = cases.recorded("nms_greedy"), tmp_path / "m.onnx"
+    np.savez(tmp_path / "inputs.npz", input=recorded["input"])
+    options = {"precision": "int8", "calibrate": tmp_path / "inputs.npz", **cases.THRESHOLDS}
+    cfg = cases.stage(tmp_path, "nms_greedy")
+    report = irconv.convert(cfg, output=output, decode_boxes=True, **options)
+    scores = run(output, report, [recorded["input"]])[1]
+    assert len(scores) == pytest.approx(len(recorded["detections"]), rel=0.05)
+
+
 def test_plain_iou_on_request(tmp_path):
     cfg, output = cases.stage(tmp_path, "nms_greedy"), tmp_path / "m.onnx"
     report = irconv.convert(cfg, output=output, decode_boxes=True, nms="iou", **cases.THRESHOLDS)
