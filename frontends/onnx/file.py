@@ -17,6 +17,7 @@ from irconv.files.stored import reading
 from irconv.limits import check_nodes
 
 from .expansion import check_inlined_size
+from .structure import check_structure, check_text
 from .tensors import ExternalData, check_filled, make_dense, tensors_in, view
 
 _IR_VERSION, _GRAPH, _INITIALIZER, _RAW_DATA = 1, 7, 5, 9
@@ -35,6 +36,7 @@ def read_model(path: Path) -> tuple[ir.Model, list[Path]]:
     external = ExternalData(path, len(data))
     with reading(path, "ONNX model"):
         proto, raw = _parse(data, path)
+        check_text(proto)
         for tensor in tensors_in(proto.graph):
             if tensor.name not in raw or tensor.HasField("raw_data"):
                 check_filled(tensor)
@@ -43,16 +45,12 @@ def read_model(path: Path) -> tuple[ir.Model, list[Path]]:
             external.embed(tensor)
         check_inlined_size(proto, external.file_bytes)
         make_dense(proto.graph, len(data))
-        try:
-            model = ir.from_proto(proto)
-        except ir.serde.SerdeError as error:
-            raise InputError(f"{path} is no valid ONNX model: {_root_cause(error)}") from None
+        model = _deserialise(proto)
         for name, elements in raw.items():
             value = model.graph.initializers[name]
             assert value.const_value is not None
             value.const_value = view(value.const_value, elements, path)
         external.map_into(model)
-        _check_names(model)
     return model, [path, *external.files]
 
 
@@ -70,9 +68,7 @@ def borrow(live: onnx.ModelProto | ir.Model) -> ir.Model:
             return ir.StringTensor(tensor.numpy())
         return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()))
 
-    if isinstance(live, onnx.ModelProto) and live.functions:
-        check_inlined_size(live, sum(function.ByteSize() for function in live.functions))
-    model = live.clone() if isinstance(live, ir.Model) else ir.from_proto(live)
+    model = live.clone() if isinstance(live, ir.Model) else _from_live_proto(live)
     for graph in model.graphs():
         for value in graph.initializers.values():
             value.const_value = value.const_value and wrapped(value.const_value)
@@ -80,6 +76,30 @@ def borrow(live: onnx.ModelProto | ir.Model) -> ir.Model:
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR:
                     node.attributes[name] = ir.AttrTensor(name, wrapped(attribute.value))
+    return model
+
+
+def _from_live_proto(proto: onnx.ModelProto) -> ir.Model:
+    try:
+        for holder in (proto.graph, *proto.functions):
+            for tensor in tensors_in(holder):
+                check_filled(tensor)
+        if proto.functions:
+            check_inlined_size(proto, sum(function.ByteSize() for function in proto.functions))
+        return _deserialise(proto)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"The ONNX model is not valid: {error}.") from None
+
+
+def _deserialise(proto: onnx.ModelProto) -> ir.Model:
+    """With the nodes in order, without which it cannot be cloned. A fault is a `ValueError`."""
+    check_structure(proto)
+    try:
+        model = ir.from_proto(proto)
+    except ir.serde.SerdeError as error:
+        raise ValueError(_root_cause(error)) from None
+    for graph in (model.graph, *model.functions.values()):
+        graph.sort()
     return model
 
 
@@ -117,17 +137,6 @@ def _split(data: memoryview) -> tuple[onnx.ModelProto, dict[str, memoryview]]:
                 if member.number == _RAW_DATA:
                     raw[tensor.name] = member.payload
     return model, raw
-
-
-def _check_names(model: ir.Model) -> None:
-    """protobuf gives bytes for text that is not UTF-8."""
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
-        for node in graph.all_nodes():
-            values = [value for value in (*node.inputs, *node.outputs) if value]
-            names = node.name, node.op_type, node.domain, *node.attributes
-            for name in (*names, *(value.name for value in values)):
-                if isinstance(name, bytes):
-                    raise ValueError(f"the name {name!r} is not UTF-8")
 
 
 def _root_cause(error: BaseException) -> BaseException:

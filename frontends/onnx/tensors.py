@@ -40,8 +40,12 @@ def check_filled(tensor: onnx.TensorProto) -> None:
     dtype, needed = ir.DataType(tensor.data_type), math.prod(checked_shape([*tensor.dims]))
     if tensor.data_location == tensor.EXTERNAL:
         # A damaged `offset` would else be passed over, and other bytes read.
-        if not {entry.key for entry in tensor.external_data} <= _EXTERNAL_KEYS:
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        numbers = (place.get(key, "0") for key in ("offset", "length"))
+        if not place.keys() <= _EXTERNAL_KEYS or not all(map(str.isdecimal, numbers)):
             raise ValueError(f"it does not say where the data of {tensor.name!r} lies")
+        if int(place.get("length", 0)) not in (0, size := -(-needed * dtype.bitwidth // 8)):
+            raise ValueError(f"{tensor.name!r} needs {size} bytes, and is given {place['length']}")
         return
     if dtype == ir.DataType.STRING:
         found = len(tensor.string_data)

@@ -11,12 +11,16 @@ from irconv.graph.dims import Dims, dims
 from irconv.graph.read import attr, operand
 
 _LEAST = {
+    "Conv": {"group": 1},
+    "ConvInteger": {"group": 1},
+    "ConvTranspose": {"group": 1},
     "DeformConv": {"group": 1, "offset_group": 1},
     "DequantizeLinear": {"block_size": 0},
     "GlobalLpPool": {"p": 1},
     "GroupNormalization": {"num_groups": 1},
     "LpPool": {"p": 1},
     "LRN": {"size": 1},
+    "QLinearConv": {"group": 1},
     "QuantizeLinear": {"block_size": 0},
     "RoiAlign": {"output_height": 1, "output_width": 1},
     "Scan": {"num_scan_inputs": 1},

@@ -9,7 +9,9 @@ from tests.fuzzing import targets, trial
 INPUTS = 150
 
 
-@pytest.mark.parametrize("name", targets.NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "onnx")) for n in targets.NAMES]
+)
 def test_changed_inputs_are_read_or_refused(name):
     target, rng = targets.load(name), random.Random(0)
     seeds = target.seeds()

@@ -166,3 +166,14 @@ def doubling_scalar():
 def test_a_trick_costs_no_more_than_its_bytes(trick, tmp_path):
     path = written(tmp_path, b"\x80\x02]0" + trick() + b"0" + pickle.dumps([ramp(2)], 2))
     assert capped_command("inspect", path).returncode == 0
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_too_many_arrays_are_refused_before_any_is_made(protocol, tmp_path, monkeypatch):
+    def saved(count):
+        return written(tmp_path, pickle.dumps([np.ones(1, "f") for _ in range(count)], protocol))
+
+    monkeypatch.setattr("irconv.limits.MAX_ARRAYS", 1100)
+    assert len(irconv.load(saved(1100)).graph.initializers) == 1100
+    monkeypatch.setattr("irconv.files.pickles.MAX_STEPS", 0)
+    assert "limit on arrays" in refusal(saved(1101))
