@@ -160,7 +160,7 @@ class _Search:
             if len(candidates) > 1:
                 yield _Found(path, failure=_in_doubt(path, candidates))
             else:  # with none, its frontend reads it alone, or says what is missing
-                yield _Found(*candidates, path) if candidates else _Found(path)
+                yield _Found(candidates[0], path) if candidates else _Found(path)
         if not is_paired:
             yield from map(_Found, unused)
         elif unused:

@@ -55,12 +55,13 @@ class OutputFolder:
 
     def claim(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs that are due. They are recorded first, so that their outputs count as ours."""
-        due = []
+        due: list[Job] = []
         sources = {Path(os.path.realpath(p)) for job in jobs for p in named_files(job.options)}
         for job in jobs:
             events.step(f"Looking at {job.output}")
             try:
-                due += filter(None, [self._claim(job, sources)])
+                if claimed := self._claim(job, sources):
+                    due.append(claimed)
             except OSError as error:
                 message = f"{job.path} cannot be written: {error.strerror}."
                 self._refused[job.output] = job.result("failed", 2, message)

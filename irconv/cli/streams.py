@@ -32,8 +32,8 @@ def replace_standard_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-    sys.stdout = text_stream(1, sys.stdout and sys.stdout.encoding)
-    sys.stderr = text_stream(2, sys.stderr and sys.stderr.encoding)
+    sys.stdout = text_stream(1, getattr(sys.stdout, "encoding", None))
+    sys.stderr = text_stream(2, getattr(sys.stderr, "encoding", None))
 
 
 def lost_output(stream: TextIO) -> OSError | None:
