@@ -54,13 +54,17 @@ def _is_shapes(value: object) -> bool:
     )
 
 
+def _keywords() -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(irconv.convert).parameters
+
+
 _SWITCH: tuple[str, Fits] = ("true or false", lambda value: isinstance(value, bool))
 _TEXT: tuple[str, Fits] = ("a string", _is_text)
 _KINDS: dict[str, tuple[str, Fits]] = {
     "name": _TEXT,
     **{
         name.rstrip("_"): _SWITCH if isinstance(parameter.default, bool) else _TEXT
-        for name, parameter in inspect.signature(irconv.convert).parameters.items()
+        for name, parameter in _keywords().items()
         if name not in _NOT_FOR_A_BATCH
     },
     **dict.fromkeys(["to", "inputs", "outputs"], ("names", _one_or_list(_is_text))),
