@@ -92,6 +92,7 @@ def test_links_are_followed_and_omissions_told(tmp_path, save):
         assert str(zoo / name) in warnings
 
 
+@pytest.mark.slow
 def test_an_unreadable_subfolder_fails_alone(tmp_path, save):
     save(tmp_path / "zoo" / "a.onnx")
     (tmp_path / "zoo" / "closed").mkdir(0o000)

@@ -78,6 +78,7 @@ def test_a_closed_pipe(closed_pipe):
     assert run("--help", stdout=closed_pipe) == (0, "")
 
 
+@slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_stdout_fails_only_a_command_that_gives_nothing_else():
     with Path("/dev/full").open("w") as full:
