@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from irconv.errors import InputError
-from irconv.frontends.pytorch.checkpoint import USUAL_PLACES, Weights, unwrapped
+from irconv.frontends.pytorch.checkpoint import USUAL_PLACES, unwrapped
 from irconv.frontends.pytorch.kinds import Kind, kind_of
 from irconv.frontends.pytorch.quiet import quietly, reason
 from irconv.frontends.pytorch.weights import to_state_dict
 from irconv.graph.read import Array
+from irconv.graph.weights_alone import StateDict
 from irconv.transplanting.formats import Wrapper
 
 
@@ -22,16 +23,20 @@ def write_checkpoint(
 ) -> None:
     if packed := [key for key, array in tensors.items() if array.dtype.name.startswith("float4")]:
         raise InputError(f"{packed[0]} is float4. Write it to a .safetensors file.")
-    state = to_state_dict(tensors, tensors.metadata if isinstance(tensors, Weights) else {})
+    metadata = tensors.metadata if isinstance(tensors, StateDict) else {}
+    state = to_state_dict(tensors, metadata)
     saved: Any = state
     if like and kind_of(like) != Kind.SAFETENSORS:
         saved = _load(like)
         if not (places := _find(saved, state)):
             raise InputError(f"irconv cannot tell where in {like} the weights belong.")
+        own: Any
         for own in places:
             own.update({key: state[unwrapped(key)] for key in own if unwrapped(key) in state})
             known = set(map(unwrapped, own))
             own.update({key: tensor for key, tensor in state.items() if key not in known})
+            if hasattr(own, "_metadata"):  # the values are now of the source's versions
+                own._metadata.update(metadata)
         state = places[0]
     if wrapper:
         saved = {**wrapper.beside, wrapper.key: state}

@@ -14,7 +14,6 @@ import onnx_ir as ir
 import torch
 
 from irconv.errors import InputError
-from irconv.frontends.pytorch.checkpoint import Weights
 from irconv.frontends.pytorch.export import export
 from irconv.frontends.pytorch.inputs import find_inputs
 from irconv.frontends.pytorch.network import Network, identity, to_array, to_tensor
@@ -23,6 +22,7 @@ from irconv.frontends.pytorch.sources import build_network
 from irconv.frontends.pytorch.weights import load_weights
 from irconv.graph import refusals
 from irconv.graph.read import Array
+from irconv.graph.weights_alone import StateDict
 from irconv.options import Code, Reading
 from irconv.registry import Imported
 from irconv.transplanting.formats import Target, WeightFormat, Wrapper
@@ -76,22 +76,26 @@ class Module(Target):
             for key, first in self._firsts.items()
         }
         with self._network.borrowed() as module:
-            metadata = getattr(module.state_dict(), "_metadata", {})
-        to.write(Weights(tensors, metadata), path, None, wrapper)
+            own = getattr(module.state_dict(), "_metadata", {})
+        saved = filled.metadata if isinstance(filled, StateDict) else {}
+        metadata = {name: entry | saved.get(name, {}) for name, entry in own.items()}
+        to.write(StateDict(tensors, metadata), path, None, wrapper)
         if to.name == "safetensors":
-            self._require_no_upgrade(tensors, path)
+            advice = "safetensors cannot hold the versions of its modules. Write a .pth file."
+            self._require_no_upgrade(tensors, path, advice)
+        elif metadata != own:
+            advice = "The source is of another version. Load it in PyTorch, and save it again."
+            self._require_no_upgrade(tensors, path, advice)
 
-    def _require_no_upgrade(self, tensors: Mapping[str, Array], path: Path) -> None:
-        """A module takes a state dict without `_metadata` for one of its first version."""
+    def _require_no_upgrade(self, tensors: Mapping[str, Array], path: Path, advice: str) -> None:
+        """A module's load hooks may convert what they take for an older version's values."""
         written = {key: to_tensor(array) for key, array in tensors.items()}
         load_weights(self._network, path)
         for key, loaded in self._network.state().items():
-            if not np.array_equal(
-                to_array(loaded), to_array(written[key].to(loaded.dtype)), equal_nan=True
-            ):
+            expected = to_array(written[key].to(loaded.dtype))
+            if not np.array_equal(to_array(loaded), expected, equal_nan=True):
                 raise InputError(
-                    f"{self._network.description} changes {key} as it loads a safetensors file, "
-                    "which cannot hold the versions of its modules.\nWrite a .pth file."
+                    f"{self._network.description} changes {key} as it loads it.\n{advice}"
                 )
 
     @contextmanager

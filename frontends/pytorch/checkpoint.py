@@ -16,6 +16,7 @@ from irconv.files.pickles import Inert
 from irconv.files.safetensors import read_safetensors
 from irconv.files.stored import reading
 from irconv.graph.read import Array
+from irconv.graph.weights_alone import StateDict
 from irconv.limits import LimitError, check_arrays
 from irconv.wording import some_of
 
@@ -52,17 +53,9 @@ class SeveralStateDictsError(InputError):
         )
 
 
-class Weights(dict[str, Array]):
-    """A state dict, with the `_metadata` that tells each module which version of it was saved."""
-
-    def __init__(self, arrays: Mapping[str, Array], metadata: Mapping[str, object]) -> None:
-        super().__init__(arrays)
-        self.metadata = metadata
-
-
 def read_checkpoint(
     path: Path, *, trust: bool = False, shapes: Shapes | None = None, key: str | None = None
-) -> Weights:
+) -> StateDict:
     """A file's state dict, wherever it is nested, with `module.` and `_orig_mod.` taken off.
 
     The arrays are read-only views on the file. Of several state dicts, the one at `key` is taken,
@@ -82,7 +75,7 @@ def read_checkpoint(
 
 def state_dict_in(
     saved: object, path: Path, shapes: Shapes | None = None, key: str | None = None
-) -> Weights:
+) -> StateDict:
     """As `read_checkpoint`, of what has been read from `path`."""
     with reading(path, KIND):
         groups = _state_dicts(saved, path, key)
@@ -95,7 +88,7 @@ def state_dict_in(
 def choose_module(modules: Mapping[str, Any], path: Path, key: str | None) -> str:
     """Which of a checkpoint's pickled modules is meant."""
     groups = _state_dicts(modules, path, key)
-    plain = {name: _respelled(groups.get(name, Weights({}, {})), {}) for name in modules}
+    plain = {name: _respelled(groups.get(name, StateDict({}, {})), {}) for name in modules}
     return _choose(plain, path, {}, key)
 
 
@@ -134,9 +127,9 @@ def read_as_data(path: Path) -> object:
         raise NeedsTrustError(f"{path} holds {error}") from None
 
 
-def _state_dicts(saved: object, path: Path, key: str | None) -> dict[str, Weights]:
+def _state_dicts(saved: object, path: Path, key: str | None) -> dict[str, StateDict]:
     """Each dict of tensors, by its place."""
-    groups: dict[str, Weights] = {}
+    groups: dict[str, StateDict] = {}
     metadata: dict[Place, Mapping[str, object]] = {}
     unread, count = [], 0
 
@@ -157,7 +150,7 @@ def _state_dicts(saved: object, path: Path, key: str | None) -> dict[str, Weight
             if item.origin.startswith("torch._") and "." in str(place[-1]):
                 unread.append((place, item.origin))
         elif place and (array := _array(item)) is not None:
-            empty = Weights({}, metadata.get(place[:-1], {}))
+            empty = StateDict({}, metadata.get(place[:-1], {}))
             groups.setdefault(name_of(place[:-1]), empty)[str(place[-1])] = array
             check_arrays(count := count + 1)
     for place, origin in unread:
@@ -186,7 +179,7 @@ def _array(value: Any) -> Array | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def _choose(groups: Mapping[str, Weights], path: Path, shapes: Shapes, key: str | None) -> str:
+def _choose(groups: Mapping[str, StateDict], path: Path, shapes: Shapes, key: str | None) -> str:
     """The place of the one that is meant. Between a model and its average, only the user knows."""
     if not groups:
         raise InputError(f"{path} holds no dict of tensors.\nSave the module's state_dict().")
@@ -210,24 +203,24 @@ def _choose(groups: Mapping[str, Weights], path: Path, shapes: Shapes, key: str 
     return first
 
 
-def _shapes(weights: Weights) -> Shapes:
+def _shapes(weights: StateDict) -> Shapes:
     return {key: array.shape for key, array in weights.items()}
 
 
-def _could_replace(other: Weights, weights: Weights) -> bool:
+def _could_replace(other: StateDict, weights: StateDict) -> bool:
     """Whether it has all the same tensors, perhaps within one more attribute."""
     inner = {key.partition(".")[2]: array.shape for key, array in other.items()}
     return any(_shapes(weights).items() <= found.items() for found in (_shapes(other), inner))
 
 
-def _are_equal(other: Weights, weights: Weights) -> bool:
+def _are_equal(other: StateDict, weights: StateDict) -> bool:
     return other is weights or (
         other.keys() == weights.keys()
         and all(np.array_equal(other[key], weights[key], equal_nan=True) for key in weights)
     )
 
 
-def _respelled(weights: Weights, own: Mapping[str, str]) -> Weights:
+def _respelled(weights: StateDict, own: Mapping[str, str]) -> StateDict:
     """`own` gives the model's key for each way to spell it."""
     names = {key: own.get(key) or own.get(unwrapped(key), unwrapped(key)) for key in weights}
     if len(set(names.values())) < len(names):
@@ -247,7 +240,7 @@ def _respelled(weights: Weights, own: Mapping[str, str]) -> Weights:
         for old, new in _module_paths(key, name)
         if old in weights.metadata
     }
-    return Weights({name: weights[key] for key, name in names.items()}, metadata)
+    return StateDict({name: weights[key] for key, name in names.items()}, metadata)
 
 
 def _module_paths(old_key: str, new_key: str) -> Iterator[tuple[str, str]]:

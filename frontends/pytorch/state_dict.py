@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from irconv.errors import InputError
-from irconv.graph.weights_alone import set_facts, weights_model
+from irconv.graph.weights_alone import set_facts, set_versions, weights_model
 from irconv.options import Reading
 from irconv.registry import Imported
 
@@ -30,6 +30,7 @@ def read_state_dict(options: Reading) -> Imported | None:
     if options.weights:
         raise InputError(f"{path} holds weights too. Give the network first, as net.py:Net.")
     model = weights_model(weights, path, "PyTorch")
+    set_versions(model, weights)
     if kind in (Kind.PICKLE, Kind.PRE_ZIP) and isinstance(saved, dict):
         set_facts(model, saved)
     advice = f"Or name its class as the source: irconv convert net.py:Net --weights {path.name}"

@@ -11,9 +11,10 @@ import torch
 
 from irconv.errors import InputError
 from irconv.graph.read import Array
+from irconv.graph.weights_alone import StateDict
 from irconv.wording import some_of
 
-from .checkpoint import SeveralStateDictsError, Shapes, Weights, read_checkpoint
+from .checkpoint import SeveralStateDictsError, Shapes, read_checkpoint
 from .kinds import Kind, kind_of
 from .network import Network, identity, to_tensor
 from .quiet import reason
@@ -85,13 +86,13 @@ def _fits(shape: tuple[int, ...], tensor: torch.Tensor) -> bool:
     return (shape or (1,)) == (tuple(tensor.shape) or (1,))
 
 
-def _strays(weights: Weights, state: dict[str, torch.Tensor]) -> tuple[list[str], list[str]]:
+def _strays(weights: StateDict, state: dict[str, torch.Tensor]) -> tuple[list[str], list[str]]:
     """The missing and the surplus keys. Batch norm began to count its batches only in 0.4.1."""
     missing = [k for k in state if k not in weights and not k.endswith("num_batches_tracked")]
     return missing, [key for key in weights if key not in state]
 
 
-def _complete_ties(weights: Weights, state: dict[str, torch.Tensor]) -> list[str]:
+def _complete_ties(weights: StateDict, state: dict[str, torch.Tensor]) -> list[str]:
     """Give a tied weight under each of its keys, as safetensors holds only one. Return faults."""
     ties: dict[object, list[str]] = {}
     for key, tensor in state.items():

@@ -32,12 +32,37 @@ ALIAS = "irconv.alias"
 """On an array whose key says little: the name of its variable, where the file tells that too."""
 FACTS = "irconv.facts"
 """On the model: JSON of the numbers and short texts saved beside the weights, such as `epoch`."""
+VERSIONS = "irconv.versions"
+"""On the model of a PyTorch state dict: JSON of the version of each module, by its path."""
 
 _WRAPPERS = re.compile(r"blobs|model|(model[ _])?(params?|parameters|weights|values)([ _]values)?")
 _TRAINING = re.compile("optim|momentum|velocit|gradient|updates", re.IGNORECASE)
 _STATISTIC = re.compile(r"\b(avg|moving|running)_(mean|var|variance)$")
 
 _Arrays = list[tuple[Place, Stored]]
+
+
+class StateDict(dict[str, Array]):
+    """With PyTorch's `_metadata`, which tells each module the version of it that was saved."""
+
+    def __init__(self, arrays: Mapping[str, Array], metadata: Mapping[str, Any]) -> None:
+        super().__init__(arrays)
+        self.metadata = metadata
+
+
+def with_versions(arrays: Mapping[str, Array], source: ir.Model) -> StateDict:
+    """What was made of a source, with the versions of those of its modules that kept their keys."""
+    changed = arrays.keys() ^ source.graph.initializers.keys()
+    parts = [key.split(".") for key in changed]
+    touched = {".".join(path[:end]) for path in parts for end in range(len(path))}
+    versions = json.loads(source.metadata_props.get(VERSIONS, "{}"))
+    return StateDict(arrays, {p: {"version": v} for p, v in versions.items() if p not in touched})
+
+
+def set_versions(model: ir.Model, state: StateDict) -> None:
+    entries = {path: x.get("version") for path, x in state.metadata.items() if isinstance(x, dict)}
+    if versions := {path: x for path, x in entries.items() if _is_number(x)}:
+        model.metadata_props[VERSIONS] = json.dumps(versions)
 
 
 def is_weights_alone(model: ir.Model) -> bool:
