@@ -20,6 +20,7 @@ class TorchFrontend(Frontend):
     name = "torch"
     description = "net.py:Class with its weights, a .pt2 or TorchScript file, or irconv's folder"
     suffixes = (".pt", ".pt2", ".pth", ".py", ".torchscript")
+    takes_weights_key = True
 
     def recognises(self, source: object) -> bool:
         return kind_of(source) is not None

@@ -49,6 +49,8 @@ def open_source(options: Reading) -> Network:
     _require_values(network)
     if options.weights:
         load_weights(network, options.weights, trust=options.trust, key=options.weights_key)
+    elif kind not in (Kind.PICKLE, Kind.PRE_ZIP, Kind.TAR):
+        _refuse_key(options)
     network.eval()
     return network
 
@@ -68,6 +70,8 @@ def _open_code(code: Code, options: Reading) -> Network:
             weights = weights_beside(network, factory, options.weights_key)
         if weights:
             load_weights(network, weights, trust=options.trust, key=options.weights_key)
+        else:
+            _refuse_key(options)
         network.eval()
     return network
 
@@ -92,6 +96,11 @@ def _network_of(
         if code.module.name == "model.py" and kind_of(code.module.parent) == Kind.FOLDER:
             _read_report(network, code.module.parent)
     return network
+
+
+def _refuse_key(options: Reading) -> None:
+    if options.weights_key is not None:
+        raise InputError("--weights-key names a part of a checkpoint. Give that with --weights.")
 
 
 def _require_values(network: Network) -> None:
