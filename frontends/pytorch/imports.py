@@ -7,14 +7,14 @@ So the user's modules are in `sys.modules` only while their own model is built o
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.metadata
 import inspect
 import pkgutil
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
@@ -22,7 +22,15 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 _COMPILED = tuple(EXTENSION_SUFFIXES)
-_SHARED = {"__main__", "irconv", "numpy", "torch", *sys.stdlib_module_names}
+_SHARED = {
+    "__main__",
+    "irconv",
+    "numpy",
+    "onnx_ir",
+    "onnxscript",
+    "torch",
+    *sys.stdlib_module_names,
+}
 
 
 class Imports(MetaPathFinder):
@@ -49,7 +57,7 @@ class Imports(MetaPathFinder):
             yield
             return
         path, writes_no_cache = sys.path, sys.dont_write_bytecode
-        self._hidden = self._take_modules()
+        self._hidden = _take_modules(also=self._shadowed)
         sys.modules.update(self._modules)
         sys.path, sys.dont_write_bytecode = list(self._path), True
         sys.meta_path.insert(0, self)
@@ -57,7 +65,7 @@ class Imports(MetaPathFinder):
             yield
         finally:
             sys.meta_path.remove(self)
-            self._modules = self._take_modules()
+            self._modules = _take_modules()
             sys.modules.update(self._hidden)
             path += [entry for entry in sys.path if entry not in self._path and is_library(entry)]
             self._path, sys.path, sys.dont_write_bytecode = sys.path, path, writes_no_cache
@@ -78,16 +86,17 @@ class Imports(MetaPathFinder):
             spec.loader = _SourceLoader(name, spec.loader.path)
         return spec
 
-    def _take_modules(self) -> dict[str, ModuleType]:
-        """Remove from `sys.modules` the user's modules, and any that have the names of theirs."""
-        modules = dict(sys.modules)
-        names = {name for name in modules if "." not in name and _is_users(modules[name])}
-        names = (names - _SHARED) | self._shadowed
-        members = [name for name in modules if name.partition(".")[0] in names]
-        # A compiled module can be loaded only once in a process.
-        compiled = [name for name in members if _file(modules[name]).endswith(_COMPILED)]
-        names -= {name.partition(".")[0] for name in compiled}
-        return {name: sys.modules.pop(name) for name in members if name.partition(".")[0] in names}
+
+def _take_modules(also: Set[str] = frozenset()) -> dict[str, ModuleType]:
+    """Remove from `sys.modules` the user's modules and packages, and `also` these."""
+    modules = dict(sys.modules)
+    names = {name for name in modules if "." not in name and _is_users(modules[name])}
+    names = (names - _SHARED) | also
+    members = [name for name in modules if name.partition(".")[0] in names]
+    # A compiled module can be loaded only once in a process.
+    compiled = [name for name in members if _file(modules[name]).endswith(_COMPILED)]
+    names -= {name.partition(".")[0] for name in compiled}
+    return {name: sys.modules.pop(name) for name in members if name.partition(".")[0] in names}
 
 
 class _SourceLoader(SourceFileLoader):
@@ -110,17 +119,23 @@ class _Existing(Loader):
 @functools.cache
 def is_library(path: str) -> bool:
     """Whether a file or folder is Python's, an installed package's or irconv's."""
-    return any(map(Path(path).resolve().is_relative_to, _library_folders()))
+    resolved = Path(path).resolve()
+    return not _library_folders().isdisjoint([resolved, *resolved.parents])
 
 
 @functools.cache
-def _library_folders() -> list[Path]:
+def _library_folders() -> set[Path]:
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
     folders += [p for p in sys.path if Path(p).name in ("site-packages", "dist-packages")]
+    # `pip install --target` puts packages into a folder that may hold the user's code too.
+    for package in importlib.metadata.distributions(path=[p for p in sys.path if p not in folders]):
+        installed = (line.partition(",")[0] for line in (package.read_text("RECORD") or "").split())
+        tops = {file.partition("/")[0] for file in installed} - {".."}
+        folders += [str(package.locate_file(top)) for top in tops]
     for name in "torch", "irconv", "irconv.frontends", "irconv.backends":
         folders += importlib.import_module(name).__path__
-    return [Path(folder).resolve() for folder in folders]
+    return {Path(folder).resolve() for folder in folders}
 
 
 def _file(module: object) -> str:

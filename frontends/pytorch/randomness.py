@@ -96,8 +96,14 @@ class _Follower(TorchDispatchMode):
             if args[0].is_floating_point() and _is_plain(args[0]) and self._others.have_drawn():
                 _write(args[0], is_random=True, is_seeded=True)
             return func(*args, **kwargs)
-        if not hasattr(func, "_schema") or func.is_view or torch.Tag.inplace_view in func.tags:
+        if not hasattr(func, "_schema") or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
+        if func.is_view:  # in inference mode, `to` and `reshape` come here even where they copy
+            result = func(*args, **kwargs)
+            is_copy = _is_plain(result) and result.untyped_storage() not in _marks
+            if is_copy and (mark := mark_of(args[0])):
+                _write(result, is_random=True, is_seeded=mark.is_seeded)
+            return result
 
         name, parameters = func.overloadpacket.__name__, func._schema.arguments
         given = dict(zip((p.name for p in parameters), args, strict=False)) | kwargs

@@ -117,6 +117,14 @@ def test_pickled_modules_get_their_own_classes():
     assert [file.name for file in b.all_files()] == ["m.pt", "net.py", "blocks.py"]
 
 
+def test_a_neighbour_with_a_librarys_name_is_not_imported_for_torch():
+    source = project(".", 2)
+    for name in "onnx", "profile", "sympy":
+        Path(f"{name}.py").write_text("raise SystemExit")
+    report = irconv.convert(source, output="m.onnx", input_shape="x=2")
+    assert report.source["files"] == ["net.py", "blocks.py"]
+
+
 def test_a_loaded_model_shares_nothing_with_the_live_one():
     class Scaled(nn.Linear):
         def forward(self, x):

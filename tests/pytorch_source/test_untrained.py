@@ -61,6 +61,7 @@ RANDOM = {
     "default_rng": BIAS + "torch.tensor(np.random.default_rng(0).random(2))",
     "RandomState": BIAS + "torch.tensor(np.random.RandomState(0).rand(2))",
     "Python": BIAS + "torch.tensor([random.random(), 1])",
+    "inference mode": "with torch.inference_mode(): net = Net()",
     "scripted": "net = torch.jit.script(net)",
 }
 EACH = "for k, p in net.named_parameters(): "
