@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from irconv.transplanting.report import TransplantReport
 
 
-@one_call()
+@one_call
 def convert(
     source: object,
     to: str | None = None,
@@ -74,7 +74,7 @@ def convert(
     return pipeline.convert(*keywords.conversion(locals()))
 
 
-@one_call()
+@one_call
 def transplant(
     source: object,
     into: object = None,
@@ -117,7 +117,7 @@ def transplant(
     return transplant(keywords.reading(given), keywords.checking(given), Transplanting.of(given))
 
 
-@one_call()
+@one_call
 def load(
     source: object,
     *,
@@ -139,7 +139,7 @@ def load(
     return model
 
 
-@one_call()
+@one_call
 def inspect(
     source: object,
     *,
@@ -157,7 +157,7 @@ def inspect(
     return inspection.inspect(keywords.reading(locals() | {"untrained": True}))
 
 
-@one_call()
+@one_call
 def verify(
     a: object,
     b: object = None,

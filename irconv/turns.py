@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
+from typing import TypeVar, cast
+
+_Verb = TypeVar("_Verb", bound=Callable[..., object])
 
 _turn = threading.RLock()
 _call: ContextVar[ExitStack | None] = ContextVar("call", default=None)
 
 
-@contextmanager
-def one_call() -> Iterator[None]:
-    """A call of the Python interface. If it takes its turn, it keeps that to its end."""
-    with ExitStack() as held:
-        held.callback(_call.reset, _call.set(held))
-        yield
+def one_call(verb: _Verb) -> _Verb:
+    """For a verb of the Python interface: if a call takes its turn, it keeps that to its end."""
+
+    @functools.wraps(verb)
+    def call(*args: object, **kwargs: object) -> object:
+        with ExitStack() as held:
+            held.callback(_call.reset, _call.set(held))
+            return verb(*args, **kwargs)
+
+    return cast(_Verb, call)
 
 
 def take_turn() -> None:

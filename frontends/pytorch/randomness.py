@@ -140,7 +140,7 @@ class _OtherGenerators:
     """Python's and numpy's. What they draw is taken to be the next array that becomes a tensor."""
 
     def __init__(self, undo: ExitStack) -> None:
-        self._generators: list[Any] = [np.random.get_bit_generator()]
+        self._generators: list[Any] = [np.random.get_bit_generator()]  # type: ignore[attr-defined]
         self._states = [self._state(random), self._state(self._generators[0])]
         default_rng, legacy, follow = np.random.default_rng, np.random.RandomState, self._follow
 
