@@ -117,6 +117,7 @@ def test_pickled_modules_get_their_own_classes():
     assert [file.name for file in b.all_files()] == ["m.pt", "net.py", "blocks.py"]
 
 
+@pytest.mark.slow
 def test_a_neighbour_with_a_librarys_name_is_not_imported_for_torch():
     source = project(".", 2)
     for name in "onnx", "profile", "sympy":

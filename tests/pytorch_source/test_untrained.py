@@ -150,6 +150,7 @@ def test_untrained_weights_are_the_same_each_time_and_no_files():
     )
 
 
+@pytest.mark.slow
 def test_only_the_weights_that_the_outputs_need_count():
     write("net = loaded(); net.head = nn.Linear(4, 2); net.unused = nn.Linear(1, 1)")
     with pytest.raises(irconv.InputError, match=r"weights: head.weight, head.bias\.\n"):
@@ -157,12 +158,14 @@ def test_only_the_weights_that_the_outputs_need_count():
     np.testing.assert_array_equal(load(outputs="body")["body.bias"], STATE["body.bias"])
 
 
+@pytest.mark.slow
 def test_a_builders_own_weights_win_over_a_file_beside():
     write(EACH + "p.fill_(0.5)")
     torch.save(STATE, "best.pth")
     assert load()["head.bias"].tolist() == [0.5, 0.5]
 
 
+@pytest.mark.slow
 def test_a_class_that_starts_from_constants_takes_the_file_beside():
     Path("norm.py").write_text("from torch.nn import LayerNorm")
     torch.save({"weight": torch.tensor([1.0, 2, 3]), "bias": torch.ones(3)}, "best.pth")
