@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -29,16 +32,40 @@ class Untraced:
 
 def untraced_sizes(program: torch.export.ExportedProgram) -> Iterator[Untraced]:
     calls = {call.name: call for call in program.graph.nodes}
-    for port, name in enumerate(program.graph_signature.user_inputs):
-        for axis, size in enumerate(calls[name].meta["val"].shape):
+    shapes = [calls[name].meta["val"].shape for name in program.graph_signature.user_inputs]
+    symbolic = [size for shape in shapes for size in shape if not isinstance(size, int)]
+    traced = {size.node.expr: int(size.node.hint) for size in symbolic}
+    for port, shape in enumerate(shapes):
+        for axis, size in enumerate(shape):
             if isinstance(size, int):
-                limits = size, size
+                sizes = [size + 1, size - 1]
             else:
-                known = size.node.shape_env.bound_sympy(size.node.expr)
-                limits = known.lower, known.upper
-            for beyond in limits[1] + 1, limits[0] - 1:
-                if 0 < beyond < MAX_ELEMENTS:
-                    yield Untraced(port, axis, int(beyond))
+                facts = size.node.shape_env
+                known = facts.bound_sympy(size.node.expr)
+                sizes = [known.upper + 1, known.lower - 1]
+                for guard in itertools.chain(
+                    facts.guards, *facts.deferred_runtime_asserts.values()
+                ):
+                    sizes += _breaking(guard.expr, size.node.expr, traced)
+            for beyond in dict.fromkeys(int(n) for n in sizes if 0 < n < MAX_ELEMENTS):
+                yield Untraced(port, axis, beyond)
+
+
+def _breaking(condition: Any, symbol: Any, traced: dict[Any, int]) -> list[int]:
+    """A size at which a condition of the trace fails, such as `length % 2 == 0`, if one is found.
+
+    The likely ones are next to the traced sizes and to the condition's own numbers.
+    """
+    if symbol not in condition.free_symbols:
+        return []
+    numbers = [*traced.values(), *(abs(int(n)) for n in condition.atoms() if n.is_Integer)]
+    likely = {number + step for number in numbers for step in (-1, 0, 1) if number + step > 0}
+    for size in sorted(likely, key=lambda size: abs(size - traced[symbol])):
+        sizes = {other: size if n == traced[symbol] else n for other, n in traced.items()}
+        with suppress(ArithmeticError, TypeError):  # it divides by zero, or has other symbols
+            if not condition.xreplace(sizes):
+                return [size]
+    return []
 
 
 def check_untraced(

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxscript
 import torch
+from onnxscript import evaluator
 from onnxscript.function_libs.torch_lib.registration import default_registry
 from torch.onnx._internal.torchscript_exporter import registration, symbolic_helper, utils
 
@@ -50,7 +50,7 @@ def _record(name: str, operator: Any, /, *args: object, **kwargs: object) -> Any
         return default_registry[operator.name()].overloads[0](*args, **kwargs)
     tensors, text = _encode(arguments, ir.Value, rank)
     node = ir.node(name, tensors, {_ARGUMENTS: text}, domain=_DOMAIN, version=1)
-    recorder: Any = onnxscript.evaluator.default()
+    recorder: Any = evaluator.default()
     recorder.nodes.append(node)
     return node.outputs[0]
 

@@ -155,6 +155,15 @@ def test_only_a_mask_that_masks_stays(tmp_path, first_kept):
     assert "where" not in code and ("attn_mask" in code) == bool(first_kept)
 
 
+@pytest.mark.slow
+def test_causal_attention_of_any_length_is_one_call(tmp_path):
+    def attend(_, x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    convert(Function(attend), tmp_path, input_shape="x=batch,2,length,4")
+    assert "F.scaled_dot_product_attention(" in (tmp_path / "torch" / "model.py").read_text()
+
+
 class Attending(nn.Module):
     def __init__(self, dropout):
         super().__init__()
@@ -223,6 +232,7 @@ def test_the_check_is_against_pytorch(tmp_path):
         (lambda self, x: x + self.total.add_(1), "changes total as it runs"),
         (lambda _, x: sum(list(x)), "Axis 0 of x cannot be dynamic"),
         (lambda _, x: x if x.shape[0] > 4 else -x, "other things at size 5 than at 2"),
+        (lambda _, x: x if x.shape[0] % 17 else -x, "other things at size 17 than at 2"),
         (
             lambda _, x: nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1),
             "attention drops values at random",

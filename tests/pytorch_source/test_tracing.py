@@ -64,3 +64,15 @@ def test_what_cannot_vary_converts(tmp_path, function):
 def test_what_can_vary_is_refused(function, what):
     with pytest.raises(irconv.UnsupportedError, match=rf"tracing.py:\d+: Python reads {what}"):
         irconv.load(Around(function), input_shape="x=batch,3")
+
+
+class Long(nn.Module):
+    def forward(self, x):
+        return -x if x.size(0) > 100 else x
+
+
+def test_a_scripted_branch_on_a_size_stays_a_branch(tmp_path):
+    module = nn.Sequential(nn.ReLU(), torch.jit.script(Long()))
+    report = irconv.convert(module, "onnx", output=tmp_path / "m.onnx", input_shape="input=batch,3")
+    for x in torch.ones(100, 3), torch.ones(101, 3):
+        np.testing.assert_array_equal(run(tmp_path / "m.onnx", report, [x.numpy()])[0], module(x))

@@ -36,7 +36,7 @@ def attention(
     scaled = b.Mul(query, cast(b, scale, query.dtype))  # first, lest the product overflow
     scores = b.MatMul(scaled, b.Transpose(key, perm=[*batch, width, length]))
     if is_causal:
-        scores = b.Add(scores, _causal_bias(b, scores))
+        scores = b.Add(scores, _causal_bias(b, query, key))
     if mask is None:
         return b.MatMul(b.Softmax(scores, axis=-1), value)
     if mask.dtype == ir.DataType.BOOL:
@@ -62,9 +62,9 @@ def _repeat_heads(b: Builder, x: ir.Value, query: ir.Value) -> ir.Value:
     return b.Gather(x, b.Div(b.Range(0, heads, 1), b.Div(heads, size(b, x, -3))), axis=-3)
 
 
-def _causal_bias(b: Builder, scores: ir.Value) -> ir.Value:
+def _causal_bias(b: Builder, query: ir.Value, key: ir.Value) -> ir.Value:
     """Each query sees the first key, so the lowest number hides the others as well as -inf."""
-    assert scores.dtype is not None
-    queries, keys = (b.Range(0, size(b, scores, axis), 1) for axis in (-2, -1))
+    assert query.dtype is not None
+    queries, keys = (b.Range(0, size(b, x, -2), 1) for x in (query, key))
     is_later = b.Greater(keys, b.Unsqueeze(queries, [1]))
-    return b.Where(is_later, b.constant(scores.dtype.min, scores.dtype), 0)
+    return b.Where(is_later, b.constant(query.dtype.min, query.dtype), 0)
