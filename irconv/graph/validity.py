@@ -34,6 +34,14 @@ _AXES = {
     "ScatterElements": ["axis"],
     "Split": ["axis"],
 }
+# The inputs that have one axis.
+_VECTORS = {
+    "Conv": [2],
+    "ConvTranspose": [2],
+    "GroupNormalization": [1, 2],
+    "InstanceNormalization": [1, 2],
+    "Resize": [2, 3],
+}
 
 
 def violations(node: ir.Node) -> Iterator[str]:
@@ -41,7 +49,14 @@ def violations(node: ir.Node) -> Iterator[str]:
         if (number := attr(node, name, least)) < least:
             yield f"its {name} is {number}, and must be at least {least}"
     yield from _missing_axes(node, *_AXES.get(node.op_type, ()))
+    for index in _VECTORS.get(node.op_type, ()):
+        if (sizes := _dims(node, index)) is not None and len(sizes) != 1:
+            yield f"its input {index + 1} has {len(sizes)} axes, and must have one"
     match node.op_type:
+        case "Conv" | "ConvInteger" | "ConvTranspose":
+            image, filters = _dims(node), _dims(node, 1)
+            if image is not None and filters is not None and len(image) != len(filters):
+                yield f"its weights have {len(filters)} axes"
         case "DFT":
             if (sizes := _dims(node)) and isinstance(sizes[-1], int) and sizes[-1] > 2:
                 yield "the last axis holds more than a real and an imaginary part"

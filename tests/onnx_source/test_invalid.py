@@ -13,6 +13,9 @@ GRAMS = 'mode = "TF", min_gram_length = 1, max_gram_length = 2, ngram_indexes = 
     [
         ("float[1,4,2,2]", "LRN<size = 0>(x)", "size is 0, and must be at least 1"),
         ("float[1,4,2,2]", "LpPool<kernel_shape = [1, 1], p = 0>(x)", "p is 0"),
+        ("float[1,1,2,2]", "Conv<group = 0>(x, x)", "group is 0"),
+        ("float[1,1,2,2]", "InstanceNormalization(x, x, x)", "4 axes, and must have one"),
+        ("float[1,4]", "Resize(x, , x)", "2 axes, and must have one"),
         ("float[2,2]", "Hardmax<axis = 2>(x)", "no such axis"),
         ("int64[2,2]", "GatherElements<axis = -3>(x, x)", "no such axis"),
         ("float[1,8,30000]", "DFT(x)", "a real and an imaginary part"),
@@ -42,6 +45,12 @@ def test_an_input_shape_that_the_weights_do_not_fit(node, weights):
     irconv.load(model, input_shape={"x": (3, 1, 4)})
     with pytest.raises(irconv.InputError, match="for 4 features"):
         irconv.load(model, input_shape={"x": (3, 1, 5)})
+
+
+def test_filters_of_another_rank():
+    model = parse("(float[1,1,4,4] x) => (y) { y = Conv<kernel_shape = [1, 1]>(x, w) }", w=(1,) * 5)
+    with pytest.raises(irconv.InputError, match="weights have 5 axes"):
+        irconv.load(model)
 
 
 def test_a_source_that_does_not_run_is_no_bug_of_the_back_end(tmp_path):
