@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from pathlib import Path
 
 import onnx
@@ -81,9 +82,8 @@ def borrow(live: onnx.ModelProto | ir.Model) -> ir.Model:
 
 def _from_live_proto(proto: onnx.ModelProto) -> ir.Model:
     try:
-        for holder in (proto.graph, *proto.functions):
-            for tensor in tensors_in(holder):
-                check_filled(tensor)
+        for tensor in itertools.chain(tensors_in(proto.graph), *map(tensors_in, proto.functions)):
+            check_filled(tensor)
         if proto.functions:
             check_inlined_size(proto, sum(function.ByteSize() for function in proto.functions))
         return _deserialise(proto)
@@ -98,7 +98,7 @@ def _deserialise(proto: onnx.ModelProto) -> ir.Model:
         model = ir.from_proto(proto)
     except ir.serde.SerdeError as error:
         raise ValueError(_root_cause(error)) from None
-    for graph in (model.graph, *model.functions.values()):
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
         graph.sort()
     return model
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Set
-from typing import Any
+from typing import Any, cast
 
 import onnx
 from onnx.defs import OpSchema
@@ -123,8 +123,8 @@ def _signature_faults(
         if name not in attributes:
             if wanted.required:
                 yield f"lacks its attribute {name}"
-        elif attributes[name].type != int(wanted.type):
-            yield f"has a {name} that is no {wanted.type.name}"
+        elif attributes[name].type != (kind := cast(Any, wanted.type)).value:
+            yield f"has a {name} that is no {kind.name}"
         elif name not in _FREE_TEXT and not attributes[name].s.isascii():
             yield f"has the unknown {name} {attributes[name].s!r}"
     if node.op_type == "Constant" and (len(attributes) != 1 or attributes.keys() - declared):

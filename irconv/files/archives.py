@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import struct
 import zipfile
+import zlib
 from pathlib import Path
 
-from irconv.files.mapped import MappedFile, map_file
+import numpy as np
+
+from irconv.files.mapped import MappedFile, byte_pieces, map_file
 from irconv.limits import check_expansion
 
 _LOCAL_HEADER = struct.Struct("<26x2H")  # it ends with the sizes of the name and the extras
@@ -29,9 +32,16 @@ class Archive(zipfile.ZipFile):
     def verify_checksums(self) -> None:
         """Not for PyTorch's archives: torch never checks theirs, and can be told to write none."""
         for member in self.infolist():
-            with self.open(member) as file:
-                while file.read(1 << 20):
-                    pass
+            if member.compress_type != zipfile.ZIP_STORED:
+                with self.open(member) as file:  # it compares them as it reaches the end
+                    while file.read(1 << 20):
+                        pass
+                continue
+            crc = 0
+            for piece in byte_pieces(np.frombuffer(self.content(member), np.uint8)):
+                crc = zlib.crc32(piece.data, crc)
+            if crc != member.CRC:
+                raise ValueError(f"Bad CRC-32 for file {member.filename!r}")
 
     def content(self, member: zipfile.ZipInfo) -> memoryview:
         """No more bytes than the archive's directory says that it has."""

@@ -16,16 +16,20 @@ from irconv.files.stored import checked_shape, reading, view
 from irconv.limits import check_arrays
 
 _PLAIN_TYPE = re.compile(r"[biufc]\d{1,2}|[SU]\d{1,6}|O[48]?")
-_MEMO = rb"(?:\x94|q.|r....)"
+_PUT, _GET = rb"(?:\x94|q.|r....)?", rb"(?:h.|j....)"
+_FRAME = rb"(?:\x95.{8})?"  # may begin between any two instructions
 # What makes each array but the first, which spells out what the others refer to: in protocol 0,
-# in 1, in 2 to 4, in 5, and for joblib.
-_ARRAY_CALLS = (
-    rb"\(I0\ntp\d+\ng\d+\ntp\d+\nRp",
-    rb"\(K\x00t%bh.t%bR" % (_MEMO, _MEMO),
-    rb"K\x00\x85%bh.\x87%bR" % (_MEMO, _MEMO),
-    rb"h.t\x94R\x94",
-    rb"\)\x81%b\}%b\(h" % (_MEMO, _MEMO),
-)
+# in 1, in 2 to 4, in 5, and for joblib. Python 2 repeats the argument "b".
+_ARRAY_CALLS = [
+    _FRAME.join(instructions)
+    for instructions in (
+        [rb"\(I0\nt(?:p\d+\n)?(?:g\d+\n|S'b'\n(?:p\d+\n)?)t"],
+        [rb"\(K\x00t", _PUT, rb"(?:%b|U\x01b%b)t" % (_GET, _PUT)],
+        [rb"K\x00", rb"\x85", _PUT, rb"(?:%b|U\x01b%b)" % (_GET, _PUT), rb"\x87"],
+        [rb"h.", rb"t\x94", rb"R"],
+        [rb"\)", rb"\x81", _PUT, rb"\}", _PUT, rb"\(", _GET],
+    )
+]
 
 
 @contextmanager

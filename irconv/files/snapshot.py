@@ -11,6 +11,7 @@ import mmap
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -104,9 +105,7 @@ def _private_copy(path: Path, file: IO[bytes]) -> memoryview:
     for folder in None, path.parent:  # the temporary folder may be too small
         try:
             with tempfile.TemporaryFile(prefix=".irconv-", dir=folder) as copy:
-                file.seek(0)
-                shutil.copyfileobj(file, copy, 1 << 20)
-                copy.flush()
+                _copy(file, copy)
                 return _mapped(copy)
         except OSError as error:
             reason = error.strerror
@@ -114,6 +113,16 @@ def _private_copy(path: Path, file: IO[bytes]) -> memoryview:
         f"A working copy of {path} cannot be written: {reason}.\n"
         "Set TMPDIR to a folder that has room for it."
     )
+
+
+def _copy(file: IO[bytes], copy: IO[bytes]) -> None:
+    file.seek(0)
+    if sys.platform == "linux":  # within the kernel, which takes half the time
+        while os.sendfile(copy.fileno(), file.fileno(), None, 1 << 26):
+            pass
+    else:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
 
 
 def _mapped(file: IO[bytes]) -> memoryview:

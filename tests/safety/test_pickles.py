@@ -171,7 +171,9 @@ def test_a_trick_costs_no_more_than_its_bytes(trick, tmp_path):
 @pytest.mark.parametrize("protocol", range(6))
 def test_too_many_arrays_are_refused_before_any_is_made(protocol, tmp_path, monkeypatch):
     def saved(count):
-        return written(tmp_path, pickle.dumps([np.ones(1, "f") for _ in range(count)], protocol))
+        return written(
+            tmp_path, pickle.dumps([np.ones(n % 99, "f") for n in range(count)], protocol)
+        )
 
     monkeypatch.setattr("irconv.limits.MAX_ARRAYS", 1100)
     assert len(irconv.load(saved(1100)).graph.initializers) == 1100
