@@ -13,8 +13,8 @@ from irconv.passes.lowering.rules import apply
 from ..keras import lower_for_keras
 from .formulas import FORMULAS
 
-_MISSING = ("Celu", "Selu", "Softsign", "IsInf", "Softplus")
-"""The converter has no form for them, or one that overflows."""
+_MISSING = ("Celu", "Selu", "Softsign", "IsInf")
+"""The converter has no form for them."""
 
 
 def lower_for_tflite(model: ir.Model) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import warnings
 from collections.abc import Callable, Sequence
@@ -42,15 +43,16 @@ def write_tflite(content: bytes, ports: Written, path: Path) -> None:
 
 
 def open_tflite(path: Path) -> Runner:
+    """With the default delegates, and one interpreter for all calls, as an application has it."""
     content = path.read_bytes()
     graph, by_input, by_output = _signature(_parse(content))
     inputs = _in_order(by_input, graph.InputsAsNumpy())
     outputs = _in_order(by_output, graph.OutputsAsNumpy())
+    runner = functools.cache(lambda: _interpreter(content).get_signature_runner())
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        try:  # a fresh interpreter, since a used one keeps the state of its recurrent layers
-            runner = _interpreter(content).get_signature_runner()
-            results = runner(**dict(zip(inputs, arrays, strict=True)))
+        try:
+            results = runner()(**dict(zip(inputs, arrays, strict=True)))
         except (RuntimeError, ValueError) as error:
             raise UnsupportedError(
                 f"TFLite's interpreter cannot run this model: {' '.join(str(error).split())}\n"

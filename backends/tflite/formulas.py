@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from irconv.graph import formulas
 from irconv.passes.lowering.expr import Expr, Ops
 from irconv.passes.lowering.pooling import combined_slices
 from irconv.passes.lowering.rules import Rule
@@ -17,6 +19,9 @@ _SMALL = 0.25
 _TERMS = 6
 _SATURATED = 20
 """Past this a sigmoid is 1, and far past it TFLite's is NaN."""
+_UNDERFLOWS = 104
+"""The exponential of its negative is zero."""
+_LAYERS = re.compile(r".*Conv.*|.*Normalization|Gemm|Linear|MatMul")
 # Abramowitz and Stegun, Handbook of Mathematical Functions: 7.1.26 and 4.4.49.
 _ERF_SCALE = 0.3275911
 _ERF = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
@@ -76,6 +81,18 @@ def mish(op: Ops, x: Expr) -> Expr:
     return x * (q / (2 - q))
 
 
+def softplus(op: Ops, x: Expr) -> Expr:
+    return op.Relu(x) + Expr(op, formulas.log1p(op.builder, op.Exp(-op.Abs(x)).value))
+
+
+def sigmoid(op: Ops, x: Expr) -> Expr | None:
+    """TFLite's is NaN for a masked score, such as -inf. What a layer computes is never as large."""
+    source = x.value.producer()
+    if source and _LAYERS.fullmatch(source.op_type):
+        return None
+    return op.Sigmoid(op.Clip(x, -_UNDERFLOWS, _UNDERFLOWS))
+
+
 def pool_3d(op: Ops, x: Expr, *, auto_pad: str, ceil_mode: int, **_: Any) -> Expr | None:
     is_padded = ceil_mode or auto_pad.startswith("SAME") or any(window_of(op).pads)
     return combined_slices(op, x) if x.rank == 5 and not is_padded else None
@@ -84,6 +101,8 @@ def pool_3d(op: Ops, x: Expr, *, auto_pad: str, ceil_mode: int, **_: Any) -> Exp
 FORMULAS: dict[str, Rule] = {
     "Erf": erf,
     "Mish": mish,
+    "Sigmoid": sigmoid,
+    "Softplus": softplus,
     "Tan": lambda op, x: op.Sin(x) / op.Cos(x),
     "Atan": atan,
     "Asin": lambda op, x: atan(op, x / (1 + op.Sqrt((1 - x) * (1 + x)))) * 2,

@@ -14,7 +14,9 @@ from irconv.options import Precision
 
 def substitute(module: ModuleType, precision: Precision | None) -> None:
     """Make one generated module call the stand-ins. Keras itself stays as it is."""
-    functions: dict[str, Any] = {f.__name__: f for f in (argmax, argmin, bitwise_not, nonzero)}
+    functions: dict[str, Any] = {
+        f.__name__: f for f in (argmax, argmin, bitwise_not, nonzero, scatter_update)
+    }
     if precision == "int8":
         functions["pad"] = pad
     vars(module).update(
@@ -42,6 +44,28 @@ def bitwise_not(x: Any) -> Any:
 def nonzero(x: Any) -> Any:
     """Keras unstacks the indices as int64."""
     return tf.unstack(tf.cast(tf.where(x), tf.int32), axis=1)
+
+
+def scatter_update(x: Any, indices: Any, updates: Any, reduction: str | None = None) -> Any:
+    """The converter has no maximum or minimum, and adds up updates that should replace each other.
+
+    It also clears what is replaced by a product, which leaves NaN of an infinity.
+    """
+    if reduction not in (None, "max", "min"):
+        return ops.scatter_update(x, indices, updates, reduction=reduction)
+    sizes, depth = ops.shape(x), indices.shape[-1]
+    rows = sum(indices[:, axis] * math.prod(sizes[axis + 1 : depth]) for axis in range(depth))
+    count, width = math.prod(sizes[:depth]), math.prod(sizes[depth:])
+    table, updates = tf.reshape(x, [count, width]), tf.reshape(updates, [-1, width])
+    last = tf.math.unsorted_segment_max(tf.range(tf.shape(rows)[0]), rows, count)
+    if reduction is None:  # the table's own row serves where there is no update
+        own = tf.range(count)
+        result = tf.gather(tf.concat([table, updates], 0), tf.where(last < 0, own, last + count))
+    else:
+        reduce = getattr(tf.math, f"unsorted_segment_{reduction}")
+        combine = tf.maximum if reduction == "max" else tf.minimum
+        result = tf.where(last[:, None] < 0, table, combine(table, reduce(updates, rows, count)))
+    return tf.reshape(result, sizes)
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Any:
