@@ -8,7 +8,7 @@ optimisers stay off: irconv's own passes do their work.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,14 @@ from . import runtime
 from .graph import (
     Frozen,
     GraphDef,
-    all_nodes,
     freeze_function,
     imported,
     make_placeholder,
-    node_of,
     readers,
+    simplified,
 )
-from .operators import hide_selects
+from .operators import hide_from_tf2onnx
+from .repairs import repair
 from .tidy import NODE, tidy
 
 OPSET = 18
@@ -49,8 +49,10 @@ def translate(frozen: Frozen) -> ir.Model:
         weights = _lift_weights(graph, frozen)
         inputs = [*frozen.inputs.values(), *(f"{name}:0" for name in weights)]
         outputs = list(dict.fromkeys(frozen.outputs.values()))
-        graph = _simplified(graph, [*inputs, *outputs])
-        model = run_tf2onnx(imported(graph), input_names=inputs, output_names=outputs)
+        graph = simplified(graph, [*inputs, *outputs])
+        with (live := imported(graph)).as_default():  # tf2onnx adds functions to that
+            parse = runtime.load("tf2onnx.tfonnx").graphs_from_tf
+            model = run_tf2onnx(lambda: parse(live, inputs, outputs))
 
     values = {value.name: value for value in model.graph.inputs}
     for name, elements in weights.items():
@@ -65,11 +67,29 @@ def translate(frozen: Frozen) -> ir.Model:
     return model
 
 
-def run_tf2onnx(graph: Any, **options: Any) -> ir.Model:
-    """An operator that tf2onnx lacks stays as it is, and is refused if nothing cuts it off."""
-    process = runtime.load("tf2onnx.tfonnx").process_tf_graph
-    with (graph or runtime.load("tensorflow").Graph()).as_default():  # it adds functions to that
-        converted = process(graph, opset=OPSET, custom_rewriter=[hide_selects], **options)
+def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]], *, is_tflite: bool = False) -> ir.Model:
+    """`parse` gives tf2onnx's form of the main graph, and of the functions that it calls.
+
+    An operator that tf2onnx lacks stays as it is, and is refused if nothing cuts it off.
+    """
+    tfonnx = runtime.load("tf2onnx.tfonnx")
+    tfonnx.clear_functions()
+    main, functions = parse()
+    for graph in main, *functions:
+        graph.set_config(opset=OPSET)
+        repair(graph)
+    converted = tfonnx.process_graphs(
+        main,
+        functions,
+        custom_op_handlers=None,
+        inputs_as_nchw=[],
+        outputs_as_nchw=[],
+        continue_on_error=False,
+        custom_rewriter=[hide_from_tf2onnx],
+        initialized_tables=None,
+        tensors_to_rename=None,
+        is_tflite=is_tflite,
+    )
     converted.topological_sort(converted.get_nodes())
     return ir.serde.deserialize_model(converted.make_model("tensorflow"))
 
@@ -95,22 +115,6 @@ def _lift_weights(graph: GraphDef, frozen: Frozen) -> dict[str, Any]:
     return lifted
 
 
-def _simplified(graph: GraphDef, ports: Sequence[str]) -> GraphDef:
-    """Inline functions, even those that were marked for XLA, and drop branches never taken."""
-    v1 = runtime.load("tensorflow").compat.v1
-    for holder in *all_nodes(graph), *graph.library.function:
-        for key in "_XlaMustCompile", "_noinline", "api_implements", "api_preferred_device":
-            holder.attr.pop(key, None)
-    config = v1.ConfigProto()
-    rewriting = config.graph_options.rewrite_options
-    rewriting.optimizers[:] = ["function", "constfold", "loop", "dependency"]
-    rewriting.min_graph_nodes = -1
-    rewriting.experimental_disable_folding_quantization_emulation = True
-    meta = v1.MetaGraphDef(graph_def=graph)
-    meta.collection_def["train_op"].node_list.value.extend(map(node_of, ports))
-    return runtime.load("tensorflow.python.grappler.tf_optimizer").OptimizeGraph(config, meta)
-
-
 def inline_function(
     b: Builder, function: Any, operands: Sequence[ir.Value], variables: Mapping[int, ir.Value]
 ) -> list[ir.Value]:
@@ -122,7 +126,7 @@ def inline_function(
         )
     graph = translate(frozen).graph
     if refused := [node for node in graph.all_nodes() if node.domain == refusals.DOMAIN]:
-        raise UnsupportedError(f"tf2onnx has no {refused[0].op_type}")
+        raise refused[0].meta["error"] or UnsupportedError(f"{refused[0].op_type} needs its shapes")
 
     replacements = dict(zip(graph.inputs, operands, strict=True))
     for value in graph.initializers.values():

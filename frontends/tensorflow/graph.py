@@ -105,6 +105,22 @@ def imported(graph: GraphDef) -> Any:
     return result
 
 
+def simplified(graph: GraphDef, ports: Iterable[str]) -> GraphDef:
+    """Inline functions, even those that were marked for XLA, and drop branches never taken."""
+    v1 = runtime.load("tensorflow").compat.v1
+    meta = v1.MetaGraphDef(graph_def=graph)
+    for holder in *all_nodes(meta.graph_def), *meta.graph_def.library.function:
+        for key in "_XlaMustCompile", "_noinline", "api_implements", "api_preferred_device":
+            holder.attr.pop(key, None)
+    config = v1.ConfigProto()
+    rewriting = config.graph_options.rewrite_options
+    rewriting.optimizers[:] = ["function", "constfold", "loop", "dependency"]
+    rewriting.min_graph_nodes = -1
+    rewriting.experimental_disable_folding_quantization_emulation = True
+    meta.collection_def["train_op"].node_list.value.extend(map(node_of, ports))
+    return runtime.load("tensorflow.python.grappler.tf_optimizer").OptimizeGraph(config, meta)
+
+
 def freeze_function(function: Any, inputs: Sequence[str], outputs: Sequence[str]) -> Frozen:
     """`inputs` and `outputs` name the concrete function's flattened arguments and results."""
     converter = runtime.load("tensorflow.python.framework.convert_to_constants")

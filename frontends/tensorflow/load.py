@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import message, text_format
 
-from irconv import events
 from irconv.errors import InputError
 from irconv.files.diagnose import head
 from irconv.options import Reading
 
-from . import ports, runtime, screening
+from . import ports, runtime, screening, signatures
 from .forms import SAVED_MODEL_FILES, is_text
 from .graph import (
     Frozen,
@@ -27,6 +27,7 @@ from .graph import (
     reachable_nodes,
     readers,
 )
+from .signatures import Signature
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _BRANCHING = ("If", "StatelessIf")  # they read variables within their branches
@@ -77,28 +78,24 @@ def load_saved_model(path: Path, options: Reading) -> Loaded:
     metas = _parsed(proto, file, file.suffix == ".pbtxt").meta_graphs
     if not metas:
         raise InputError(f"{file} holds no graph.\nIs the download complete?")
-    meta = next((m for m in metas if list(m.meta_info_def.tags) == ["serve"]), metas[0])
-    key, prefix = _signature_key(meta), folder / "variables" / "variables"
+    meta, prefix = _serving_graph(metas, file), folder / "variables" / "variables"
     files = [folder, file, *sorted(prefix.parent.glob("variables.*"))]
+    listed = _signatures(meta)
     if not meta.HasField("object_graph_def"):
-        signature = meta.signature_def[key] if key else None
-        inputs, outputs = (
-            {name: infos[name].name for name in sorted(infos)}
-            for infos in ((signature.inputs, signature.outputs) if signature else ({}, {}))
-        )
-        return Loaded(
-            _restored(meta, prefix, Frozen(meta.graph_def, inputs, outputs), options), files
-        )
+        whole = _with_tf1_signature(meta.graph_def, listed, options)
+        return Loaded(_restored(meta, prefix, whole, options), files)
 
-    if key is None:
+    if not listed:
         raise InputError(f"{folder} has no signature. Save it again with `signatures=`.")
+    signature = signatures.choose(listed, options)
     screening.screen(all_nodes(meta.graph_def), trust=options.trust, may_save=True)
     tf = runtime.load("tensorflow")
     owner = tf.saved_model.load(str(folder), tags=list(meta.meta_info_def.tags))
-    function = owner.signatures[key]
+    function = owner.signatures[signature.name]
     function.owner = owner  # which holds the variables
     keys = [spec.name for spec in tf.nest.flatten(function.structured_input_signature)]
     whole = freeze_function(function, keys, sorted(function.structured_outputs))
+    whole = _with_aliases(whole, signature, options)
     is_changed = options.inputs or options.outputs or options.input_shapes
     return Loaded(_cut(whole, options), files, None if is_changed else function)
 
@@ -115,12 +112,51 @@ def _parsed(proto: Any, path: Path, is_text: bool) -> Any:
     return proto
 
 
-def _signature_key(meta: Any) -> str | None:
-    keys = sorted(key for key in meta.signature_def if not key.startswith("__"))
-    key = next((key for key in ("serving_default", "serve", "predict") if key in keys), None)
-    if key is None and len(keys) > 1:
-        events.warn(f"Of the signatures {', '.join(keys)}, the first is converted.")
-    return key or next(iter(keys), None)
+def _serving_graph(metas: Sequence[Any], file: Path) -> Any:
+    """Graphs that share the tag `serve` compute the same, each for its own device."""
+    by_tags = {frozenset(meta.meta_info_def.tags): meta for meta in metas}
+    if serving := [tags for tags in by_tags if "serve" in tags]:
+        return by_tags[min(serving, key=len)]
+    if len(found := [tags for tags in by_tags if "train" not in tags] or list(by_tags)) > 1:
+        listed = "; ".join(", ".join(sorted(tags)) for tags in by_tags)
+        raise InputError(
+            f"{file} holds several graphs, and none has the tag serve: {listed}.\n"
+            "Save the one to convert with that tag."
+        )
+    return by_tags[found[0]]
+
+
+def _signatures(meta: Any) -> list[Signature]:
+    def tensors(infos: Any) -> dict[str, str]:
+        return {key: infos[key].name for key in sorted(infos)}
+
+    return [
+        Signature(name, tensors(definition.inputs), tensors(definition.outputs))
+        for name, definition in meta.signature_def.items()
+        if not name.startswith("__")
+    ]
+
+
+def _with_tf1_signature(graph: Any, listed: list[Signature], options: Reading) -> Frozen:
+    """The signatures share one graph. Where the user names its tensors, any of them serves."""
+    if not listed:
+        return Frozen(graph, {}, {})
+    found = signatures.fitting(listed, options)
+    has_keys = any(s.key_of(name) in s.outputs for s in listed for name in options.outputs)
+    if options.outputs and not has_keys:
+        signature = (found or listed)[0]
+    else:
+        signature = signatures.choose(listed, options)
+    whole = Frozen(graph, dict(signature.inputs), dict(signature.outputs))
+    return _with_aliases(whole, signature, options)
+
+
+def _with_aliases(whole: Frozen, signature: Signature, options: Reading) -> Frozen:
+    """Let `--inputs` and `--outputs` spell a key as `NAME/KEY`."""
+    for known, names in (whole.inputs, options.inputs), (whole.outputs, options.outputs):
+        keys = {name: signature.key_of(name) for name in names}
+        known.update({name: known[key] for name, key in keys.items() if key in known})
+    return whole
 
 
 def _checkpoint_files(prefix: Path) -> list[Path]:

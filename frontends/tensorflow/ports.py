@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from irconv import events
 from irconv.errors import InputError
 from irconv.options import Shape
 
@@ -23,11 +22,11 @@ from .graph import (
     readers,
     spelt_out,
 )
+from .training import switch_off_training
 
 _NO_RESULT = re.compile(r"NoOp|Assert|Const|Placeholder.*|Switch|Exit|Assign.*|.*Summary.*|Save.*")
 _TRAINING_OP = re.compile(r"(Resource)?(Sparse)?Apply.*")
 _GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
-_AT_INFERENCE = {"bool": ("train|learning", False), "float32": ("keep_?prob", 1.0)}
 _MOST_LISTED = 20
 
 
@@ -110,7 +109,8 @@ def cut(
     for name, tensor in outputs.items():
         _tensor(live, name, tensor)
     graph = pruned(graph, outputs.values(), {node_of(t) for t in inputs.values()})
-    _switch_off_training(graph, {node_of(t) for t in [*inputs.values(), *known.values()]})
+    fed = {node_of(tensor) for tensor in [*inputs.values(), *known.values()]}
+    switch_off_training(graph, list(outputs.values()), fed)
     nodes = {node.name: node for node in graph.node}
     if idle := [name for name, tensor in inputs.items() if node_of(tensor) not in nodes]:
         raise InputError(f"No output depends on {', '.join(idle)}, which --inputs names.")
@@ -153,21 +153,3 @@ def _shape(name: str, declared: Any, shapes: Mapping[str, Shape]) -> list[int | 
             f"{declared.rank}: {declared}."
         )
     return [size if isinstance(size, int) else None for size in shapes[name]]
-
-
-def _switch_off_training(graph: GraphDef, fed: set[str]) -> None:
-    """A placeholder that is no input takes its default; training's switches are set to off."""
-    tf = runtime.load("tensorflow")
-    for node in (node for node in graph.node if node.name not in fed):
-        if node.op == "PlaceholderWithDefault":
-            node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
-            del node.attr["dtype"], node.attr["shape"]
-        elif node.op == "Placeholder" and not node.attr["shape"].shape.dim:
-            dtype = tf.as_dtype(node.attr["dtype"].type)
-            pattern, value = _AT_INFERENCE.get(dtype.name, (None, None))
-            if pattern and re.search(pattern, node.name, re.IGNORECASE):
-                events.warn(f"{node.name} is taken to be {value}. To keep it, name it in --inputs.")
-                node.op = "Const"
-                node.attr.pop("shape", None)
-                node.attr.pop("_output_shapes", None)
-                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))

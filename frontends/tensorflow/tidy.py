@@ -13,24 +13,34 @@ from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import Role, role, set_layer_name
 from irconv.graph.moves import MOVES
 from irconv.graph.read import all_values, is_op, required
+from irconv.options import Shape
 
+from ..onnx.inputs import set_input_shapes
 from ..onnx.normalise import normalise
 from . import idioms
+from .batches import name_batches
 from .graph import node_of
-from .operators import translate_remaining
+from .operators import expand_stand_ins
 
 NODE = "tensorflow_node"
 _CALLS = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
 _WEIGHT_WORD = re.compile(r"[/_](\w*kernel|\w*weights?|bias(es)?|gamma|beta|[Wwb])(_\d+)?$|/[^/]*$")
 
 
-def tidy(model: ir.Model, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+def tidy(
+    model: ir.Model,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    shapes: Mapping[str, Shape] | None = None,
+) -> None:
     """`inputs` and `outputs` map the ports' names to those that tf2onnx gave them."""
     _name_ports(model, inputs, outputs)
     _skip_identities(model)
     normalise(model)
-    rewrite(model, translate_remaining)
+    set_input_shapes(model, shapes or {})
+    expand_stand_ins(model)
     infer_shapes(model)
+    name_batches(model)
     for rule in idioms.RULES:
         rewrite(model, rule)
     remove_unused(model)
@@ -47,11 +57,7 @@ def _name_ports(model: ir.Model, inputs: Mapping[str, str], outputs: Mapping[str
     graph.inputs.clear()
     for name, tensor in inputs.items():
         graph.inputs.append(value := starts[tensor])
-        sizes = [size if isinstance(size, int) else None for size in dims(value) or ()]
-        set_dims(
-            value,
-            ["batch" if size is None and not axis else size for axis, size in enumerate(sizes)],
-        )
+        set_dims(value, [size if isinstance(size, int) else None for size in dims(value) or ()])
         value.name = name
     graph.outputs.clear()
     for name, tensor in outputs.items():
