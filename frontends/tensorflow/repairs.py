@@ -61,7 +61,7 @@ def _bias_add(graph: Graph, node: Node) -> None:
         len(graph.find_output_consumers(node.input[0])) == 1
     )
     if node.get_attr_value("data_format") == b"NCHW" and not is_fused:
-        _feed(graph, node, 1, "Reshape", np.int64([-1] + [1] * (graph.get_rank(node.input[0]) - 2)))
+        _feed(graph, node, 1, "Reshape", [-1] + [1] * (graph.get_rank(node.input[0]) - 2))
         node.set_attr("data_format", "NHWC")
 
 
@@ -85,7 +85,7 @@ def _fully_connected(graph: Graph, node: Node) -> None:
     """tf2onnx rounds the whole batch to one scale, and drops the bias where it flattens."""
     node.set_attr("asymmetric_quantize_inputs", 0)
     if not node.get_attr_value("keep_num_dims") and graph.get_rank(node.input[0]) != 2:
-        _feed(graph, node, 0, "Reshape", np.int64([-1, graph.get_shape(node.input[1])[1]]))
+        _feed(graph, node, 0, "Reshape", [-1, graph.get_shape(node.input[1])[1]])
         node.set_attr("keep_num_dims", 1)
 
 

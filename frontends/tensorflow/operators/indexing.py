@@ -23,7 +23,7 @@ def is_inside(op: Ops, indices: Expr, x: Expr) -> Expr:
 @translates("OneHot")
 def one_hot(op: Ops, indices: Expr, depth: Expr, on: Expr, off: Expr, *, axis: int = -1) -> Expr:
     """A negative index is hot nowhere. In ONNX's OneHot it counts from the end."""
-    wanted, classes = indices.cast(INT64).unsqueeze(axis), op.arange(*depth.sizes())
+    wanted, classes = indices.cast(INT64).unsqueeze(axis), op.arange(depth.sizes()[0])
     classes = classes if axis == -1 else classes.along(axis, wanted.rank)
     return select(op, op.Equal(wanted, classes), on, off)
 

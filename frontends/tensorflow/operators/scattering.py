@@ -7,6 +7,7 @@ at once, and loses some of the updates.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import onnx_ir as ir
 
@@ -119,7 +120,7 @@ def _reduce_segments(
     return sums / (lengths if kind == "Mean" else op.Sqrt(lengths))
 
 
-def _bounds(dtype: ir.DataType, *, is_finite: bool) -> tuple[float, float]:
+def _bounds(dtype: ir.DataType, *, is_finite: bool) -> tuple[Any, Any]:
     return (dtype.min, dtype.max) if is_finite or dtype.is_integer() else (-math.inf, math.inf)
 
 
