@@ -229,7 +229,9 @@ def masked(package, x, given):
     }
 
 
-@pytest.mark.parametrize("package", [keras, tf_keras], ids=["keras3", "keras2"])
+@pytest.mark.parametrize(
+    "package", [keras, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras3", "keras2"]
+)
 def test_fully_masked_rows_and_sequences(package):
     x = noise(4, 5, 3) * (TOKENS != 0)[..., None]
     assert_same(lambda *xs: masked(package, *xs), x, TOKENS > 1, atol=1e-5, package=package)

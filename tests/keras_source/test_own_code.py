@@ -18,7 +18,9 @@ from tests.keras_source.test_layers import TOKENS
 from tests.support.graphs import op_types
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model|Layer .* masking")
-BOTH = pytest.mark.parametrize("package", [keras, tf_keras], ids=["keras3", "keras2"])
+BOTH = pytest.mark.parametrize(
+    "package", [keras, pytest.param(tf_keras, marks=pytest.mark.slow)], ids=["keras3", "keras2"]
+)
 
 CODE = """
 import {package} as keras

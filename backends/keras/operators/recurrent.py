@@ -80,6 +80,7 @@ def recurrent(
         mask=lengths and _mask(sequence, lengths),
     )
     hints = ["state", "cell"][: len(states)] * count * wants_state
+    finals: Sequence[Expr]
     y, *finals = unpack(call, "sequence", *hints) if hints else [let(call, "sequence")]
     if lengths and any(states):  # in onnxruntime, an empty sequence ends with a state of zeros
         has_steps = let(ops.greater(ops.expand_dims(lengths, 1), 0), "has_steps")
