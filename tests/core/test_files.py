@@ -18,6 +18,14 @@ def test_text_reads_the_same_however_it_was_saved(encoding, newline):
     assert decode(TEXT.replace("\n", newline).encode(encoding)) == TEXT
 
 
+@pytest.mark.parametrize("padding", ["", " "])
+def test_short_files_and_comments_in_other_code_pages(padding):
+    for name in "é" * 150, "卷积层", "слой ✓":
+        assert decode((text := f"name = '{name}'{padding}").encode()) == text
+    for comment in "# 卷积层的参数\n".encode("gbk"), "# 畳み込み層、\n".encode("shift_jis"):
+        assert decode(comment + f"[net]\n{padding}".encode()).endswith(f"\n[net]\n{padding}")
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3), (100,), (3, 40), (2, 3, 30)])
 def test_arrays_are_written_in_c_order_piece_by_piece(monkeypatch, shape):
     monkeypatch.setattr(mapped, "PIECE_BYTES", 64)
