@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
 
+from pydantic import with_config
+
+from irconv.transplanting import recipe_keys as keys
 from irconv.transplanting.formats import Wrapper
 from irconv.transplanting.patterns import expanded, matches
+from irconv.transplanting.recipe_keys import Count, Name, Pattern, Permutation, Some, Switch, Text
 
 _ALL = ".*"
 
@@ -18,14 +21,18 @@ _ALL = ".*"
 class Edit:
     """A change to the source layers that match, and whose weight has `axes` axes."""
 
-    layers: Sequence[str] = (_ALL,)
-    axes: int | None = None
-    transpose: Sequence[int] = ()
-    flip: bool | None = None
+    layers: Some[Pattern] = (_ALL,)
+    axes: Count | None = None
+    transpose: Permutation = ()
+    flip: Switch | None = None
     """False says that the filters are right as they are."""
-    reorder_rows: Sequence[int] = ()
-    flattens: int | None = None
+    reorder_rows: Permutation = ()
+    flattens: Count | None = None
     """The layer reads a flattened image of so many channels."""
+
+    def __post_init__(self) -> None:
+        if not (self.transpose or self.flip is not None or self.reorder_rows or self.flattens):
+            raise ValueError(" needs transpose, flip, reorder_rows or flattens.")
 
     def applies(self, name: str, rank: int) -> bool:
         return self.axes in (None, rank) and bool(matches(self.layers, name))
@@ -35,33 +42,44 @@ class Edit:
 class Addition:
     """A constant in the output: one, or one for each tensor that matches `beside`."""
 
-    name: str
-    value: Any
-    beside: str | None = None
-    shape: Sequence[int] | None = None
-    dtype: str | None = None
+    name: Name
+    value: keys.Numbers
+    beside: Pattern | None = None
+    shape: keys.Sizes | None = None
+    dtype: keys.TypeName | None = None
+
+    def __post_init__(self) -> None:
+        if self.beside:
+            keys.check_template(self.beside, self.name)
 
 
 @dataclass(frozen=True)
+class Wrapping(Wrapper):
+    key: Text
+    beside: Mapping[Text, keys.Datum] = field(default_factory=dict)
+
+
+@with_config(extra="forbid")  # so that no misspelt rule is ignored
+@dataclass(frozen=True)
 class Recipe:
-    description: str = ""
-    to: str | None = None
-    partial: bool = False
-    swap_rb: bool = False
-    fuse_bn: bool = False
-    weights_alone: bool = False
-    filters: str | None = None
-    dense: str | None = None
-    epsilon: float | None = None
-    image_layers: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    rename: Mapping[str, str] = field(default_factory=dict)
-    rename_pattern: Mapping[str, str] = field(default_factory=dict)
-    words: Mapping[str, str] = field(default_factory=dict)
-    edit: Sequence[Edit] = ()
-    add: Sequence[Addition] = ()
-    wrapper: Wrapper | None = None
+    description: keys.Note = ""
+    to: Text | None = None
+    partial: Switch = False
+    swap_rb: Switch = False
+    fuse_bn: Switch = False
+    weights_alone: Switch = False
+    filters: keys.Filters | None = None
+    dense: keys.Dense | None = None
+    epsilon: keys.Epsilon | None = None
+    image_layers: Some[Pattern] = ()
+    drop: Some[Pattern] = ()
+    groups: keys.Groups = field(default_factory=dict)
+    rename: Mapping[Text, Name] = field(default_factory=dict)
+    rename_pattern: keys.Templates = field(default_factory=dict)
+    words: Mapping[keys.Role, Name] = field(default_factory=dict)
+    edit: Some[Edit] = ()
+    add: Some[Addition] = ()
+    wrapper: Wrapping | None = None
 
     def new_name(self, name: str) -> str | None:
         """By the table, else by the first pattern that matches the whole name."""
