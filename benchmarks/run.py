@@ -12,6 +12,8 @@ import numpy as np
 from measure import FailedError, apart, in_turn, measure
 from outputs import arranged_sample
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the yardsticks do not import irconv
+
 ROOT = Path(__file__).resolve().parents[1]
 KEPT = ROOT / "build" / "bench"
 """The zoo and the peers, which later runs use again."""

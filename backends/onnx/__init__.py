@@ -12,7 +12,13 @@ from onnx_ir.passes.common import InlinePass
 from irconv.errors import UnsupportedError
 from irconv.files.onnx_writer import write_onnx
 from irconv.graph.inference import infer_shapes
-from irconv.graph.runtime import CannotRunError, Runner, TooLargeError, open_default_session
+from irconv.graph.runtime import (
+    CannotRunError,
+    Runner,
+    TooLargeError,
+    open_default_session,
+    open_session,
+)
 from irconv.registry import Backend, Reduction, Written
 from irconv.report import Report
 
@@ -53,18 +59,19 @@ class OnnxBackend(Backend):
         )
 
     def open(self, path: Path) -> Runner:
-        with _as_unsupported():
-            return _as_unsupported()(open_default_session(path))
+        with _as_unsupported(path):
+            return _as_unsupported(path)(open_default_session(path))
 
 
 @contextmanager
-def _as_unsupported() -> Iterator[None]:
-    """The graph runs unoptimised, so what fails here is a form that we have no workaround for."""
+def _as_unsupported(path: Path) -> Iterator[None]:
+    """What fails only when it is optimised is a form that we have no workaround for."""
     try:
         yield
     except TooLargeError:
         raise
     except CannotRunError as error:
+        open_session(path)
         raise UnsupportedError(
             f"The ONNX file fails in a default onnxruntime session: {error}\n"
             "Try another --opset or --layout. --no-verify writes it anyway, for a session with a "

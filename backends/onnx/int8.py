@@ -64,7 +64,9 @@ def quantised(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> Iterator[ir.
             raise UnsupportedError(
                 f"onnxruntime's quantiser fails on this model: {error}\nTry --precision fp16."
             ) from error
-        infer_shapes(loaded := ir.load(result))
+        loaded = ir.load(result)
+        loaded.graph.sort()  # the quantiser may put a Loop before what its body reads
+        infer_shapes(loaded)
         yield loaded  # large weights lie in the scratch folder
 
 

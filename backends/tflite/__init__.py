@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from irconv.graph.runtime import Runner
-    from irconv.options import Precision
+    from irconv.options.values import Precision
     from irconv.registry import Pass
     from irconv.report import Report
 

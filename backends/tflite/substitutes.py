@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from keras import layers, ops
 
-from irconv.options import Precision
+from irconv.options.values import Precision
 
 
 def substitute(module: ModuleType, precision: Precision | None) -> None:
@@ -42,8 +42,9 @@ def bitwise_not(x: Any) -> Any:
 
 
 def nonzero(x: Any) -> Any:
-    """Keras unstacks the indices as int64."""
-    return tf.unstack(tf.cast(tf.where(x), tf.int32), axis=1)
+    """Keras unstacks the indices as int64, and TFLite cannot unstack an empty tensor."""
+    places = tf.cast(tf.where(x), tf.int32)
+    return [places[:, axis] for axis in range(places.shape[1])]
 
 
 def scatter_update(x: Any, indices: Any, updates: Any, reduction: str | None = None) -> Any:

@@ -15,7 +15,8 @@ from irconv.errors import InputError
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, set_dims
 from irconv.graph.inference import infer_shapes
-from irconv.options import Reading, Shape
+from irconv.options import Reading
+from irconv.options.values import Shape
 
 from .cfg import Section
 from .layer import INPUT, Layer, sizes

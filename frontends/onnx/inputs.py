@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.dims import Dim, set_dims, untied
-from irconv.options import Shape
+from irconv.options.values import Shape
 
 _NOT_A_NAME = ("", "?", "-1", "None", "none", "unknown", "N/A")
 

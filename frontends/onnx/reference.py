@@ -9,11 +9,16 @@ import onnx_ir as ir
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import all_values
 from irconv.graph.runtime import CannotRunError, Runner, open_session
+from irconv.graph.unsigned import may_saturate
 
 
 def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runner:
     """A session on the original with the ports of `like`: on its file, if that has them."""
-    if path and len(like.graph.outputs) == len(original.graph.outputs):
+    if (
+        path
+        and len(like.graph.outputs) == len(original.graph.outputs)
+        and not may_saturate(original)
+    ):
         return open_session(path)
     model = original.clone()
     graph = model.graph

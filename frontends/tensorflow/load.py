@@ -12,6 +12,7 @@ from google.protobuf import message, text_format
 
 from irconv.errors import InputError
 from irconv.files.diagnose import head
+from irconv.files.names import utf8_path
 from irconv.options import Reading
 
 from . import ports, runtime, screening, signatures
@@ -90,7 +91,8 @@ def load_saved_model(path: Path, options: Reading) -> Loaded:
     signature = signatures.choose(listed, options)
     screening.screen(all_nodes(meta.graph_def), trust=options.trust, may_save=True)
     tf = runtime.load("tensorflow")
-    owner = tf.saved_model.load(str(folder), tags=list(meta.meta_info_def.tags))
+    with utf8_path(folder) as alias:
+        owner = tf.saved_model.load(str(alias), tags=list(meta.meta_info_def.tags))
     function = owner.signatures[signature.name]
     function.owner = owner  # which holds the variables
     keys = [spec.name for spec in tf.nest.flatten(function.structured_input_signature)]
@@ -191,8 +193,8 @@ def _restored(meta: Any, prefix: Path, whole: Frozen, options: Reading) -> Froze
     reads = [node.name for node in whole.graph.node if node.name.endswith("/Read/ReadVariableOp")]
     restoring = pruned(whole.graph, [saver.restore_op_name, *names, *reads])
     screening.screen(reachable_nodes(restoring), trust=options.trust)
-    with v1.Session(graph=imported(restoring)) as session:
-        session.run(saver.restore_op_name, {saver.filename_tensor_name: str(prefix)})
+    with v1.Session(graph=imported(restoring)) as session, utf8_path(prefix) as alias:
+        session.run(saver.restore_op_name, {saver.filename_tensor_name: str(alias)})
         ends = list(map(node_of, [*frozen.outputs.values(), *frozen.inputs.values()]))
         frozen.graph = v1.graph_util.convert_variables_to_constants(session, frozen.graph, ends)
     learned = _trainable(meta)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from irconv.errors import InputError
-from irconv.options import Shape
+from irconv.options.values import Shape
 
 from . import runtime
 from .graph import (

@@ -16,12 +16,14 @@ from typing import Any
 from irconv import events
 from irconv.errors import Error, InputError
 from irconv.graph.runtime import CannotRunError
+from irconv.turns import take_turn
 
 _LOGGERS = ("tensorflow", "tf2onnx", "absl")
 _STDERR = 2
 
 
 def load(module: str) -> Any:
+    take_turn()
     if module in sys.modules:
         return sys.modules[module]
     if not importlib.util.find_spec(package := module.partition(".")[0]):

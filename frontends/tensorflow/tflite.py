@@ -12,6 +12,8 @@ import onnx_ir as ir
 
 from irconv import events
 from irconv.errors import InputError, UnsupportedError
+from irconv.files.mapped import map_file
+from irconv.files.names import utf8_path
 from irconv.graph.metadata import SOURCE
 from irconv.graph.read import Array
 from irconv.graph.runtime import CannotRunError, Runner
@@ -102,7 +104,8 @@ def _parse(
 ) -> tuple[Any, list[Any]]:
     """tf2onnx's graphs of a subgraph and those that it calls. Its own reader cannot choose one."""
     reader, new_graph = runtime.load("tf2onnx.tflite_utils"), runtime.load("tf2onnx.graph").Graph
-    _, opcodes, model, allocated_shapes = reader.read_tflite_model(str(path))
+    with utf8_path(path) as alias:
+        _, opcodes, model, allocated_shapes = reader.read_tflite_model(str(alias))
 
     def called_by(caller: int) -> list[int]:
         callees = reader.get_subgraph_dependencies(model, caller)
@@ -144,7 +147,8 @@ def _is_dynamic_range(node: Any) -> bool:
 def _interpreter(path: Path, **options: Any) -> Any:
     lite = runtime.load("tensorflow").lite
     plain = lite.experimental.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return lite.Interpreter(str(path), experimental_op_resolver_type=plain, **options)
+    content = bytes(map_file(path))  # it would map the file itself, which may change
+    return lite.Interpreter(model_content=content, experimental_op_resolver_type=plain, **options)
 
 
 def _open(

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
+from irconv.files.stored import may_read
 from irconv.files.text import read_text
 from irconv.graph.build import Builder
 
@@ -71,6 +72,6 @@ def _find_tree(layer: Layer) -> Path:
     named = PureWindowsPath(without_comment(layer.options.text("tree")))
     for path in folder / named.as_posix(), folder / named.name:
         with suppress(OSError, RuntimeError):  # too long a name, or a loop of links
-            if path.resolve().is_relative_to(folder.resolve()) and path.is_file():
+            if may_read(layer.options.path, path) and path.is_file():
                 return path
     raise layer.options.error(f"It needs {named.name}.\nCopy that file into {folder}.", "tree")
