@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import onnx_ir as ir
-
-from irconv import events, inspection, keywords, pipeline
-from irconv.graph.weights_alone import is_weights_alone
-from irconv.options import (
-    FilePath,
-    Layout,
-    Names,
-    Nms,
-    PerChannel,
-    Precision,
-    ShapeSpecs,
-    parse_names,
-)
-from irconv.report import Report
-from irconv.rewriting import apply_passes
+from irconv import options
+from irconv.errors import InputError
+from irconv.graph import Layout
+from irconv.options import Batching, Checking, Editing, Reading, Transplanting, Writing
+from irconv.options.declaring import parse
+from irconv.options.values import FilePath, Names, Nms, PerChannel, Precision, ShapeSpecs
 from irconv.turns import one_call
 
+# The command line is made from these signatures, so a verb's code is imported only when it runs.
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from irconv.batching.summary import Summary
-    from irconv.diffing.verdict import Verdict
+    from irconv.commands.verify.verdict import Verdict
+    from irconv.inspection import Inspection
+    from irconv.report import Report
     from irconv.transplanting.report import TransplantReport
 
 
@@ -71,7 +65,11 @@ def convert(
 
     Raises `InputError`, `UnsupportedError` or `MismatchError`; `output` is then as it was before.
     """
-    return pipeline.convert(*keywords.conversion(locals()))
+    given = dict(locals())
+    from irconv.commands.convert import convert
+
+    reading, editing = Reading.of(source, given), parse(Editing, given)
+    return convert(reading, editing, parse(Checking, given), parse(Writing, given))
 
 
 @one_call
@@ -111,10 +109,13 @@ def transplant(
     `into` is a path, code or a live model, and is itself left as it is.
     """
     given = dict(locals())
-    from irconv.transplanting.options import Transplanting
     from irconv.transplanting.pipeline import transplant
 
-    return transplant(keywords.reading(given), keywords.checking(given), Transplanting.of(given))
+    if into is None and (into_weights or into_shape):
+        raise InputError("--into-weights and --into-shape have no effect without --into.")
+    target = None if into is None else options.second_model(into, options.OF_INTO, given)
+    groups = parse(Editing, given), parse(Checking, given), parse(Writing, given)
+    return transplant(Reading.of(source, given), *groups, parse(Transplanting, given, into=target))
 
 
 @one_call
@@ -133,10 +134,10 @@ def load(
     untrained: bool = False,
 ) -> ir.Model:
     """Read a model as IR, with constants folded and layers recovered. Weights stay on disk."""
-    model = pipeline.read(keywords.reading(locals())).model
-    if not is_weights_alone(model):
-        apply_passes(model, pipeline.tidying())
-    return model
+    given = dict(locals())
+    from irconv.pipeline import load
+
+    return load(Reading.of(source, given))
 
 
 @one_call
@@ -152,9 +153,12 @@ def inspect(
     outputs: Names = None,
     sample: FilePath | None = None,
     trust: bool = False,
-) -> inspection.Inspection:
+) -> Inspection:
     """List a model's ports and layers, and what keeps a target from taking it."""
-    return inspection.inspect(keywords.reading(locals() | {"untrained": True}))
+    given = dict(locals(), untrained=True)
+    from irconv.inspection import inspect
+
+    return inspect(Reading.of(source, given))
 
 
 @one_call
@@ -190,10 +194,12 @@ def verify(
     With `swap_rb`, `mean` and `std`, `b` is held to what `convert` would make of `a` with those.
     Raises a `MismatchError` with the first `layer` that differs, and the whole `verdict`.
     """
-    options = keywords.verification(locals())
-    from irconv import diffing
+    given = dict(locals())
+    from irconv.commands.verify import verify
 
-    return diffing.verify(*options)
+    second = None if b is None else options.second_model(b, options.OF_B, given)
+    groups = parse(Editing, given), parse(Checking, given), parse(Writing, given)
+    return verify(Reading.of(a, given), second, *groups)
 
 
 def batch(
@@ -208,17 +214,7 @@ def batch(
     force: bool = False,
 ) -> Summary:
     """Convert the models of a manifest or a folder. A job that fails is in the summary."""
+    given = dict(locals())
     from irconv.batching import run_batch
 
-    with events.collected_warnings() as warnings:
-        summary = run_batch(
-            Path(source),
-            parse_names(to),
-            None if output is None else Path(output),
-            jobs=jobs,
-            timeout=timeout,
-            scheduler=scheduler,
-            verify=verify,
-            force=force,
-        )
-    return dataclasses.replace(summary, warnings=warnings)
+    return run_batch(Path(source), parse(Batching, given), parse(Checking, given))

@@ -13,7 +13,8 @@ import onnx_ir as ir
 from irconv import events, passes
 from irconv.files.mean import read_statistic
 from irconv.graph.read import Array
-from irconv.options import Editing, PerChannel
+from irconv.options import Editing
+from irconv.options.values import PerChannel
 from irconv.passes.channels.pictures import COLOUR, Pictures, find_pictures
 from irconv.passes.channels.statistics import find_normalised, fitted
 from irconv.passes.set_opset import check_opset

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from irconv.transplanting.report import TransplantReport
+from typing import Any
 
 BUG = 3
 """The exit code for any other exception, and for a crash."""
@@ -17,8 +14,8 @@ class Error(Exception):
     """The base of every error that is not a bug in irconv."""
 
     exit_code = 2
-    report: TransplantReport | None = None
-    """From a transplant that had matched the layers before it failed."""
+    report: Any = None
+    """The report of a transplant that had matched the layers before it failed."""
 
 
 class InputError(Error):

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events, pipeline, registry
+from irconv import events, passes, pipeline, registry
 from irconv.errors import Error
 from irconv.files.mapped import release
 from irconv.graph import refusals
@@ -18,21 +18,10 @@ from irconv.graph.costs import multiply_adds
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import reads, subgraphs
 from irconv.options import Reading
-from irconv.report import Port, describe_port, describe_shape
+from irconv.report import Layer, Port, describe_port, describe_shape
 from irconv.rewriting import apply_passes
 
 VERSION = 1
-
-
-@dataclass(frozen=True)
-class Layer:
-    name: str
-    operators: list[str]
-    shape: list[int | str | None] | None
-    parameters: int
-    """A weight that layers share counts for the first of them."""
-    multiply_adds: int | None
-    """For a batch of one if the batch is free; None if they depend on another free size."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +60,7 @@ def inspect(options: Reading) -> Inspection:
         graph = (model := imported.model).graph
         blocked = _blocked(model)
         if not blocked:
-            apply_passes(model, pipeline.tidying())
+            apply_passes(model, passes.TIDYING)
         events.step("Trying the targets")
         targets = {
             name: blocked or _obstacle(backend, model)
@@ -106,6 +95,14 @@ def _obstacle(backend: registry.Backend, model: ir.Model) -> str | None:
     except Error as error:
         return str(error)
     return None
+
+
+def layers_of(source: ir.Model) -> list[Layer]:
+    """The rows of `inspect`, for a model as it was read."""
+    model = source.clone()
+    for apply in passes.TIDYING if len(model.graph) else ():
+        apply(model)
+    return layer_table(model)
 
 
 def layer_table(model: ir.Model) -> list[Layer]:

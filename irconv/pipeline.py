@@ -2,63 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import onnx_ir as ir
 
-import irconv
-from irconv import events, passes, registry
-from irconv.conversion import Conversion
-from irconv.edits import Edits
+from irconv import passes, registry
 from irconv.errors import InputError
 from irconv.files.names import as_text
-from irconv.files.snapshot import check_unchanged, snapshot
-from irconv.files.staging import folder_size
+from irconv.files.snapshot import snapshot
 from irconv.graph import refusals
 from irconv.graph.metadata import SOURCE
 from irconv.graph.weights_alone import is_weights_alone
-from irconv.options import Checking, Editing, Reading, Writing
-from irconv.outputs import Outputs
-from irconv.precision import Reduced
-from irconv.registry import Backend, Imported, Written
-from irconv.report import FILE_NAME, Report, describe_port
-from irconv.rewriting import apply_passes
-
-if TYPE_CHECKING:
-    from irconv.registry import Pass
+from irconv.options import Reading
+from irconv.registry import Imported
 
 
-def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
-    backend = choose_backend(editing, checking, writing)
-    with events.collected_warnings() as warnings, Outputs(writing) as outputs, snapshot():
-        events.step("Reading the source")
-        outputs.spare(reading.source, reading.weights)
-        outputs.spare(checking.sample, checking.expect, editing.calibrate)
-        imported = read(reading)
-        require_graph(imported)
-        edits = Edits(editing, imported.model)
-        outputs.spare(*imported.files, *edits.files)
-        path = outputs.stage()
-        kind = Reduced if editing.precision else Conversion
-        conversion = kind(imported, edits, backend, checking)
-
-        events.step("Rewriting the graph")
-        model = imported.model.clone()
-        applied = apply_passes(model, _passes(edits, backend), outputs.dump_folder())
-
-        events.step(f"Writing {backend.name}")
-        with conversion.checker(model) as check:
-            written = conversion.write(model, path)
-            report = _describe(conversion, model, written, path)
-            report.passes, report.warnings, report.paths_read = applied, warnings, outputs.sources
-            report.engine = writing.engine or next(iter(backend.engines), None)
-            with outputs.reporting(report, conversion):
-                check(path, report)
-                check_unchanged()
-    return report
+def load(options: Reading) -> ir.Model:
+    """The source as IR, after the passes that every model goes through."""
+    model = read(options).model
+    for apply in () if is_weights_alone(model) else passes.TIDYING:
+        apply(model)
+    return model
 
 
 def read(options: Reading) -> Imported:
@@ -74,6 +36,8 @@ def read_with_refusals(options: Reading) -> Imported:
     if options.dialect and options.dialect not in frontend.dialects:
         known = ", ".join(frontend.dialects) or "none"
         raise InputError(f"--dialect {options.dialect} is unknown; {frontend.name} has {known}.")
+    if options.weights_key is not None and not frontend.takes_weights_key:
+        raise InputError(f"--weights-key has no meaning for {frontend.name}.")
     with snapshot() as sources:
         sources.watch(options.source)
         imported = frontend.read(options)
@@ -113,52 +77,3 @@ def require_graph(imported: Imported) -> None:
 
 def describe_source(imported: Imported) -> dict[str, object]:
     return {"files": [file.name for file in imported.files], **imported.details}
-
-
-def tidying() -> Sequence[Pass]:
-    """The passes that every model goes through."""
-    return passes.fold_constants, passes.recover_layers
-
-
-def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Backend:
-    """The back end, if it is installed and takes these options."""
-    backend = registry.find_backend(writing.target, writing.output)
-    if writing.engine and writing.engine not in backend.engines:
-        known = ", ".join(backend.engines) or "none to choose"
-        raise InputError(f"--engine {writing.engine} is unknown; {backend.name} has {known}.")
-    if editing.precision and editing.precision not in backend.precisions:
-        raise InputError(f"--precision is for onnx and tflite, and not for {backend.name}.")
-    backend = backend.with_engine(writing.engine)
-    backend.check_installed(verify=checking.verify)
-    if editing.opset and not backend.takes_opset:
-        raise InputError(f"--opset has no meaning for {backend.name}.")
-    return backend
-
-
-def _passes(edits: Edits, backend: Backend) -> Iterator[Pass]:
-    editing = edits.options
-    yield from tidying()
-    yield from edits.passes()
-    yield from backend.passes()
-    if layout := editing.layout or backend.layout:
-        yield functools.partial(
-            passes.set_layout, layout=layout, channels_last=backend.channels_last
-        )
-    if editing.opset:
-        yield functools.partial(passes.set_opset, version=editing.opset)
-
-
-def _describe(conversion: Conversion, model: ir.Model, written: Written, path: Path) -> Report:
-    backend = conversion.backend
-    files = [*path.iterdir(), path / FILE_NAME] if backend.is_folder else path.parent.iterdir()
-    return Report(
-        irconv=irconv.__version__,
-        source=describe_source(conversion.imported),
-        target=backend.name,
-        inputs=list(map(describe_port, model.graph.inputs, written.input_names)),
-        outputs=list(map(describe_port, model.graph.outputs, written.output_names)),
-        needs_source=written.needs_source,
-        files=sorted(file.name for file in files),
-        precision=conversion.edits.options.precision,
-        size=folder_size(path.parent),
-    )

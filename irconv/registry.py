@@ -14,7 +14,10 @@ from irconv import events
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
 from irconv.files.snapshot import probing
-from irconv.options import Layout, Precision, Reading
+from irconv.graph import Layout
+from irconv.options import Reading
+from irconv.options.values import Precision
+from irconv.turns import take_turn
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
     from irconv.graph.runtime import Runner
     from irconv.report import Report
 
-    Pass = Callable[[ir.Model], object]
+Pass = Callable[["ir.Model"], object]
 
 
 @dataclass
@@ -65,7 +68,11 @@ class Reduction:
 
 
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
-    """Refuse, with the pip command, unless the modules are installed. Imports none."""
+    """Refuse, with the pip command, unless the modules are installed. Imports none.
+
+    The caller is about to use them, and so waits until no other thread does.
+    """
+    take_turn()
     if missing := [module for module in modules if not importlib.util.find_spec(module)]:
         raise InputError(
             f"{purpose} needs {' and '.join(missing)}, which the base install leaves out.\n"
@@ -82,6 +89,7 @@ class Format(ABC):
 
 class Frontend(Format):
     dialects: ClassVar[tuple[str, ...]] = ()
+    takes_weights_key: ClassVar[bool] = False
 
     def is_model(self, path: Path) -> bool:
         """Whether a batch that comes across this file or folder of ours should convert it."""

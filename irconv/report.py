@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
 
 import onnx_ir as ir
+from pydantic import TypeAdapter, ValidationError
 
-from irconv.files.ownership import REPORT_NAME
+from irconv.files.ownership import REPORT_NAME, stored_report
 from irconv.graph import metadata
 from irconv.graph.dims import declared, dims
 
 VERSION = 1
 FILE_NAME = REPORT_NAME
-
-Record = TypeVar("Record", "Report", "Port", "Check", "PassRecord")
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,10 @@ class Port:
     dtype: str
     shape: list[int | str | None] | None
     perm: list[int] | None
+
+    def __post_init__(self) -> None:
+        if self.perm and sorted(self.perm) != list(range(len(self.perm))):
+            raise ValueError(f"{self.perm} is no permutation")
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,26 @@ class PassRecord:
     removed: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Layer:
+    """A row of the table of layers."""
+
+    name: str
+    operators: list[str]
+    shape: list[int | str | None] | None
+    parameters: int
+    """A weight that layers share counts for the first of them."""
+    multiply_adds: int | None
+    """For a batch of one if the batch is free; None if they depend on another free size."""
+
+
 @dataclass
 class Report:
     irconv: str
     source: dict[str, object]
     target: str
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
     needs_source: bool = False
     files: list[str] = field(default_factory=list)
     """What the output consists of. `--force` replaces a folder only if it holds nothing else."""
@@ -83,30 +98,15 @@ class Report:
 
 
 def read_report(path: Path) -> Report | None:
-    """A report as any release wrote it; None if there is none, or it is damaged."""
+    """A conversion's, as any release wrote it; None if there is none, or it is damaged.
+
+    Keys that a later release has added are left out.
+    """
+    stored = stored_report(path)
     try:
-        report = _from_keys(Report, json.loads(path.read_bytes()))
-        report.inputs, report.outputs = (
-            [_read_port(port) for port in ports] for ports in (report.inputs, report.outputs)
-        )
-        report.passes = [_from_keys(PassRecord, record) for record in report.passes]
-        report.checks = [_from_keys(Check, check) for check in report.checks]
-        report.target, report.files = str(report.target), list(report.files)
-    except (OSError, ValueError, TypeError, RecursionError):
+        return TypeAdapter(Report).validate_python(stored) if "inputs" in stored else None
+    except ValidationError:
         return None
-    return report
-
-
-def _read_port(entry: Any) -> Port:
-    port = _from_keys(Port, entry)
-    if port.perm and sorted(port.perm) != list(range(len(port.perm))):
-        raise ValueError(f"{port.perm} is no permutation")
-    return port
-
-
-def _from_keys(kind: type[Record], entry: Any) -> Record:
-    """Keys that a later release has added are left out."""
-    return kind(**{x.name: entry[x.name] for x in fields(kind) if x.name in entry})
 
 
 def describe_port(value: ir.Value, target_name: str | None = None) -> Port:

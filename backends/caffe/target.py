@@ -23,7 +23,7 @@ from irconv.graph.read import Array
 from irconv.graph.tensors import lazy
 from irconv.options import Reading
 from irconv.registry import Imported
-from irconv.transplanting.formats import Target, WeightFormat, Wrapper
+from irconv.transplanting.formats import GetGraph, Target, WeightFormat, Wrapper
 
 _COLOURS = 3
 
@@ -96,8 +96,10 @@ class Prototxt(Target):
         to.write(tensors | counts, path, None, None)
 
     @contextmanager
-    def loaded(self, path: Path, to: WeightFormat) -> Iterator[Imported]:
-        yield Imported(self._translate(path)[0], [path])
+    def loaded(self, path: Path, to: WeightFormat) -> Iterator[GetGraph]:
+        self._options = dataclasses.replace(self._options, weights=path)
+        imported = self.graph()
+        yield lambda: imported
 
     def _translate(self, path: Path | None) -> tuple[ir.Model, _OptionalWeights]:
         with files.naming(self._net.path):

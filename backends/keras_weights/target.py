@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from irconv import pipeline
 from irconv.errors import InputError
 from irconv.frontends.keras import files
 from irconv.frontends.keras.builder import origin
 from irconv.frontends.keras.live import find_layer, package_of
+from irconv.frontends.keras.read import read
 from irconv.frontends.keras.session import Session
 from irconv.frontends.tensorflow import runtime
+from irconv.graph import refusals
 from irconv.graph.read import Array
 from irconv.options import Reading
 from irconv.registry import Imported
-from irconv.transplanting.formats import Target, WeightFormat, Wrapper
+from irconv.transplanting.formats import GetGraph, Target, WeightFormat, Wrapper
 
 
 class KerasModel(Target):
@@ -44,7 +45,9 @@ class KerasModel(Target):
         self._collect(self._model, ())
 
     def graph(self, inputs: Reading | None = None) -> Imported:
-        return pipeline.read(Reading(self._model, input_shapes=self._options.input_shapes))
+        imported = read(Reading(self._model, input_shapes=self._options.input_shapes))
+        refusals.raise_remaining(imported.model)
+        return imported
 
     def variables(self) -> dict[str, ir.TensorProtocol]:
         return {key: ir.Tensor(np.asarray(x.numpy())) for key, x in self._weights.items()}
@@ -72,7 +75,7 @@ class KerasModel(Target):
                 self._model.save(str(path))
 
     @contextmanager
-    def loaded(self, path: Path, to: WeightFormat) -> Iterator[Imported]:
+    def loaded(self, path: Path, to: WeightFormat) -> Iterator[GetGraph]:
         with self._restoring():
             with runtime.reporting(f"Keras cannot load {path.name} again"):
                 if to.name == "keras" or self._is_keras_2:
@@ -81,7 +84,7 @@ class KerasModel(Target):
                     reader = runtime.load("tensorflow").train.load_checkpoint(str(path))
                     for key, weight in self._weights.items():
                         weight.assign(reader.get_tensor(key))
-            yield self.graph()
+            yield self.graph
 
     @contextmanager
     def _restoring(self) -> Iterator[None]:

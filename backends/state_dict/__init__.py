@@ -9,7 +9,6 @@ from irconv.errors import InputError
 from irconv.options import Reading
 from irconv.registry import require_extra
 from irconv.transplanting.formats import Convention, Target, WeightFormat, Wrapper
-from irconv.turns import take_turn
 
 if TYPE_CHECKING:
     from irconv.transplanting.formats import Tensors
@@ -36,7 +35,6 @@ class TorchWeights(WeightFormat):
     def open(self, options: Reading) -> Target | None:
         if isinstance(options.source, Path) and options.source.suffix != ".py":
             return None
-        take_turn()
         require_extra("Filling a PyTorch model", "torch", "torch", "onnxscript")
         from .target import Module
 
@@ -45,7 +43,6 @@ class TorchWeights(WeightFormat):
     def write(
         self, tensors: Tensors, path: Path, like: Path | None, wrapper: Wrapper | None
     ) -> None:
-        take_turn()
         from .checkpoint import write_checkpoint
 
         write_checkpoint(tensors, path, like, wrapper)

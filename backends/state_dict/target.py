@@ -23,9 +23,10 @@ from irconv.frontends.pytorch.weights import load_weights
 from irconv.graph import refusals
 from irconv.graph.read import Array
 from irconv.graph.weights_alone import StateDict
-from irconv.options import Code, Reading
+from irconv.options import Reading
+from irconv.options.values import Code
 from irconv.registry import Imported
-from irconv.transplanting.formats import Target, WeightFormat, Wrapper
+from irconv.transplanting.formats import GetGraph, Target, WeightFormat, Wrapper
 
 
 class Module(Target):
@@ -99,10 +100,9 @@ class Module(Target):
                 )
 
     @contextmanager
-    def loaded(self, path: Path, to: WeightFormat) -> Iterator[Imported]:
-        assert self._imported is not None
+    def loaded(self, path: Path, to: WeightFormat) -> Iterator[GetGraph]:
         load_weights(self._network, path)
-        yield self._imported
+        yield lambda: self._imported or self.graph()
 
     @functools.cached_property
     def _firsts(self) -> dict[str, str]:

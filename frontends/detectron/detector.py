@@ -20,7 +20,8 @@ from irconv.files.text import read_text
 from irconv.graph.dims import dims
 from irconv.graph.metadata import set_typical, watch
 from irconv.graph.weights_alone import weights_model
-from irconv.options import Reading, Shape
+from irconv.options import Reading
+from irconv.options.values import Shape
 from irconv.registry import Imported
 
 from . import backbone, box_head, files, proposals

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
-from contextlib import suppress
 from pathlib import Path
 
 from irconv.errors import InputError
 from irconv.graph.edit import remove_unused
 from irconv.options import Reading
 from irconv.registry import Imported
-from irconv.report import FILE_NAME
+from irconv.report import FILE_NAME, read_report
 
 from . import files
 from .custom import replaced_built_in
@@ -85,8 +83,6 @@ def _without_its_class(root: Layer, saved: Saved) -> str:
 
 def _reported_inputs(saved: Saved) -> list[Port]:
     """A subclass does not declare its inputs, but the report in a folder that irconv wrote does."""
-    if saved.source_code:
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            report = json.loads(saved.source_code.with_name(FILE_NAME).read_bytes())
-            return [Port(p["target_name"], p["shape"], p["dtype"]) for p in report["inputs"]]
+    if saved.source_code and (report := read_report(saved.source_code.with_name(FILE_NAME))):
+        return [Port(port.target_name, port.shape, port.dtype) for port in report.inputs]
     return []

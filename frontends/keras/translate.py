@@ -14,7 +14,7 @@ from irconv.graph.build import new_model
 from irconv.graph.dims import Dim, set_dims
 from irconv.graph.read import producer, required
 from irconv.graph.refusals import DOMAIN
-from irconv.options import Shape
+from irconv.options.values import Shape
 
 from . import layers, ops  # noqa: F401  (they fill the table)
 from .arguments import is_serialised

@@ -8,7 +8,8 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from irconv.options import Code, Reading
+from irconv.options import Reading
+from irconv.options.values import Code
 from irconv.registry import Frontend, Imported, require_extra
 from irconv.turns import take_turn
 

@@ -12,9 +12,9 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from irconv.checking.measures import default_tolerance, difference
 from irconv.errors import UnsupportedError
 from irconv.graph.runtime import CannotRunError, open_session
-from irconv.verification.measure import default_tolerance, difference
 
 from .inputs import MAX_ELEMENTS
 from .network import Input, Network, to_array

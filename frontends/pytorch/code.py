@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from irconv.errors import InputError
-from irconv.options import Code
+from irconv.options.values import Code
 
 from .imports import Imports, is_library
 from .opened import noting_reads

@@ -9,7 +9,7 @@ from pathlib import Path
 from irconv.errors import InputError
 from irconv.files.diagnose import head
 from irconv.files.stored import reading
-from irconv.options import Code
+from irconv.options.values import Code
 from irconv.report import FILE_NAME
 
 _PRE_ZIP_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

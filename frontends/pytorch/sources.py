@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from pathlib import Path
 
 import torch
@@ -12,8 +11,9 @@ from torch import nn
 from irconv.codegen.loading import import_generated
 from irconv.errors import InputError
 from irconv.files.names import utf8_path
-from irconv.options import Code, Reading
-from irconv.report import FILE_NAME
+from irconv.options import Reading
+from irconv.options.values import Code
+from irconv.report import FILE_NAME, read_report
 
 from .checkpoint import USUAL_PLACES, NeedsTrustError, choose_module, read_checkpoint, unpickle
 from .code import Environment, Factory
@@ -127,18 +127,16 @@ def _open_folder(folder: Path, *, trust: bool) -> Network:
 
 def _read_report(network: Network, folder: Path) -> None:
     path = folder / FILE_NAME
-    try:
-        report = json.loads(path.read_bytes())
-        network.recorded_outputs = [str(port["name"]) for port in report["outputs"]]
+    report = read_report(path)
+    types = [getattr(torch, port.dtype, None) for port in report.inputs] if report else []
+    if report is None or not all(isinstance(dtype, torch.dtype) for dtype in types):
+        raise InputError(f"{path} is not as irconv wrote it.")
+    network.recorded_outputs = [port.name for port in report.outputs]
+    if all(port.shape is not None for port in report.inputs):
         network.recorded_inputs = [
-            Input(str(port["name"]), getattr(torch, port["dtype"]), tuple(port["shape"]))
-            for port in report["inputs"]
-            if port["shape"] is not None
+            Input(port.name, getattr(torch, port.dtype), tuple(port.shape or ()))
+            for port in report.inputs
         ]
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise InputError(f"{path} is not as irconv wrote it: {error!r}.") from None
-    if len(network.recorded_inputs) < len(report["inputs"]):
-        network.recorded_inputs = []
     network.files += [folder / "model.safetensors", path]
 
 

@@ -19,6 +19,7 @@ class TheanoFrontend(Frontend):
     name = "theano"
     description = "weights alone: lists or dicts of arrays in a pickle, joblib, .npz or .npy file"
     suffixes = (".pkl", ".pickle", ".jl", ".joblib", ".npy", ".npz")
+    takes_weights_key = True
 
     def recognises(self, source: object) -> bool:
         return isinstance(source, Path) and (
@@ -37,7 +38,7 @@ class TheanoFrontend(Frontend):
             saved = _in_order(read_npz(path))
         else:
             saved, files = read_pickle(path)
-        return Imported(weights_model(saved, path, "Theano", files), files)
+        return Imported(weights_model(saved, path, "Theano", files, options.weights_key), files)
 
 
 def _in_order(arrays: dict[str, object]) -> object:

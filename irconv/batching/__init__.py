@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import closing
@@ -15,39 +16,32 @@ from irconv.batching.jobs import Job, plan
 from irconv.batching.manifest import read_manifest
 from irconv.batching.summary import Summary
 from irconv.errors import InputError
+from irconv.options import Batching, Checking
 
 _DEFAULT_JOBS = 4  # each worker may hold a framework and a model in memory
 
 
-def run_batch(
-    source: Path,
-    targets: Sequence[str],
-    output: Path | None,
-    *,
-    jobs: int | None,
-    timeout: float | None,
-    scheduler: str | None,
-    verify: bool,
-    force: bool,
-) -> Summary:
-    if (jobs is not None and jobs < 1) or (timeout is not None and not timeout > 0):
-        raise InputError("--jobs and --timeout must be above 0.")
-    if jobs and scheduler:
-        raise InputError("With --scheduler, the cluster's size sets the number of jobs.")
-    models, named_output = (
-        (find_models(source, output), None) if source.is_dir() else read_manifest(source)
-    )
-    if (output := output or named_output) is None:
-        raise InputError("Give the folder to write to, with -o or as `output` in a manifest.")
-    planned = plan(models, targets, output, verify=verify, origin=source)
-    count = jobs or min(os.cpu_count() or 1, _DEFAULT_JOBS)
-    with (
-        OutputFolder.opened(output, force=force) as folder,
-        closing(_cluster(scheduler, output) if scheduler else Local(count)) as executor,
-    ):
-        _run(folder.claim(planned), folder, executor, timeout)
-        stopping.run_to_the_end()
-    return folder.summary(planned)
+def run_batch(source: Path, options: Batching, checking: Checking) -> Summary:
+    with events.collected_warnings() as warnings:
+        models, named_output = (
+            (find_models(source, options.output), None)
+            if source.is_dir()
+            else read_manifest(source)
+        )
+        if (output := options.output or named_output) is None:
+            raise InputError("Give the folder to write to, with -o or as `output` in a manifest.")
+        planned = plan(models, options.targets, output, verify=checking.verify, origin=source)
+        count, scheduler = (
+            options.jobs or min(os.cpu_count() or 1, _DEFAULT_JOBS),
+            options.scheduler,
+        )
+        with (
+            OutputFolder.opened(output, force=options.force) as folder,
+            closing(_cluster(scheduler, output) if scheduler else Local(count)) as executor,
+        ):
+            _run(folder.claim(planned), folder, executor, options.timeout)
+            stopping.run_to_the_end()
+    return dataclasses.replace(folder.summary(planned), warnings=warnings)
 
 
 def _cluster(address: str, output: Path) -> Executor:

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from irconv import keywords, pipeline, registry
+from irconv import registry
 from irconv.batching.summary import FILE_NAME, Result, Status
+from irconv.commands.convert import choose_backend
 from irconv.errors import InputError
 from irconv.files.diagnose import unreadable
 from irconv.files.staging import BatchRecord
-from irconv.options import Code, parse_source
+from irconv.options import Checking, Editing, Reading, Writing
+from irconv.options.declaring import parse
+from irconv.options.values import Code, parse_source
 
 PATH_OPTIONS = ("weights", "sample", "expect", "calibrate")
 MAX_JOBS = 100_000
@@ -141,7 +144,8 @@ def _why_absent(path: Path) -> str | None:
 def _option_faults(job: Job) -> list[str]:
     try:
         given = {**job.options, "to": job.target, "output": job.path}
-        pipeline.choose_backend(*keywords.conversion(given)[1:])
+        Reading.of(None, given)
+        choose_backend(parse(Editing, given), parse(Checking, given), parse(Writing, given))
     except InputError as error:
         return [" ".join(str(error).splitlines())]
     return []

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import irconv
 from irconv.batching.jobs import PATH_OPTIONS, Model
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
 from irconv.files.toml import read_toml, suggestion
-from irconv.options import Code, parse_names, parse_source
+from irconv.options import CONVERTING, by_keyword
+from irconv.options.declaring import NAMES, TEXT
+from irconv.options.values import Code, parse_names, parse_source
 
 VERSION = 1
 MAX_EXPANDED = 16 << 20
@@ -26,57 +26,13 @@ _NAME_PART = re.compile(r"\w[^/\\:\x00-\x1f]*")
 # Of the 255 and the 1,024 bytes that file systems allow, some are needed for endings and folders.
 _MAX_PART_BYTES, _MAX_NAME_BYTES = 220, 768
 
-Fits = Callable[[object], bool]
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and "\0" not in value
-
-
-def _is_axis(value: object) -> bool:
-    return type(value) in (int, str)
-
-
-def _one_or_list(is_item: Fits) -> Fits:
-    return lambda value: all(map(is_item, value)) if isinstance(value, list) else is_item(value)
-
-
-def _is_shapes(value: object) -> bool:
-    if not isinstance(value, dict):
-        return _one_or_list(_is_text)(value)
-    return all(
-        all(map(_is_axis, axes)) if isinstance(axes, list) else _is_text(axes)
-        for axes in value.values()
-    )
-
-
-def _keywords() -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(irconv.convert).parameters
-
-
-_SWITCH: tuple[str, Fits] = ("true or false", lambda value: isinstance(value, bool))
-_TEXT: tuple[str, Fits] = ("a string", _is_text)
-_KINDS: dict[str, tuple[str, Fits]] = {
-    "name": _TEXT,
-    **{
-        name.rstrip("_"): _SWITCH if isinstance(parameter.default, bool) else _TEXT
-        for name, parameter in _keywords().items()
-        if name not in _NOT_FOR_A_BATCH
-    },
-    **dict.fromkeys(["to", "inputs", "outputs"], ("names", _one_or_list(_is_text))),
-    **dict.fromkeys(["tolerance", "score_threshold", "iou_threshold"], ("a number", _is_number)),
-    **dict.fromkeys(
-        ["mean", "std"],
-        ("numbers or a file", lambda value: _is_text(value) or _one_or_list(_is_number)(value)),
-    ),
-    "opset": ("a whole number", lambda value: type(value) is int),
-    "input_shape": ("a table of shapes, such as { data = [1, 3, 224, 224] }", _is_shapes),
+_KINDS = {"name": TEXT, "source": TEXT} | {
+    keyword.rstrip("_"): option.kind
+    for keyword, option in reversed(by_keyword(*CONVERTING).items())
+    if keyword not in _NOT_FOR_A_BATCH
 }
-"""A model's keys: the words for what each takes, and the test of it."""
+_KINDS["to"] = NAMES
+"""A model's keys, and what each takes."""
 
 
 def read_manifest(path: Path) -> tuple[list[Model], Path | None]:
@@ -91,7 +47,7 @@ def read_manifest(path: Path) -> tuple[list[Model], Path | None]:
     defaults, tables = top.get("defaults", {}), top.get("models")
     if not isinstance(tables, list) or not tables or not all(type(t) is dict for t in tables):
         raise InputError(f"{path} lists no models. Give each a table that begins with [[models]].")
-    if not isinstance(defaults, dict) or not _is_text(top.get("output", "")):
+    if not isinstance(defaults, dict) or not TEXT.accepts(top.get("output", "")):
         raise InputError(f"In {path}, [defaults] must be a table and `output` a string.")
     if len(repr(defaults)) * len(tables) > MAX_EXPANDED:
         raise InputError(
@@ -121,11 +77,10 @@ def _checked(given: Mapping[str, Any], folder: Path) -> _Table:
         if (key := _spelled(written)) not in _KINDS:
             table.faults[key] = f"`{key}` is no key here. {suggestion(key, _KINDS)}"
             continue
-        kind, fits = _KINDS[key]
         if key in table.values:
             table.faults[key] = f"`{key}` is given twice."
-        elif not fits(value):
-            table.faults[key] = f"`{key}` must be {kind}, not {value!r:.60}."
+        elif not _KINDS[key].accepts(value):
+            table.faults[key] = f"`{key}` must be {_KINDS[key].words}, not {value!r:.60}."
         else:
             table.values[key] = _resolved(key, value, folder)
     return table

@@ -2,37 +2,28 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import irconv
-from irconv.cli import flags
-from irconv.cli.flags import switch, value
+from irconv import api, options
+from irconv.cli.flags import flags_of
 from irconv.cli.terminal import print_error, print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
     from irconv.batching.summary import Summary
 
 
+@flags_of(api.batch, options.Batching, options.Checking)
 def batch(
     source: Annotated[
         Path, typer.Argument(metavar="MANIFEST|FOLDER", help="A .toml file, or a folder of models.")
     ],
-    to: Annotated[str | None, value("The targets, for every model.", "TARGET,TARGET")] = None,
-    output: Annotated[
-        Path | None, value("The folder to write to.", "DIR", "-o", "--output")
-    ] = None,
-    jobs: Annotated[int | None, value("How many worker processes to run.", "N")] = None,
-    timeout: Annotated[float | None, value("Stop a job that takes longer.", "SECONDS")] = None,
-    scheduler: Annotated[str | None, value("Run on this Dask cluster.", "ADDRESS")] = None,
-    no_verify: flags.NoVerify = False,
-    force: Annotated[bool, switch("Convert everything, replacing what exists.", "--force")] = False,
+    **given: Any,
 ) -> None:
     """Convert many models. A second run skips what is up to date."""
-    given = flags.keywords(locals())
     with progress():
-        summary = irconv.batch(**given)
+        summary = api.batch(source, **given)
     _print(summary)
     raise typer.Exit(summary.exit_code)
 

@@ -3,10 +3,12 @@
 import threading
 import webbrowser
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import irconv
-from irconv.cli import flags
+import typer
+
+from irconv import api, options
+from irconv.cli.flags import Source, flags_of
 from irconv.cli.terminal import (
     describe_port,
     format_shape,
@@ -20,28 +22,21 @@ if TYPE_CHECKING:
     from irconv.inspection import Inspection
 
 
+@flags_of(api.inspect, options.Reading)
 def inspect(
-    source: flags.Source,
-    weights: flags.Weights = None,
-    weights_key: flags.WeightsKey = None,
-    from_: flags.From = None,
-    dialect: flags.Dialect = None,
-    input_shape: flags.InputShape = None,
-    inputs: flags.Inputs = None,
-    outputs: flags.Outputs = None,
-    sample: flags.Sample = None,
-    trust: flags.Trust = False,
-    json: Annotated[bool, flags.switch("Print JSON, for scripts.", "--json")] = False,
-    netron: Annotated[bool, flags.switch("Open the IR in netron.", "--netron")] = False,
+    source: Source,
+    *,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    netron: Annotated[bool, typer.Option("--netron", help="Open the IR in netron.")] = False,
+    **given: Any,
 ) -> None:
-    """Show a model's ports and layers, and which targets can take it."""
-    given = {name: value for name, value in locals().items() if name not in ("json", "netron")}
+    """Show a model's inputs, outputs and layers, and which targets can take it."""
     from irconv import viewing
 
     if netron:
         viewing.require_netron()
     with progress():
-        found = irconv.inspect(**given)
+        found = api.inspect(source, **given)
     if json:
         print(found.to_json(), end="")
     else:

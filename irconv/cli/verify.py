@@ -1,60 +1,42 @@
 """`irconv verify`"""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import irconv
-from irconv.cli import flags
-from irconv.cli.flags import switch, value
+from irconv import api, options
+from irconv.cli.flags import flags_of
 from irconv.cli.terminal import print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
-    from irconv.diffing.verdict import Verdict
+    from irconv.commands.verify.verdict import Verdict
 
 
+@flags_of(
+    api.verify,
+    *options.CONVERTING,
+    weights="A's weights, unless beside it.",
+    from_="A's format.",
+    dialect="The fork that wrote A.",
+    outputs="End A at these tensors or layers.",
+    swap_rb="B takes RGB for A's BGR, or the reverse.",
+    mean="B itself subtracts this from the image.",
+    std="B then divides it by this.",
+    expect="What A should give for --sample, at any layer.",
+)
 def verify(
     a: Annotated[str, typer.Argument(metavar="A", help="The model that is taken to be right.")],
     b: Annotated[
         str | None, typer.Argument(metavar="[B]", help="The other one; optional with --expect.")
     ] = None,
-    weights: Annotated[Path | None, value("A's weights, unless beside it.", "FILE")] = None,
-    weights_key: flags.WeightsKey = None,
-    from_: Annotated[str | None, value("A's format.", "FORMAT", "--from")] = None,
-    dialect: Annotated[str | None, value("The fork that wrote A.", "NAME")] = None,
-    input_shape: flags.InputShape = None,
-    outputs: Annotated[str | None, value("End A at these tensors or layers.", "C,D")] = None,
-    weights_b: Annotated[Path | None, value("As --weights, for B.", "FILE")] = None,
-    weights_key_b: Annotated[str | None, value("As --weights-key, for B.", "KEY")] = None,
-    from_b: Annotated[str | None, value("As --from, for B.", "FORMAT")] = None,
-    dialect_b: Annotated[str | None, value("As --dialect, for B.", "NAME")] = None,
-    input_shape_b: Annotated[
-        list[str] | None, value("As --input-shape, for B.", "NAME=1,3,H,W")
-    ] = None,
-    outputs_b: Annotated[str | None, value("As --outputs, for B.", "C,D")] = None,
-    trust: flags.Trust = False,
-    untrained: flags.Untrained = False,
-    swap_rb: Annotated[
-        bool, switch("B takes RGB for A's BGR, or the reverse.", "--swap-rb")
-    ] = False,
-    mean: Annotated[str | None, value("B itself subtracts this from the image.", "MEAN")] = None,
-    std: Annotated[str | None, value("B then divides it by this.", "STD")] = None,
-    sample: flags.Sample = None,
-    pixels: flags.Pixels = None,
-    expect: Annotated[
-        Path | None, value("What A should give for --sample, at any layer.", "FILE.npz")
-    ] = None,
-    tolerance: flags.Tolerance = None,
-    report: flags.Report = None,
+    **given: Any,
 ) -> None:
     """Compare two models, and name the first layer that differs."""
-    given = flags.keywords(locals())
-    from irconv.diffing.verdict import ModelsDifferError
+    from irconv.commands.verify.verdict import ModelsDifferError
 
     try:
         with progress():
-            verdict = irconv.verify(**given)
+            verdict = api.verify(a, b, **given)
     except ModelsDifferError as error:
         _print(error.verdict)
         raise

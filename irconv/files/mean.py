@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from irconv.files import protobuf
 from irconv.files.arrays import is_numpy_file, read_arrays
 from irconv.files.diagnose import require_model_file
 from irconv.files.mapped import map_file
-from irconv.options import PerChannel
 
 Numbers = NDArray[np.float64]
 
@@ -25,7 +25,9 @@ _LEGACY_SIZES = (1, 2, 3, 4)
 _FLOATS, _SHAPE, _DOUBLES = 5, 7, 8
 
 
-def read_statistic(given: PerChannel, flag: str) -> tuple[Numbers, Path | None]:
+def read_statistic(
+    given: str | PathLike[str] | float | Sequence[float], flag: str
+) -> tuple[Numbers, Path | None]:
     """The numbers, and the file that they came from."""
     if isinstance(given, str | PathLike):
         if isinstance(given, str) and (numbers := _parse(given)) is not None:

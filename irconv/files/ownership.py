@@ -35,7 +35,7 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
 def is_report(path: Path) -> bool:
     """Whether a file is the report, as JSON or as a page, of any verb and release."""
     if path.suffix.lower() != ".html":
-        return bool(_stored_report(path))
+        return bool(stored_report(path))
     page = _content(path)
     return page.startswith(b"<!doctype html>") and b"<footer>irconv " in page
 
@@ -59,7 +59,7 @@ def foreign_files(folder: Path) -> list[str]:
 
 def recorded_digests(folder: Path) -> dict[Path, str]:
     """Of the folder's files as they were written. Release 0.1.0 recorded none."""
-    digests = _stored_report(folder / REPORT_NAME).get("sha256")
+    digests = stored_report(folder / REPORT_NAME).get("sha256")
     return {folder / name: d for name, d in digests.items()} if isinstance(digests, dict) else {}
 
 
@@ -82,11 +82,12 @@ def changed_files(old: Path, new: Path, written: Mapping[Path, str]) -> list[Pat
 
 
 def _listed_files(folder: Path) -> list[object]:
-    files = _stored_report(folder / REPORT_NAME).get("files")
+    files = stored_report(folder / REPORT_NAME).get("files")
     return files if isinstance(files, list) else []
 
 
-def _stored_report(path: Path) -> dict[str, Any]:
+def stored_report(path: Path) -> dict[str, Any]:
+    """The JSON report of any verb and release; empty if the file is none."""
     try:
         stored = json.loads(_content(path))
     except (ValueError, RecursionError):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import pickletools
 import struct
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -178,7 +179,7 @@ class Unpickler:
             return Inert(maker.name)
         self._charge(arguments)
         if maker.name == _ORDERED_DICT:  # Python 2 gives it a list of pairs
-            return self._filled({}, arguments[0] if arguments else ())
+            return self._filled(OrderedDict(), arguments[0] if arguments else ())
         return self._makers[maker.name](*arguments)
 
     def _build(self, target: object, state: object) -> None:
@@ -189,7 +190,9 @@ class Unpickler:
                 self._memo[keys.pop()] = target
         elif isinstance(target, Inert):
             target.state = state
-        elif not isinstance(target, dict):  # an OrderedDict's attributes are of no interest
+        elif isinstance(target, OrderedDict) and isinstance(state, dict):
+            vars(target)["_metadata"] = state.get("_metadata")  # a PyTorch state dict's versions
+        elif not isinstance(target, dict):
             raise TypeError(f"it gives a state to a {type(target).__name__}")
         self._stack.append(target)
 

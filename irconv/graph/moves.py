@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.dims import dims, is_static, static_dims
-from irconv.graph.read import Array, attr, ints, is_stored, operand, required
+from irconv.graph.read import Array, attr, behind, ints, is_stored, operand, required
 from irconv.graph.tensors import derived
 
 MOVES = frozenset(
@@ -37,6 +37,11 @@ def recorded_move(tensor: ir.TensorProtocol) -> Move | None:
 def moved_inputs(node: ir.Node) -> list[ir.Value]:
     """The inputs whose elements one of MOVES gives out; the others say where to."""
     return [required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)]
+
+
+def origin(value: ir.Value) -> ir.Node | None:
+    """The node that computed a tensor's elements, however they were arranged since."""
+    return behind(value, *MOVES - {"Concat", "Cast"}).producer()
 
 
 def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:

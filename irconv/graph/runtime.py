@@ -5,6 +5,7 @@ A graph is a program, so each run is held to limits on memory and time.
 
 from __future__ import annotations
 
+import ctypes
 import math
 import re
 import threading
@@ -39,6 +40,7 @@ LEAST_MEMORY, MEMORY_PER_BYTE = 8 << 30, 16
 _PARSED_BYTES = 64 << 20
 _COPIED_BYTES = 256 << 20
 _OFFERING = threading.Lock()
+_SHORT_FLOAT = re.compile(r"tensor\((bfloat16|float8\w+)\)")
 _NO_MEMORY = re.compile("Available memory of|Failed to allocate memory|bad_alloc")
 
 
@@ -48,6 +50,10 @@ class CannotRunError(Exception):
 
 class TooLargeError(CannotRunError):
     """A run needs more memory than it may have. Smaller inputs may do."""
+
+
+class NoKernelError(CannotRunError):
+    """The model is sound, but onnxruntime lacks one of its operators in that type."""
 
 
 class Allowance:
@@ -129,7 +135,7 @@ class _Session:
         def run() -> None:
             try:
                 feeds = dict(zip(self._names, [*inputs, *self._lent], strict=True))
-                outcome.set_result(self._session.run(None, feeds, options))
+                outcome.set_result(self._run(feeds, options))
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -147,6 +153,23 @@ class _Session:
         if isinstance(error := outcome.exception(), Exception):
             raise _failure(error) from error.with_traceback(None)
         return _detached(outcome.result())
+
+    def _run(self, feeds: dict[str, Array], options: Any) -> list[Any]:
+        """onnxruntime exchanges the floats that numpy lacks only as its own values."""
+        ports = *self._session.get_inputs(), *self._session.get_outputs()
+        if not any(_SHORT_FLOAT.fullmatch(port.type) for port in ports):
+            return list(self._session.run(None, feeds, options))
+        import onnxruntime
+
+        wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+        values = {name: wrap(x, ir.DataType.from_numpy(x.dtype)) for name, x in feeds.items()}
+        return [
+            np.frombuffer(
+                ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()),
+                ir.DataType(value.element_type()).numpy(),
+            ).reshape(value.shape())
+            for value in self._session.run_with_ort_values(None, values, options)
+        ]
 
 
 @contextmanager
@@ -206,4 +229,5 @@ def _failure(error: Exception) -> CannotRunError:
     )
     if isinstance(error, MemoryError) or _NO_MEMORY.search(text):
         return TooLargeError("it needs more memory than one run may have")
-    return CannotRunError(" ".join(text.split()) or type(error).__name__)
+    kind = NoKernelError if "Could not find an implementation" in text else CannotRunError
+    return kind(" ".join(text.split()) or type(error).__name__)

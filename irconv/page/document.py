@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from typing import Literal
 
-import onnx_ir as ir
-
 import irconv
-from irconv import pipeline
-from irconv.inspection import Layer, layer_table
+from irconv.checking.results import Comparison
+from irconv.page.depth import Depth
 from irconv.page.markup import Child, Markup, tag
-from irconv.page.plot import Curve, plot
-from irconv.report import Check, PassRecord, Port
+from irconv.page.plot import plot
+from irconv.report import Check, Layer, PassRecord, Port, Report
 
 Outcome = Literal["agrees", "differs", "unchecked"]
 
@@ -32,23 +30,18 @@ _HEAD = Markup(
 class Page:
     title: str
     subtitle: str
-    outcome: Outcome
-    findings: Sequence[str]
-    """A headline, then the details."""
     checks: Sequence[Check]
+    comparisons: Sequence[Comparison]
+    """Those of the checks that were made."""
     layers: Sequence[Layer]
     warnings: Sequence[str]
-    tolerance: float = 0
-    depth: Sequence[str] = ()
-    """The layers that the curves count."""
-    curves: Sequence[Curve] = ()
-    marked: int | None = None
-    """The position in `depth` of the first layer that differs."""
-    errors: Mapping[str, float] = field(default_factory=dict)
-    """By layer, for the table."""
-    ports: Sequence[tuple[str, Port]] = ()
-    passes: Sequence[PassRecord] = ()
+    conversion: Report | None = None
+    """Tells the inputs, the outputs and the passes."""
     usage: str = ""
+    filled: Sequence[Sequence[str]] = ()
+    """For a transplant: each layer of the target, its source, and what was changed."""
+    omitted: Sequence[Sequence[str]] = ()
+    """Likewise, what was left or dropped, and why."""
 
     def to_html(self) -> str:
         style = Markup(resources.files(__package__).joinpath("style.css").read_text("utf-8"))
@@ -61,50 +54,59 @@ class Page:
             tag(
                 "footer",
                 f"irconv {irconv.__version__}. An error is ",
-                tag("code", "max abs(got - want) / max abs(want)"),
+                tag("code", "max abs(candidate - reference) / max abs(reference)"),
                 ".",
             ),
         )
         return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
     def _verdict(self) -> Markup:
-        headline, *details = self.findings
-        words = tag("h2", _WORDS[self.outcome]), tag("strong", headline)
+        outcome, (headline, *details) = self._findings()
+        words = tag("h2", _WORDS[outcome]), tag("strong", headline)
         lines = (tag("p", line) for line in details)
-        return tag("section", words, lines, id="verdict", class_=self.outcome)
+        return tag("section", words, lines, id="verdict", class_=outcome)
+
+    def _findings(self) -> tuple[Outcome, list[str]]:
+        if failed := next((found for found in self.comparisons if not found.agrees), None):
+            return "differs", failed.describe()
+        if not (errors := [check.error for check in self.checks if check.error is not None]):
+            return "unchecked", ["No check was made."]
+        findings = ["Every check that could be made passed."]
+        findings.append(f"The largest error is {max(errors):.1e}.")
+        if skipped := [check.name for check in self.checks if not check.made]:
+            findings.append(f"Not checked: {'; '.join(skipped)}.")
+        return "agrees", findings
 
     def _parts(self) -> Iterator[tuple[str, Markup | None]]:
-        if any(curve.errors for curve in self.curves):
-            yield "Error by depth", plot(self.depth, self.curves, self.tolerance, self.marked)
-        yield "Layers", _table(_LAYERS, map(self._layer, self.layers), numbers=3)
+        depth = Depth(self.comparisons, [layer.name for layer in self.layers])
+        if depth.layers:
+            yield "Error by depth", plot(depth.layers, depth.curves, depth.tolerance, depth.marked)
+        yield "Layers", _table(_LAYERS, (_layer(x, depth) for x in self.layers), numbers=3)
         made = [_check(check) for check in self.checks if check.made]
         yield "Checks", _table(("check", "on", "error", "tolerance"), made, numbers=2)
         yield "Not checked", _list(f"{c.name}: {c.detail}" for c in self.checks if not c.made)
         yield "Warnings", _list(self.warnings)
-        ports = (_port(*entry) for entry in self.ports)
-        yield "Inputs and outputs", _table(("", "name", "now", "type", "shape", "axes"), ports)
-        yield "Passes", _table(("pass", "added", "removed"), map(_pass, self.passes))
+        if report := self.conversion:
+            ports = [_port("input", port) for port in report.inputs]
+            ports += [_port("output", port) for port in report.outputs]
+            yield "Inputs and outputs", _table(("", "name", "now", "type", "shape", "axes"), ports)
+            yield "Passes", _table(("pass", "added", "removed"), map(_pass, report.passes))
+        yield "Filled", _table(("layer", "source", "changes"), (_row(*x) for x in self.filled))
+        yield "Left or dropped", _table(("name", "reason"), (_row(*x) for x in self.omitted))
         if self.usage:
             yield "To load it", tag("pre", self.usage)
 
-    def _layer(self, layer: Layer) -> Markup:
-        is_marked = self.marked is not None and self.depth[self.marked] == layer.name
-        cells = tag("code", layer.name), " ".join(layer.operators), _shape(layer.shape)
-        return tag(
-            "tr",
-            (tag("td", cell) for cell in cells),
-            (_count(number) for number in (layer.parameters, layer.multiply_adds)),
-            _error(self.errors.get(layer.name), self.tolerance),
-            class_="fault" if is_marked else None,
-        )
 
-
-def layers_of(source: ir.Model) -> list[Layer]:
-    """As `irconv inspect` lists them."""
-    model = source.clone()
-    for apply in pipeline.tidying():
-        apply(model)
-    return layer_table(model)
+def _layer(layer: Layer, depth: Depth) -> Markup:
+    is_marked = depth.marked is not None and depth.layers[depth.marked] == layer.name
+    cells = tag("code", layer.name), " ".join(layer.operators), _shape(layer.shape)
+    return tag(
+        "tr",
+        (tag("td", cell) for cell in cells),
+        (_count(number) for number in (layer.parameters, layer.multiply_adds)),
+        _error(depth.errors.get(layer.name), depth.tolerance),
+        class_="fault" if is_marked else None,
+    )
 
 
 def _table(head: Sequence[str], rows: Iterable[Markup], numbers: int = 0) -> Markup | None:

@@ -11,6 +11,9 @@ from irconv.passes.recover import recover_layers, recover_linear
 from irconv.passes.set_opset import set_opset
 from irconv.passes.swap_rb import swap_rb
 
+TIDYING = (fold_constants, recover_layers)
+"""The passes that every model goes through."""
+
 __all__ = [
     "cut",
     "decode_boxes",

@@ -9,19 +9,18 @@ import onnx_ir as ir
 
 from irconv.errors import InputError
 from irconv.graph.build import Builder
-from irconv.graph.dims import dims
+from irconv.graph.dims import Dims, dims
 from irconv.graph.edit import remove_unused
 from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import is_used
-from irconv.options import Shape
 
 
 def cut(
     model: ir.Model,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
-    input_shapes: Mapping[str, Shape] | None = None,
+    input_shapes: Mapping[str, Dims] | None = None,
 ) -> None:
     """Keep what lies between the named tensors. A layer's name stands for its result.
 
@@ -68,7 +67,7 @@ def _find(named: Mapping[str, ir.Value], name: str, flag: str) -> ir.Value:
     raise InputError(f"{flag} names {name}, and the model has no such tensor or layer.{advice}")
 
 
-def _start_at(b: Builder, name: str, value: ir.Value, shape: Shape | None) -> ir.Value:
+def _start_at(b: Builder, name: str, value: ir.Value, shape: Dims | None) -> ir.Value:
     if value.is_graph_output():
         raise InputError(f"--inputs names {name}, which is an output.")
     if shape is None and value.shape is None:

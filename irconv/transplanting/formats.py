@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from irconv.graph.read import Array
 
     Tensors = Mapping[str, Array]
+
+GetGraph = Callable[[], registry.Imported]
+"""Gives a model that has a graph, with the weights that it now has."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,8 @@ class Target(ABC):
         """Write the model with these variables replaced."""
 
     @abstractmethod
-    def loaded(self, path: Path, to: WeightFormat) -> AbstractContextManager[registry.Imported]:
-        """`graph`, with the weights that its framework reads from the saved file."""
+    def loaded(self, path: Path, to: WeightFormat) -> AbstractContextManager[GetGraph]:
+        """Within the block, `variables` are those that its framework reads from the saved file."""
 
 
 class WeightFormat(registry.Format):

@@ -3,76 +3,88 @@
 from __future__ import annotations
 
 import dataclasses
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
+
+import onnx_ir as ir
 
 import irconv
 from irconv import events, pipeline
+from irconv.checking.ports import match_ports, sizes_fit
+from irconv.commands.job import Job, run_job
 from irconv.errors import Error, InputError, MismatchError
-from irconv.files.snapshot import check_unchanged, snapshot
 from irconv.graph import metadata
 from irconv.graph.dims import dims
-from irconv.options import Checking, Reading
-from irconv.report import Check
-from irconv.transplanting import checks, flipping, report
-from irconv.transplanting.comparison import NAME
+from irconv.graph.weights_alone import with_versions
+from irconv.inspection import layers_of
+from irconv.options import Checking, Editing, Reading, Transplanting, Writing
+from irconv.options.values import parse_source
+from irconv.page.document import Page
+from irconv.transplanting import flipping, report
+from irconv.transplanting.checks import FILLED, Checks
 from irconv.transplanting.destination import Into
 from irconv.transplanting.formats import WeightFormat, find_format
 from irconv.transplanting.layers import Network
-from irconv.transplanting.matching.by_place import pair_inputs
-from irconv.transplanting.options import Transplanting
-from irconv.transplanting.outputs import Outputs, settle_companions
 from irconv.transplanting.plan import Plan
 from irconv.transplanting.recipe import Recipe
 from irconv.transplanting.recipe_file import find_recipe, read_recipe, write_recipe
 from irconv.transplanting.report import TransplantReport
-from irconv.transplanting.source import Source, read_source
+from irconv.transplanting.source import Source, read_alone, read_source
 
 _LISTED = 12
 
 
-def transplant(reading: Reading, checking: Checking, options: Transplanting) -> TransplantReport:
-    with events.collected_warnings() as warnings, snapshot():
-        job = _Job(reading, checking, options)
+def transplant(
+    reading: Reading, editing: Editing, checking: Checking, writing: Writing, options: Transplanting
+) -> TransplantReport:
+    if writing.output is None and not options.dry_run:
+        raise InputError("Give the file to write with -o, or only look with --dry-run.")
+    recipe_path = find_recipe(options.recipe) if options.recipe else None
+    recipe = read_recipe(recipe_path) if recipe_path else Recipe()
+    recipe = dataclasses.replace(
+        recipe,
+        swap_rb=recipe.swap_rb or editing.swap_rb,
+        fuse_bn=recipe.fuse_bn or editing.fuse_bn,
+        partial=recipe.partial or options.partial,
+    )
+
+    def attempt(recipe: Recipe) -> TransplantReport:
+        outputs, work = [None if options.dry_run else writing.output, options.save_recipe], None
         try:
-            return _finished(job, warnings)
-        except MismatchError:
-            if not job.tries_unflipped:
-                raise
-        return _finished(_Job(reading, checking, options, flip=True), warnings)
+            with run_job(checking, outputs, writing.report, writing.force) as job:
+                job.protect(reading.source, reading.weights, recipe_path)
+                work = _Transplant(job, reading, checking, writing, options, recipe)
+                work.finish()
+        except Error as error:
+            if work and work.tries_unflipped and isinstance(error, MismatchError):
+                return attempt(flipping.with_flip(recipe))
+            error.report = work.report if work else None
+            raise
+        return work.report
+
+    return attempt(recipe)
 
 
-def _finished(job: _Job, warnings: list[str]) -> TransplantReport:
-    job.report.warnings = warnings
-    try:
-        job.finish()
-    except Error as error:
-        error.report = job.report
-        raise
-    return job.report
-
-
-class _Job:
+class _Transplant:
     def __init__(
-        self, reading: Reading, checking: Checking, options: Transplanting, *, flip: bool = False
+        self,
+        job: Job,
+        reading: Reading,
+        checking: Checking,
+        writing: Writing,
+        options: Transplanting,
+        recipe: Recipe,
     ) -> None:
-        self._checking, self._options = checking, options
-        recipe_path = find_recipe(options.recipe) if options.recipe else None
-        recipe = options.added_to(read_recipe(recipe_path) if recipe_path else Recipe())
-        recipe = flipping.with_flip(recipe) if flip else recipe
-        self._outputs = outputs = Outputs(options)
-        outputs.spare(
-            reading.source, reading.weights, recipe_path, checking.sample, checking.expect
-        )
+        self._job, self._checking, self._writing, self._options = job, checking, writing, options
         if options.into:
-            outputs.spare(options.into.source, options.into.weights)
+            job.protect(options.into.source, options.into.weights)
 
         events.step("Reading the target")
         self._into = into = Into(options.into) if options.into else None
         self._to = self._choose_format(recipe)
         events.step("Reading the source")
         source = read_source(reading, recipe, into.graph if into else None)
-        outputs.spare(*source.imported.files, *(into.files if into else ()))
+        job.protect(*source.imported.files, *(into.files if into else ()))
 
         events.step("Matching the layers")
         graph = source.graph if source.has_graph else None
@@ -94,61 +106,74 @@ class _Job:
             filled=report.filled(plan),
             left=list(report.left(plan)),
             dropped=list(report.dropped(plan)),
+            warnings=job.warnings,
+            checks=job.checklist.checks,
         )
 
     def finish(self) -> None:
-        options, outputs, result = self._options, self._outputs, self.report
-        if options.save_recipe:  # at once: it is most wanted where the rest fails
-            with outputs.staged(options.save_recipe) as path:
+        job, options, result = self._job, self._options, self.report
+        if options.save_recipe:  # it is most wanted where the rest fails
+            with job.stage_at_once(options.save_recipe) as path:
                 write_recipe(report.as_recipe(self._plan, result), path)
-        with ExitStack() as stack:
-            copy = options.report and stack.enter_context(outputs.staged(options.report))
-            if options.output is None or options.dry_run:
-                result.checks = [Check(NAME, detail="--dry-run was given")]
+        with job.reporting(result, self._page):
+            if self._writing.output is None or options.dry_run:
+                job.checklist.skip(FILLED, "--dry-run was given")
                 if result.gaps and not self._plan.recipe.partial:
                     events.warn("This fill is partial, and will need --partial.")
             else:
-                path = stack.enter_context(outputs.staged(options.output))
-                self._write(path)
-                check_unchanged()
-                result.files = settle_companions(path, options.output)
-            if copy:
-                copy.write_text(result.to_json(), encoding="utf-8")
+                self._write(path := job.stage(self._writing.output))
+                result.files = _settle_companions(path, self._writing.output)
+
+    def _page(self) -> Page:
+        result, imported, output = self.report, self._source.imported, self._writing.output
+        source = imported.files[0].name if imported.files else "A live model"
+        return Page(
+            title=f"{source} \N{RIGHTWARDS ARROW} {output.name if output else result.target}",
+            subtitle=f"The weights of {result.source['format']}, for {result.target}",
+            checks=result.checks,
+            comparisons=self._job.checklist.comparisons,
+            layers=layers_of(imported.model),
+            warnings=result.warnings,
+            filled=[(x.layer, x.source, ", ".join(x.changes)) for x in result.filled],
+            omitted=[(x.name, x.reason) for x in (*result.left, *result.dropped)],
+        )
 
     def _is_held_to_expected(self) -> bool:
         """Whether all that this job writes must first give the outputs of `--expect`."""
         options, checking = self._options, self._checking
         is_checked = checking.verify and checking.expect and self._plan.target.has_graph
-        writes_only_model = options.output and not options.dry_run and not options.save_recipe
+        writes_only_model = self._writing.output and not options.dry_run and not options.save_recipe
         return bool(is_checked and writes_only_model)
 
     def _write(self, path: Path) -> None:
-        plan, result, to = self._plan, self.report, self._to
+        plan, to = self._plan, self._to
         if not plan.blocks and not plan.copied:
             raise InputError(
                 "No layer of the source has a place in the target.\n"
                 "Are the two the same network? If only their names differ, give them in a recipe."
             )
-        checker = None
+        checker, checklist = None, self._job.checklist
         if self._checking.verify:
-            checker = checks.Checks(plan, self._source.imported, self._checking)
-            result.checks += checker.of_filled_graph()
+            checker = Checks(plan, self._source.imported, self._checking, checklist)
+            checker.check_filled_graph()
         else:
-            result.checks.append(Check(NAME, detail="--no-verify was given"))
+            checklist.skip(FILLED, "--no-verify was given")
         self._refuse_partial()
 
         events.step(f"Writing {to.name}")
-        into, wrapper = self._into, plan.recipe.wrapper
+        into, wrapper, source = self._into, plan.recipe.wrapper, self._source.imported.model
         if into and into.target:
-            into.target.save(plan.filling.values, path, to, wrapper)
-            if checker and plan.target.has_graph:
-                with into.target.loaded(path, to) as written:
-                    result.checks += checker.of_written_model(written)
+            into.target.save(with_versions(plan.filling.values, source), path, to, wrapper)
+            if checker:
+                with into.target.loaded(path, to) as get_graph:
+                    checker.check_written_tensors(into.target.variables(), plan.filling.values)
+                    if plan.target.has_graph:
+                        checker.check_written_model(get_graph())
         else:
             like = into.files[0] if into and into.format.name == to.name else None
-            to.write(tensors := plan.tensors(), path, like, wrapper)
+            to.write(tensors := with_versions(plan.tensors(), source), path, like, wrapper)
             if checker:
-                result.checks.append(checks.of_written_file(path, tensors))
+                checker.check_written_tensors(_tensors_in(path), tensors)
 
     def _refuse_partial(self) -> None:
         if (gaps := self.report.gaps) and not self._plan.recipe.partial:
@@ -159,7 +184,9 @@ class _Job:
 
     def _choose_format(self, recipe: Recipe) -> WeightFormat:
         options, into = self._options, self._into
-        to = find_format(options.to, options.output, into.format.name if into else recipe.to)
+        to = find_format(
+            self._writing.target, self._writing.output, into.format.name if into else recipe.to
+        )
         if into:
             allowed = into.target.formats if into.target else (into.format.name,)
             if to.name not in allowed and (
@@ -178,12 +205,32 @@ class _Job:
         return to
 
 
+def _tensors_in(path: Path) -> dict[str, ir.TensorProtocol]:
+    options = Reading(parse_source(path))
+    with events.on_warning(lambda _: None):
+        stored = (read_alone(options) or pipeline.read(options)).model.graph.initializers
+    return {key: x.const_value for key, x in stored.items() if x.const_value is not None}
+
+
+def _settle_companions(stand_in: Path, output: Path) -> list[str]:
+    """The names of the files that will appear.
+
+    An index of the whole folder, as TensorFlow's `checkpoint` is, stays the user's if there is one.
+    """
+    for file in stand_in.parent.iterdir():
+        if not file.name.startswith(output.name) and output.with_name(file.name).exists():
+            file.unlink()
+    return sorted(file.name for file in stand_in.parent.iterdir())
+
+
 def _at_target_size(source: Source, target: Network, reading: Reading, recipe: Recipe) -> Source:
     """Two files often declare different sizes for a network that takes any."""
     shapes = {}
-    for theirs, mine in pair_inputs(source.graph.model, target.model).items():
+    for theirs, mine in match_ports(
+        target.model.graph.inputs, source.graph.model.graph.inputs
+    ).items():
         own, wanted = dims(mine) or (), dims(theirs) or ()
-        if checks.sizes_clash(mine, theirs) and len(own) == len(wanted):
+        if not sizes_fit(own, wanted) and len(own) == len(wanted):
             sizes = [b if isinstance(b, int) else a for a, b in zip(own, wanted, strict=True)]
             perm = metadata.perm(mine) or range(len(own))
             shapes[mine.name or ""] = tuple(sizes[perm.index(axis)] for axis in range(len(own)))

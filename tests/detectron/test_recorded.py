@@ -51,7 +51,7 @@ def test_the_checks_see_a_small_fault(tmp_path, monkeypatch):
         bias = model.graph.initializers[f"{layer}_b"]
         bias.const_value = ir.tensor(array(bias) * np.float32(1.01))
 
-    monkeypatch.setattr(passes, "recover_layers", recover_layers)
+    monkeypatch.setattr(passes, "TIDYING", [passes.fold_constants, recover_layers])
     with pytest.raises(irconv.MismatchError) as caught:
         irconv.convert(
             files.write(tmp_path), output=tmp_path / "o.onnx", input_shape="data=1,3,64,64"

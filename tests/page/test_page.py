@@ -5,7 +5,7 @@ import re
 import pytest
 
 import irconv
-from irconv.verification import depth
+from irconv.checking import locating
 from tests.diffing.planting import bumped, network
 from tests.page.browser import needs_chromium, parse, render, texts
 from tests.verification.support import bump, tamper
@@ -66,9 +66,10 @@ def test_an_unchecked_conversion_does_not_look_verified(tmp_path):
 
 
 def test_depth_is_measured_only_for_the_page(tmp_path, monkeypatch):
-    monkeypatch.delattr(depth, "in_batches")
+    monkeypatch.delattr(locating, "in_batches")
     irconv.convert(DIGITS, output=tmp_path / "d.onnx", report=tmp_path / "r.json")
     assert irconv.verify(network(), network()).comparisons[0].depth == []
+    monkeypatch.undo()
     found = irconv.verify(network(), network(), report=tmp_path / "r.html")
     assert len(found.comparisons[0].depth) == 10
     assert verdict(parse((tmp_path / "r.html").read_text())) == "agrees"

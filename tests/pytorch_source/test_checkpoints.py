@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pickle
 import zipfile
 
 import numpy as np
@@ -196,3 +197,12 @@ def test_past_a_limit_torch_reads_what_is_trusted(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="limit on pickles"):
         filled(Tiny(), tmp_path / "w.pth")
     assert_state(filled(Tiny(), tmp_path / "w.pth", trust=True))
+
+
+def test_a_pickle_of_arrays_with_two_sets_of_weights_needs_a_key(tmp_path):
+    saved = {"model": {"w": np.zeros(2)}, "ema": {"w": np.ones(2)}}
+    (path := tmp_path / "w.pkl").write_bytes(pickle.dumps(saved))
+    with pytest.raises(InputError, match=r"(?s)model, ema.*--weights-key"):
+        irconv.load(path)
+    stored = irconv.load(path, weights_key="ema").graph.initializers["w"].const_value
+    assert stored.numpy().tolist() == [1, 1]

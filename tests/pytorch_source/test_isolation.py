@@ -18,7 +18,8 @@ from torch import nn
 import irconv
 from irconv.frontends.pytorch.quiet import quietly
 from irconv.frontends.pytorch.sources import open_source
-from irconv.options import Reading, parse_source
+from irconv.options import Reading
+from irconv.options.values import parse_source
 from tests.pytorch_source.nets import Tiny, trained
 from tests.support.artifacts import generated
 

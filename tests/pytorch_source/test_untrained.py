@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 import irconv
 from irconv.frontends.pytorch.randomness import mark_of
 from irconv.frontends.pytorch.sources import build_network
-from irconv.options import parse_source
+from irconv.options.values import parse_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

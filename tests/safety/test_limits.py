@@ -14,12 +14,12 @@ import pytest
 
 import irconv
 from irconv import limits
+from irconv.checking.samples import sizes
 from irconv.files import pickles, text
 from irconv.frontends.detectron.cfg import MAX_CHARACTERS
 from irconv.graph import allowance, runtime
 from irconv.graph.build import Builder, new_model
 from irconv.passes.fold import constants, fold_constants
-from irconv.verification import sizes
 from tests.safety.support import checkpoint, refusal, tensor, written, zipped
 from tests.safety.test_folders import HDF5_KINDS, hdf5_model, keep_apart
 from tests.support.caps import capped_command, capped_python, capped_refusal

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import irconv
+from irconv.backends.chainer import ChainerWeights
 from irconv.graph.runtime import open_session
 
 from .support import (
@@ -54,8 +55,8 @@ def test_batch_norm_is_folded_where_the_target_has_none_and_comes_back_idle(
 @pytest.mark.parametrize(
     ("change", "layer", "words"),
     [
-        ({"stride": 1}, "p", r"stride is \[1, 1\] in the target and \[2, 2\] in the source"),
-        ({"eps": 0.1}, "c", "in b, its epsilon is 0.1 in the target and 1e-05 in the source"),
+        ({"stride": 1}, "p", r"strides: \[1, 1\] in the filled model, \[2, 2\] in the source"),
+        ({"eps": 0.1}, "b", "another epsilon: 0.1 in the filled model, 1e-05 in the source"),
     ],
 )
 def test_a_difference_is_named(caffe_net, tmp_path, change, layer, words):
@@ -68,7 +69,7 @@ def test_a_difference_is_named(caffe_net, tmp_path, change, layer, words):
 def test_another_activation_is_named(caffe_net, tmp_path):
     path = prototxt(tmp_path)
     path.write_text(path.read_text().replace("ReLU", "TanH"))
-    with pytest.raises(irconv.MismatchError, match=r"r \(Tanh\) where the source has r \(Relu\)"):
+    with pytest.raises(irconv.MismatchError, match="model computes Tanh, and the source Relu"):
         irconv.transplant(caffe_net, path, output=tmp_path / "out")
 
 
@@ -191,3 +192,56 @@ def test_a_prototxt_for_training_takes_the_shape_of_the_source(caffe_net, tmp_pa
     path.write_text(data + path.read_text().split("}", 1)[1])
     irconv.transplant(caffe_net, path, output=out)
     assert out.read_bytes() == caffe_net.with_suffix(".caffemodel").read_bytes()
+
+
+def ending_in(path, *layers):
+    path.write_text(path.read_text() + "\n".join(f'layer {{ bottom: "ip" {x} }}' for x in layers))
+    return path
+
+
+def test_another_activation_behind_an_index_is_found_and_shown(caffe_net, tmp_path):
+    label = 'name: "label" type: "ArgMax" top: "label" argmax_param { axis: 1 }'
+    source, target = (ending_in(prototxt(tmp_path, name=name), label) for name in "ab")
+    given = {"weights": caffe_net.with_suffix(".caffemodel"), "report": tmp_path / "r.html"}
+    irconv.transplant(source, target, output=tmp_path / "same", **given)
+    assert "Verified" in given["report"].read_text()
+    target.write_text(
+        target.read_text().replace('"ReLU"', '"ReLU" relu_param { negative_slope: 0.01 }')
+    )
+    with pytest.raises(irconv.MismatchError) as caught:
+        irconv.transplant(source, target, output=tmp_path / "other", **given)
+    assert caught.value.layer == "r"
+    assert "first at the layer r" in given["report"].read_text()
+
+
+@pytest.mark.parametrize("names", ["pq", "uv"])
+def test_each_output_of_the_source_serves_one_of_the_target(caffe_net, tmp_path, names):
+    def heads(file, names, *kinds):
+        layers = (
+            f'name: "o{n}" top: "o{n}" type: "{k}"' for n, k in zip(names, kinds, strict=True)
+        )
+        return ending_in(prototxt(tmp_path, name=file), *layers)
+
+    source, weights = heads("a", "pq", "ReLU", "TanH"), caffe_net.with_suffix(".caffemodel")
+    turned = heads("b", names[::-1], "TanH", "ReLU")
+    irconv.transplant(source, turned, weights=weights, output=tmp_path / "same")
+    with pytest.raises(irconv.MismatchError):
+        twice = heads("c", names, "TanH", "TanH")
+        irconv.transplant(source, twice, weights=weights, output=tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda tensors: {key.upper(): x for key, x in tensors.items()}, "lacks"),
+        (lambda tensors: {key: x.reshape(-1) for key, x in tensors.items()}, "has the shape"),
+        (lambda tensors: {key: x[::-1] for key, x in tensors.items() if x.ndim}, "differs"),
+    ],
+    ids=["names", "shapes", "values"],
+)
+def test_a_written_file_is_read_back(state_dict, tmp_path, monkeypatch, change, words):
+    write = ChainerWeights.write
+    monkeypatch.setattr(ChainerWeights, "write", lambda s, x, *more: write(s, change(x), *more))
+    with pytest.raises(irconv.MismatchError, match=words):
+        irconv.transplant(state_dict, output=tmp_path / "out.npz")
+    assert not list(tmp_path.iterdir())

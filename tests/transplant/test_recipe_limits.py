@@ -66,7 +66,7 @@ def test_what_no_file_would_keep_is_refused(source, tmp_path, text, suffix, word
 def test_a_whole_number_may_be_added_to_a_caffemodel(source, tmp_path):
     recipe = write_recipe(tmp_path, "add = { name = 'step/0', value = [7] }")
     report = irconv.transplant(source, recipe=recipe, output=tmp_path / "out.caffemodel")
-    assert report.checks[-1].detail == "2 tensors"
+    assert report.checks[-1].detail == "names, shapes and values of 2 tensors"
 
 
 def test_a_model_takes_no_constant_that_it_has_no_place_for(state_dict, tmp_path):

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import irconv
+from irconv.checking.samples.sizes import shapes_to_try
 from irconv.graph import runtime
-from irconv.verification.sizes import shapes_to_try
 from tests.support.caps import capped_python, capped_refusal
 from tests.support.graphs import parse
 from tests.verification.support import convert

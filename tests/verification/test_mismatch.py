@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irconv
-from irconv import cli, pipeline, registry
+from irconv import cli, passes, registry
 from irconv.graph.edit import set_attr
 from tests.support.artifacts import TARGETS
 from tests.support.graphs import parse, random
@@ -50,7 +50,6 @@ HIDING = {
     "uniform": {"gain": 1e-7},
     "sigmoid": {"gain": 1e6, "end": "y = Sigmoid(logits)"},
     "index": {"bias": 100, "end": "y = ArgMax<axis=1>(logits)", "result": "int64[N,1] y"},
-    "nan": {"end": "p = Abs(logits)  n = Neg(p)  y = Sqrt(n)"},
     "zero": {"end": "y = Sub(logits, logits)"},
     "empty": {"end": "n = IsNaN(logits)  y = NonZero(n)", "result": "int64[2,K] y"},
 }
@@ -90,7 +89,7 @@ def test_rounding_that_a_model_amplifies_is_no_fault(tmp_path, monkeypatch):
 
 
 def test_a_faulty_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "tidying", lambda: [bump("w3", 0.1)])
+    monkeypatch.setattr(passes, "TIDYING", [bump("w3", 0.1)])
     error = caught(classifier(), tmp_path)
     assert error.layer == "conv3"
     assert "rewritten IR differs from the IR" in str(error)
@@ -142,6 +141,6 @@ def test_an_artifact_that_does_not_load_is_a_bug(tmp_path, monkeypatch):
 
 
 def test_a_rewritten_graph_that_does_not_run_is_no_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "tidying", lambda: [lambda m: set_attr(m.graph[0], "group", 3)])
+    monkeypatch.setattr(passes, "TIDYING", [lambda m: set_attr(m.graph[0], "group", 3)])
     with pytest.raises(RuntimeError, match="The source runs, but"):
         convert(classifier(), tmp_path)

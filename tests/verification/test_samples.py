@@ -5,9 +5,9 @@ import pytest
 
 import irconv
 from irconv import registry
-from irconv.verification.measure import difference
-from irconv.verification.samples import find_samples
-from irconv.verification.subject import Subject
+from irconv.checking.measures import difference
+from irconv.checking.samples.search import find_samples
+from irconv.checking.subject import Subject
 from tests.support.graphs import parse, random, reference
 from tests.verification.support import convert, saved
 
@@ -43,7 +43,7 @@ DEMANDING = {
 def test_two_sizes_are_found_on_which_the_source_runs(case):
     text, stored = DEMANDING[case]
     model = parse(text, **stored)
-    first, second = find_samples(Subject("IR", irconv.load(model)), 1e-4)
+    first, second = find_samples(Subject("IR", irconv.load(model)))
     assert first.inputs[0].shape != second.inputs[0].shape
     for sample in first, second:
         assert np.isfinite(reference(model, sample.inputs)[0]).all()
@@ -51,7 +51,7 @@ def test_two_sizes_are_found_on_which_the_source_runs(case):
 
 def test_samples_are_seeded():
     model = irconv.load(parse(DENSE, w=(4, 3)))
-    first, second = (find_samples(Subject("IR", model), 1e-4)[0] for _ in range(2))
+    first, second = (find_samples(Subject("IR", model))[0] for _ in range(2))
     assert np.array_equal(first.inputs[0], second.inputs[0])
 
 
@@ -75,11 +75,21 @@ def test_no_verify_lists_every_check_as_not_made(tmp_path):
     ] * 3
 
 
-def test_what_onnxruntime_cannot_run_is_not_checked(tmp_path):
-    text = "(double[1,1,3] x) => (double[1,1,2] y) { y = ConvTranspose(x, w) }"
-    checks = convert(parse(text, w=np.ones((1, 1, 2))), tmp_path).checks
-    assert not any(check.made for check in checks)
-    assert "onnxruntime cannot run" in checks[0].detail
+def test_what_onnxruntime_cannot_run_is_written_only_unchecked_or_against_a_recording(tmp_path):
+    text = "(double[1,1,3] x) => (double[1,1,4] y) { y = ConvTranspose(x, w) }"
+    model = parse(text, w=np.ones((1, 1, 2)))
+    with pytest.raises(irconv.UnsupportedError, match=r"cannot be checked(.|\n)*--no-verify"):
+        convert(model, tmp_path)
+    assert not any(check.made for check in convert(model, tmp_path / "a", verify=False).checks)
+
+    sample = saved(tmp_path, "in", x=[[[1.0, 2, 3]]])
+    right, wrong = (saved(tmp_path, f"y{n}", y=[[[1.0, 3, 5, n]]]) for n in (3, 4))
+    checks = convert(model, tmp_path / "b", "torch", sample=sample, expect=right).checks
+    assert [(check.name, check.error) for check in checks if check.made] == [
+        ("artifact against tensors in y3.npz", 0)
+    ]
+    with pytest.raises(irconv.MismatchError):
+        convert(model, tmp_path, "torch", sample=sample, expect=wrong)
 
 
 def test_a_source_without_its_framework_says_how_to_check_it(tmp_path, monkeypatch):

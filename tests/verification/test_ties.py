@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import irconv
+from irconv.checking.decisions import is_fair_choice
 from irconv.graph.edit import set_attr
-from irconv.verification.steps import is_fair_choice
 from tests.support.graphs import parse, random, reference
 from tests.verification.support import alter_weight, bump, convert, saved, tamper
 
@@ -61,7 +61,7 @@ def test_a_fault_before_the_step_is_one(tmp_path, monkeypatch, case):
 
 def test_a_fault_after_a_near_tie_is_named(tmp_path, monkeypatch):
     tamper(monkeypatch, lambda model: (bump("w", 1e-6, 1)(model), bump("t", 0.1, 1)(model)))
-    with pytest.raises(irconv.MismatchError, match="the tensor y"):
+    with pytest.raises(irconv.MismatchError, match="The tensor y"):
         convert(stepping("argmax"), tmp_path, sample=saved(tmp_path, "in", x=X))
 
 
@@ -105,7 +105,7 @@ def test_flips_that_cascade_through_a_quantised_network(tmp_path, monkeypatch):
     tamper(monkeypatch, alter_weight("w0", lambda w: np.multiply(w, 1 + 2e-5, out=w)))
     assert "near ties" in convert(model, tmp_path / "sound").checks[-1].detail
     tamper(monkeypatch, bump("w2", 0.01))
-    with pytest.raises(irconv.MismatchError, match="the tensor c2"):
+    with pytest.raises(irconv.MismatchError, match="The tensor c2"):
         convert(model, tmp_path)
 
 
@@ -113,7 +113,7 @@ def test_equal_elements_may_be_picked_in_any_order():
     node = next(n for n in irconv.load(stepping("top k")).graph if n.op_type == "TopK")
     mine = np.array([[0, 1], [0, 1]])
     verdicts = [
-        is_fair_choice(node, mine, np.array([picks] * 2), {"z": X})
+        is_fair_choice(node, mine, np.array([picks] * 2), [X])
         for picks in ([1, 0], [0, 0], [0, 2], [0, 4])
     ]
     assert verdicts == [True, False, False, False]

@@ -6,14 +6,13 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from irconv.graph import functions
+from irconv.graph import Layout, functions
 from irconv.graph.build import Builder
 from irconv.graph.dims import rank
 from irconv.graph.edit import remove_unused
 from irconv.graph.families import SPATIAL
 from irconv.graph.metadata import set_perm
 from irconv.graph.read import required, subgraphs
-from irconv.options import Layout
 from irconv.passes.fold import fold_constants
 
 from . import reshapes  # noqa: F401  (it registers its rules)

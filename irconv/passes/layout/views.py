@@ -7,13 +7,12 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from irconv.graph import functions, metadata
+from irconv.graph import Layout, functions, metadata
 from irconv.graph.build import Builder
 from irconv.graph.dims import Dims, dims, rank, set_dims
 from irconv.graph.images import image_orders, is_spatial
 from irconv.graph.read import all_values, attr, is_stored, required
 from irconv.graph.reshape import constant_shape
-from irconv.options import Layout
 
 Perm = tuple[int, ...]
 Item = TypeVar("Item")

@@ -5,33 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-import onnx_ir as ir
-
-from irconv.graph.dims import dims
+from irconv.checking.ports import match_ports
 from irconv.transplanting.layers import Layer, Network
 
 from .pairs import Matching, fits
 from .places import Origin, Places
 
 _DEPTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
-
-
-def pair_inputs(source: ir.Model, target: ir.Model) -> dict[ir.Value, ir.Value]:
-    """The source's input for each of the target's: by name, else by shape, else by order."""
-    free = list(source.graph.inputs)
-    pairs: dict[ir.Value, ir.Value] = {}
-    tests: list[Callable[[ir.Value], object]] = [
-        lambda port: (port.name, len(dims(port) or ())),
-        lambda port: (dims(port) or ())[1:],
-        lambda port: len(dims(port) or ()),
-        lambda port: None,
-    ]
-    for test in tests:
-        for port in (port for port in target.graph.inputs if port not in pairs):
-            if twin := next((other for other in free if test(other) == test(port)), None):
-                pairs[port] = twin
-                free.remove(twin)
-    return pairs
 
 
 def match_by_place(matching: Matching, source: Network, target: Network) -> None:
@@ -46,7 +26,7 @@ class _Matcher:
         self._places |= dict.fromkeys(target.layers, Places(target))
         self._ids: dict[Origin, Hashable] = {}
         """Equal for the two of a pair."""
-        inputs = pair_inputs(source.model, target.model)
+        inputs = match_ports(target.model.graph.inputs, source.model.graph.inputs)
         for pairs in inputs, matching.pairs, matching.misfits:
             for mine, theirs in pairs.items():
                 self._join(mine, theirs)

@@ -1,0 +1,230 @@
+"""Compare a candidate with a reference: the one checker of every command."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from irconv import events
+from irconv.checking import hidden
+from irconv.checking.decisions import is_random
+from irconv.checking.judging import Findings, judge
+from irconv.checking.locating import Examination
+from irconv.checking.measures import Difference, Measure
+from irconv.checking.pair import Pair, Pairing, Trial, by_name
+from irconv.checking.ports import own_name
+from irconv.checking.results import Comparison, Output
+from irconv.checking.samples.search import hides_weights
+from irconv.checking.subject import Sample, Subject, Tensors
+from irconv.graph.dataflow import downstream
+from irconv.graph.dims import dims
+from irconv.graph.metadata import is_watched
+from irconv.graph.runtime import CannotRunError
+from irconv.wording import counted, some_of
+
+
+def compare(
+    reference: Subject,
+    candidate: Subject,
+    samples: Sequence[Sample],
+    pairing: Pairing = by_name,
+    measure: Measure | None = None,
+    *,
+    with_depth: bool = False,
+) -> Comparison:
+    """Compare the outputs, and earlier tensors where those would hide a fault.
+
+    The two must have the same inputs and outputs: see `pair_ports`. Inner tensors are paired only
+    if they are needed. Raises `CannotRunError` if a side does not run.
+    """
+    measure = measure or Measure(reference.model, candidate.model)
+    return _Checker(reference, candidate, samples, pairing, measure).run(with_depth=with_depth)
+
+
+class _Checker:
+    def __init__(
+        self,
+        reference: Subject,
+        candidate: Subject,
+        samples: Sequence[Sample],
+        pairing: Pairing,
+        measure: Measure,
+    ) -> None:
+        self._reference, self._candidate, self._samples = reference, candidate, samples
+        self._pairing, self._measure = pairing, measure
+        self._outputs = [name for name in reference.outputs if name not in measure.skipped]
+        self._drawn = downstream(reference.model, is_random).intersection(self._outputs)
+        self._own_names = {port.name: own_name(port) for port in candidate.model.graph.outputs}
+        descriptions = list(dict.fromkeys(sample.description for sample in samples))
+        self._found = Comparison(candidate.label, reference.label, 0, descriptions, [])
+
+    def run(self, *, with_depth: bool) -> Comparison:
+        found, measure = self._found, self._measure
+        events.step(f"Checking the {found.name}")
+        trials = self._run_outputs()
+        earlier = self._add_earlier_tensors(trials)
+        names, found.scope = [*earlier, *self._outputs], self._scope(earlier)
+        if measure.is_pooled:
+            trials = [self._pooled(trials, names)]
+        differences = [{name: x.difference(name, measure) for name in names} for x in trials]
+        found.outputs = [
+            self._output(name, max((each[name] for each in differences), key=lambda x: x.worst))
+            for name in self._outputs
+        ]
+
+        findings = []
+        for trial, each in zip(trials, differences, strict=True):
+            findings.append(self._judge(trial, each))
+            if faults := findings[-1].faults:
+                self._enter_mismatch(trial.sample, faults)
+                return found
+        self._conclude(findings)
+        if with_depth:
+            self._examine(self._clearest_sample, ())
+        return found
+
+    @functools.cached_property
+    def _clearest_sample(self) -> Sample:
+        return min(self._samples, key=lambda sample: any(map(hides_weights, sample.inputs)))
+
+    @functools.cached_property
+    def _pair(self) -> Pair:
+        pair = self._pairing(self._reference, self._candidate, self._clearest_sample)
+        for side in pair.reference, pair.candidate:
+            self._measure.add(side.model)
+        return pair
+
+    def _run_outputs(self) -> list[Trial]:
+        names, samples = self._reference.outputs, self._samples
+        sides = self._reference.run(samples), self._candidate.run(samples, names)
+        return [
+            Trial(self._reference, sample, dict(reference), dict(candidate), is_reference=True)
+            for sample, reference, candidate in zip(samples, *sides, strict=True)
+        ]
+
+    def _add_earlier_tensors(self, trials: Sequence[Trial]) -> list[str]:
+        """The watched ones, and those before the outputs that cannot show a fault."""
+        reference, samples, skipped = self._reference, self._samples, self._measure.skipped
+        outputs = {*hidden.uninformative_outputs(reference, samples)}
+        outputs.update(name for name in reference.outputs if name in skipped)
+        watched = [name for name, value in reference.values.items() if is_watched(value)]
+        if not outputs and not watched:
+            return []
+        try:
+            pair = self._pair
+            among = pair.shared.keys() - skipped - set(reference.outputs)
+            wanted = [*watched, *hidden.earlier_tensors(pair.graph, samples, outputs, among)]
+            if not (names := [name for name in dict.fromkeys(wanted) if name in among]):
+                return []
+            observed, computed = pair.other.run(samples, names), pair.graph.run(samples, names)
+        except CannotRunError as error:
+            self._found.remarks.append(f"the tensors before the outputs are not available: {error}")
+            return []
+        for trial, inner in zip(trials, map(pair.trial, samples, computed, observed), strict=True):
+            ordered = inner if inner.is_reference else inner.reversed(reference)
+            trial.computed |= {name: ordered.computed[name] for name in names}
+            trial.observed |= {name: ordered.observed[name] for name in names}
+        return names
+
+    def _scope(self, earlier: Sequence[str]) -> str:
+        samples = counted(len(self._samples), "sample")
+        if self._measure.is_pooled:
+            text = f"root mean square on {samples} of {self._samples[0].description}"
+            return f"{text}; measured at {some_of(earlier)}" if earlier else text
+        sizes = {tuple(array.shape for array in sample.inputs) for sample in self._samples}
+        text = samples + " of different sizes" * (len(sizes) > 1)
+        return f"{text}, with {counted(len(earlier), 'earlier tensor')}" if earlier else text
+
+    def _pooled(self, trials: Sequence[Trial], names: Sequence[str]) -> Trial:
+        """All samples as one. A mismatch is then examined on the one that differs most."""
+
+        def joined(sides: Sequence[Tensors]) -> Tensors:
+            return {name: np.concatenate([x[name].ravel() for x in sides]) for name in names}
+
+        def error(trial: Trial) -> float:
+            return max((trial.difference(name, self._measure).error for name in names), default=0)
+
+        sides = joined([x.computed for x in trials]), joined([x.observed for x in trials])
+        return Trial(self._reference, max(trials, key=error).sample, *sides, is_reference=True)
+
+    def _judge(self, trial: Trial, differences: dict[str, Difference]) -> Findings:
+        measure = self._measure
+        faults = {name: each for name, each in differences.items() if measure.is_fault(name, each)}
+        errors = {name: each.error for name, each in differences.items() if name not in faults}
+        if measure.is_pooled or not (faults or self._drawn):
+            return Findings(faults, errors)
+        try:
+            pair = self._pair
+        except CannotRunError:
+            return Findings(faults, errors)
+        real = trial.reversed(pair.graph) if pair.graph is pair.candidate else trial.of(pair.graph)
+        return judge(pair, real, list(differences), measure)
+
+    def _conclude(self, findings: Sequence[Findings]) -> None:
+        """Enter the error that came closest to its limit. A comparison of nothing is no pass."""
+        found, results = self._found, self._reference.run(self._samples)
+        found.remarks += dict.fromkeys(remark for each in findings for remark in each.remarks)
+        empty = {
+            port.name
+            for port in self._reference.model.graph.outputs
+            if port.name in self._outputs and 0 not in (dims(port) or ())
+            if not any(getattr(tensors[port.name or ""], "size", 1) for tensors in results)
+        }
+        limits = [
+            (error, self._measure.tolerance(name))
+            for each in findings
+            for name, error in each.errors.items()
+            if name not in empty
+        ] or [
+            (excused.error, excused.allowed or 0)
+            for each in findings
+            for excused in each.excused.values()
+            if not excused.is_unsure
+        ]
+        if limits:
+            found.error, found.tolerance = max(limits, key=lambda x: x[0] / (x[1] or 1))
+        else:
+            found.inconclusive = "; ".join(["no values were left to compare", *found.remarks])
+        if all(_is_all_zeros(sample) for sample in self._samples):
+            found.inconclusive = f"{found.samples[0]} holds only zeros, which hide the weights"
+        for name in self._outputs:
+            excuses = [each.excused.get(name) for each in findings]
+            if hidden.has_no_number(tensors[name] for tensors in results):
+                found.inconclusive = f"{name} is NaN or infinite throughout, on every sample"
+            elif name not in self._drawn and all(x and x.is_unsure for x in excuses):
+                found.inconclusive = findings[0].excused[name].remark
+
+    def _enter_mismatch(self, sample: Sample, faults: dict[str, Difference]) -> None:
+        found = self._found
+        name = next((name for name in self._outputs if name in faults), next(iter(faults)))
+        worst = self._output(name, faults[name])
+        found.agrees, found.error, found.tolerance = False, worst.error, worst.tolerance
+        found.evidence = [worst.describe(), f"Checked on {sample.description}."]
+        if all(output.error <= output.tolerance for output in found.outputs):
+            found.remarks.append("the outputs hide this: they are saturated, constant or indices")
+        self._examine(sample, list(faults))
+
+    def _examine(self, sample: Sample, faulty: Sequence[str]) -> None:
+        """Enter the error of each layer, and the first one that makes these tensors differ."""
+        events.step("Comparing the layers")
+        found = self._found
+        try:
+            examination = Examination(self._pair, sample, faulty, self._measure)
+            found.fault = examination.first_fault()
+        except CannotRunError as error:
+            found.remarks.append(f"the layers were not compared: {error}")
+            return
+        found.depth = list(examination.steps.values())
+        if faulty and found.fault is None:
+            found.remarks.append("the layers agree one by one, so a runtime joins them wrongly")
+
+    def _output(self, name: str, found: Difference) -> Output:
+        own, tolerance = self._own_names.get(name, name), self._measure.tolerance(name)
+        return Output(name, own, found.worst, found.reason, tolerance)
+
+
+def _is_all_zeros(sample: Sample) -> bool:
+    tensors = [array for array in sample.inputs if array.size > 1 and array.dtype.kind == "f"]
+    return sample.is_given and bool(tensors) and not any(array.any() for array in sample.inputs)

@@ -1,0 +1,241 @@
+"""How far two tensors are apart, and how far they may be."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.checking.decisions import is_choice, is_random
+from irconv.graph.dataflow import downstream
+from irconv.graph.moves import MOVES, origin
+from irconv.graph.read import Array, is_op, is_stored
+
+SINGLE, HALF, INT8 = 1e-4, 1e-2, 0.25
+_SHORT_FLOATS = {ir.DataType.FLOAT16: HALF, ir.DataType.BFLOAT16: 8 * HALF}
+_PIECE = 1 << 14
+_EXPONENTS = range(-100, 129)
+"""Of the powers of two that group values by size. Smaller values count to the first."""
+_SMALL = 5
+"""A value is small beside one whose exponent is larger by this."""
+_LEAST_SPREAD = 0.05
+"""A tensor is taken to vary by this part of its size at least, since int8's range includes zero."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    error: float
+    """Infinite where no tolerance makes up for it."""
+    reason: str = ""
+    """What is wrong, where the error does not tell."""
+    small: Mapping[int, float] = dataclasses.field(default_factory=dict)
+    """For small values that differ too much: by their exponent, the largest gap."""
+
+    @property
+    def worst(self) -> float:
+        """The error, or that of some small values relative to their own size."""
+        return max([self.error, *(gap / 2.0**exponent for exponent, gap in self.small.items())])
+
+
+class Measure:
+    """For floats: `max abs(candidate - reference) / max abs(reference)`.
+
+    A tensor may have the error that suits the shortest float which it is computed in.
+    """
+
+    is_pooled = False
+    """Whether the error is one over all samples. It is then taken as it is, with no excuse."""
+    skipped: Collection[str] = ()
+    """The tensors that it cannot judge."""
+
+    def __init__(self, *models: ir.Model, tolerance: float | None = None) -> None:
+        """`tolerance` is the user's, and holds for every tensor."""
+        self.is_strict = tolerance is not None
+        self._least = SINGLE if tolerance is None else tolerance
+        self._tolerances: dict[str, float] = {}
+        self._probabilities: set[str | None] = set()
+        for model in models:
+            self.add(model)
+
+    def add(self, model: ir.Model) -> None:
+        """Learn the tensors of one more graph."""
+        outputs = model.graph.outputs
+        self._probabilities |= {v.name for v in outputs if is_op(origin(v), "Softmax")}
+        for name, allowed in () if self.is_strict else _short_float_tolerances(model):
+            self._tolerances[name] = max(allowed, self.tolerance(name))
+
+    def tolerance(self, name: str) -> float:
+        return self._tolerances.get(name, self._least)
+
+    def difference(self, name: str, candidate: Array, reference: Array) -> Difference:
+        found, allowed = difference(candidate, reference), self.tolerance(name)
+        if not 0 < found.error <= allowed or not isinstance(reference, np.ndarray):
+            return found
+        small = _small_gaps(candidate, reference, allowed, name in self._probabilities)
+        if not small:
+            return found
+        worst = max(small, key=lambda exponent: small[exponent] / 2.0**exponent)
+        reason = f"differs by {small[worst]:.1e} in values below {2.0**worst:.2g}"
+        return Difference(found.error, reason, small)
+
+    def is_fault(self, name: str, found: Difference) -> bool:
+        return bool(found.reason) or not found.error <= self.tolerance(name)
+
+
+class HalfMeasure(Measure):
+    """For `--precision fp16`, whose graph does not show the types. Small values do not count."""
+
+    def __init__(self, *, tolerance: float | None = None) -> None:
+        super().__init__(tolerance=HALF if tolerance is None else tolerance)
+
+    def difference(self, name: str, candidate: Array, reference: Array) -> Difference:
+        return difference(candidate, reference)
+
+
+class QuantisedMeasure(Measure):
+    """For int8: `rms(candidate - reference) / std(reference)`, over all samples.
+
+    The largest gap tells little: at a near tie, sound quantisation moves a probability by a half.
+    A tensor that has lost the signal scores 1 or more. What follows a choice is not judged.
+    """
+
+    is_pooled = True
+
+    def __init__(self, model: ir.Model, *, tolerance: float | None = None) -> None:
+        super().__init__(tolerance=INT8 if tolerance is None else tolerance)
+        self.skipped = downstream(model, lambda node: is_choice(node) or is_random(node)) | {
+            port.name or ""
+            for port in model.graph.outputs
+            if not (port.dtype and port.dtype.is_floating_point())
+        }
+
+    def difference(self, name: str, candidate: Array, reference: Array) -> Difference:
+        if reference.dtype.kind != "f" or candidate.shape != reference.shape:
+            return difference(candidate, reference)
+        finite = np.isfinite(reference)
+        candidate, reference = candidate[finite], reference[finite]
+        if not np.isfinite(candidate).all():
+            return Difference(math.inf, "has NaN or infinity in other places")
+        mean = reference.sum(dtype=float) / max(reference.size, 1)
+        spread = max(_rms(reference - mean), _LEAST_SPREAD * _rms(reference))
+        return Difference(_rms(candidate - reference) / (spread or 1))
+
+
+def default_tolerance(model: ir.Model) -> float:
+    """The largest that any tensor of the graph has."""
+    return max((allowed for _, allowed in _short_float_tolerances(model)), default=SINGLE)
+
+
+def _short_float_tolerances(model: ir.Model) -> Iterator[tuple[str, float]]:
+    """Weights that are only stored in a short float do not make a graph compute in it."""
+    types = {value.dtype for node in model.graph.all_nodes() for value in node.outputs}
+    for dtype in (dtype for dtype in _SHORT_FLOATS if dtype in types):
+
+        def computes_in_it(node: ir.Node, dtype: ir.DataType = dtype) -> bool:
+            moves_weight = is_op(node, *MOVES) and all(map(is_stored, node.inputs))
+            return not moves_weight and any(value.dtype == dtype for value in node.outputs)
+
+        yield from ((name, _SHORT_FLOATS[dtype]) for name in downstream(model, computes_in_it))
+
+
+def difference(candidate: Array, reference: Array) -> Difference:
+    """Floats by their error. Shapes, types, integers and what is not finite must be equal."""
+    if not isinstance(candidate, np.ndarray) or not isinstance(reference, np.ndarray):
+        return _of_sequences(candidate, reference)
+    if candidate.shape != reference.shape:
+        shapes = list(candidate.shape), list(reference.shape)
+        return Difference(math.inf, "has the shape {}, not {}".format(*shapes))
+    is_text = {candidate.dtype.kind, reference.dtype.kind} <= set("OU")
+    if candidate.dtype != reference.dtype and not is_text:
+        return Difference(math.inf, f"has the type {candidate.dtype}, not {reference.dtype}")
+    if reference.dtype.kind != "f":
+        count = np.count_nonzero(candidate != reference)
+        reason = f"differs in {count:,} of {reference.size:,} elements"
+        return Difference(math.inf, reason) if count else Difference(0.0)
+    gap = _largest_gap(candidate, reference)
+    if not math.isfinite(gap):
+        finite = np.isfinite(reference) & np.isfinite(candidate)
+        if not np.array_equal(candidate[~finite], reference[~finite], equal_nan=True):
+            return Difference(math.inf, "has NaN or infinity in other places")
+        gap = _largest_gap(candidate[finite], reference[finite])
+    return Difference(gap and gap / magnitude(reference))
+
+
+def _small_gaps(
+    candidate: Array, reference: Array, tolerance: float, is_probability: bool
+) -> dict[int, float]:
+    """The small values that are off by more than the tolerance, relative to their own size.
+
+    A sum that happens to be near zero has the gap of its large neighbours, and is left out. No
+    probability is such a sum, but its relative error grows with the logit behind it.
+    """
+    gaps, top = gaps_by_exponent(candidate, reference), math.frexp(magnitude(reference))[1]
+    floor = float(np.finfo(reference.dtype).tiny)
+    return {
+        exponent: gap
+        for exponent, gap in gaps.items()
+        if exponent <= top - _SMALL
+        if gap > max(tolerance * (top - exponent) * 2.0**exponent, floor)
+        if is_probability or all(gap > 2 * gaps[e] for e in gaps if e >= exponent + _SMALL)
+    }
+
+
+def gaps_by_exponent(candidate: Array, reference: Array) -> dict[int, float]:
+    """The largest gap among the values of each size. Zeros count as a thousandth of the largest."""
+    gaps, zero = np.zeros(len(_EXPONENTS)), magnitude(reference) / 1024
+    with np.errstate(all="ignore"):
+        for x, y in in_pieces(candidate, reference):
+            exponents = np.frexp(np.where(y == 0, zero, y))[1] - _EXPONENTS[0]
+            gap = np.nan_to_num(np.abs(x - y), posinf=0).astype(float)
+            np.maximum.at(gaps, exponents.clip(0, len(gaps) - 1), gap)
+    return {exponent: float(gap) for exponent, gap in zip(_EXPONENTS, gaps, strict=True) if gap}
+
+
+def in_pieces(*arrays: Array) -> Iterator[Sequence[Array]]:
+    """Floats of one shape side by side, in float32 at least, and so few that they fit the cache."""
+    wide = [np.promote_types(array.dtype, np.float32) for array in arrays]
+    for pieces in np.nditer(
+        arrays, ("external_loop", "buffered", "zerosize_ok"), op_dtypes=wide, buffersize=_PIECE
+    ):
+        yield pieces if isinstance(pieces, tuple) else [pieces]
+
+
+def magnitude(array: Array) -> float:
+    """What errors are relative to: the largest finite element, or 1 if all are zero."""
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    if not math.isfinite(largest):
+        largest = float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+    # Below this, frameworks that flush subnormal numbers to zero part from those that do not.
+    floor = float(np.finfo(np.promote_types(array.dtype, np.float32)).tiny) / SINGLE**2
+    return max(largest, floor) if largest else 1.0
+
+
+def finite_part(array: Array) -> float:
+    """The part of a float tensor's elements that are neither NaN nor infinite."""
+    return np.count_nonzero(np.isfinite(array)) / array.size
+
+
+def _largest_gap(first: Array, second: Array) -> float:
+    """Not finite if any element is not."""
+    with np.errstate(all="ignore"):
+        return float(np.max([np.abs(x - y).max() for x, y in in_pieces(first, second)], initial=0))
+
+
+def _of_sequences(candidate: object, reference: object) -> Difference:
+    if candidate is None and reference is None:
+        return Difference(0.0)
+    if (
+        isinstance(candidate, list | tuple)
+        and isinstance(reference, list | tuple)
+        and len(candidate) == len(reference)
+    ):
+        parts = map(difference, candidate, reference)
+        return max(parts, key=lambda part: part.error, default=Difference(0.0))
+    return Difference(math.inf, "is a sequence of another length, or none")
+
+
+def _rms(array: Array) -> float:
+    return math.sqrt(np.square(array, dtype=np.float64).sum() / max(array.size, 1))

@@ -1,0 +1,151 @@
+"""Run a graph with noise, to learn how far any runtime can be trusted on a sample."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.checking.decisions import is_step
+from irconv.checking.measures import difference, magnitude
+from irconv.checking.subject import Sample, Subject, Tensors, fits_numpy, is_float
+from irconv.graph.build import Builder
+from irconv.graph.dataflow import data_inputs, downstream
+from irconv.graph.edit import remove_unused
+from irconv.graph.moves import MOVES
+from irconv.graph.read import Array, attr, is_op, is_used, required
+from irconv.graph.runtime import CannotRunError
+
+_FLOAT = ir.DataType.FLOAT
+_TRIALS = 4
+_SHAKES = (1, 0.1, 0.01) * 10
+_ROUNDING = {_FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11, ir.DataType.BFLOAT16: 2.0**-8}
+_SATURATING = {"Sigmoid", "Tanh", "Erf", "LSTM", "GRU", "RNN", "Elu", "Selu", "Celu", "Softplus"}
+_GATED = {"SiLU", "Swish", "Gelu", "Mish"}
+"""Runtimes compute these, and the former, to a fixed number of places, however small the result."""
+
+
+def with_rounding(
+    graph: Subject, sample: Sample, names: Collection[str], *, operands: bool
+) -> list[Tensors]:
+    """Some runs in which saturating functions are as far off as they are in any runtime.
+
+    With `operands`, so is every operand of every node, by about its rounding.
+    """
+    model = graph.model.clone()
+    ports = set(model.graph.inputs)
+    data = downstream(model, lambda node: not ports.isdisjoint(data_inputs(node)))
+    nodes, noise = list(model.graph), _Noise(model)
+    for node, following in itertools.zip_longest(nodes, nodes[1:]):
+        is_exact = not operands or is_step(node) or is_op(node, *MOVES, "Shape", "Size")
+        for index, x in enumerate(() if is_exact else node.inputs):
+            if x and x.dtype in _ROUNDING and (x in ports or x.name in data):
+                b = Builder(model, node)
+                reach = b.Mul(b.Cast(x, to=_FLOAT), _ROUNDING[x.dtype])
+                node.replace_input_with(index, noise.added(b, x, reach))
+        for y in node.outputs if node.op_type in _SATURATING | _GATED else ():
+            if y.dtype in _ROUNDING and is_used(y):
+                b = Builder(model, following)
+                size = (
+                    b.Cast(required(node), to=_FLOAT) if node.op_type in _GATED else b.constant(1.0)
+                )
+                noise.put_after(b, y, b.Mul(size, _ROUNDING[y.dtype]))
+    run = Subject(graph.label, model, prepare=graph.prepare).open(names)
+    return [run(sample) for _ in range(_TRIALS)]
+
+
+def with_shaken_steps(
+    graph: Subject, sample: Sample, names: Collection[str], tolerance: float
+) -> list[Tensors]:
+    """Many runs in which the inputs of step functions are off by up to the tolerance."""
+    model = graph.model.clone()
+    strength, noise = Builder(model).input("strength of the shake", ()), _Noise(model)
+    for node in filter(is_step, list(model.graph.all_nodes())):
+        b = Builder(model, node)
+        for index, x in enumerate(node.inputs):
+            if x and x.producer() and is_float(x) and fits_numpy(x):
+                size = b.Abs(b.Cast(x, to=_FLOAT))
+                finite = b.Where(b.Less(size, math.inf), size, 0.0)
+                # An exact zero, such as a ReLU gives, is no near tie.
+                reach = b.Mul(b.Sign(finite), b.Mul(b.ReduceMax(finite, keepdims=0), strength))
+                node.replace_input_with(index, noise.added(b, x, reach))
+    run, inputs = Subject(graph.label, model).open(names), graph.prepare(sample.inputs)
+    strengths = (np.array(part * tolerance, np.float32) for part in _SHAKES)
+    return [run(dataclasses.replace(sample, inputs=[*inputs, each])) for each in strengths]
+
+
+class _Noise:
+    """Seeded, and other in each run of a session."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._outputs, self._seeds = model.graph.outputs, itertools.count()
+
+    def added(self, b: Builder, x: ir.Value, reach: ir.Value) -> ir.Value:
+        wide = b.Cast(x, to=_FLOAT)
+        noise = b.RandomUniformLike(wide, low=-1.0, high=1.0, seed=float(next(self._seeds)))
+        # The reach of an infinite element is no number, and must leave it as it is.
+        noisy = b.Add(wide, b.Mul(noise, reach))
+        return b.Cast(b.Where(b.IsNaN(noisy), wide, noisy), to=x.dtype)
+
+    def put_after(self, b: Builder, y: ir.Value, reach: ir.Value) -> None:
+        """The noisy tensor takes the place and the name of `y`."""
+        readers, noisy = list(y.uses()), self.added(b, y, reach)
+        for reader, index in readers:
+            reader.replace_input_with(index, noisy)
+        for index in [index for index, port in enumerate(self._outputs) if port is y]:
+            self._outputs[index] = noisy
+        noisy.metadata_props.update(y.metadata_props)
+        noisy.name, y.name = y.name, f"{y.name} (exact)"
+
+
+def nudge_noise(
+    run: Callable[[Sample], Tensors], sample: Sample, names: Collection[str], outputs: Tensors
+) -> float:
+    """A cheap guess at rounding: how far outputs move when each input moves by its last bit."""
+    if not names or not any(array.dtype.kind == "f" for array in sample.inputs):
+        return 0
+    try:
+        moved = run(Sample([_nudged(array) for array in sample.inputs], sample.description))
+    except CannotRunError:
+        return 0
+    errors = (difference(moved[name], outputs[name]).error for name in names)
+    return max(filter(math.isfinite, errors), default=0)
+
+
+def _nudged(array: Array) -> Array:
+    if array.dtype.kind != "f":
+        return array
+    is_up = np.random.default_rng(0).integers(2, size=array.shape, dtype=bool)
+    return np.asarray(np.nextafter(array, np.where(is_up, array * 2, array / 2)))
+
+
+def lrn_drift(subject: Subject) -> Callable[[Sample], float]:
+    """Estimates an error that no nudge shows.
+
+    onnxruntime's LRN keeps a running sum over the channels, and what a large one leaves behind in
+    it spoils the small ones that follow.
+    """
+    if not any(is_op(node, "LRN") for node in subject.model.graph):
+        return lambda sample: 0.0
+    model = subject.model.clone()
+    nodes = [node for node in model.graph if is_op(node, "LRN")]
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(dict.fromkeys(v for n in nodes for v in (required(n), *n.outputs)))
+    remove_unused(model)
+    run = Subject(subject.label, model, prepare=subject.prepare).open()
+
+    def drift(sample: Sample) -> float:
+        tensors, errors = run(sample), [0.0]
+        for node in nodes:
+            x, y = (tensors[value.name or ""] for value in (required(node), node.outputs[0]))
+            gain = attr(node, "alpha", 1e-4) / attr(node, "size")
+            divisors = attr(node, "bias", 1.0) + gain * np.square(x, dtype=float)
+            residue = np.finfo(np.float32).eps * divisors.max(1, keepdims=True, initial=0)
+            errors.append(float((np.abs(y) * residue / divisors).max(initial=0)) / magnitude(y))
+        return max(errors)
+
+    return drift

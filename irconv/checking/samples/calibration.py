@@ -1,0 +1,86 @@
+"""Read `--calibrate`: typical inputs, in the source's layout and value range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv import events
+from irconv.checking.samples.given import as_input, read_inputs
+from irconv.checking.samples.pictures import PictureInput
+from irconv.checking.subject import Sample, Subject
+from irconv.edits import Edits
+from irconv.errors import InputError
+from irconv.files.pictures import Pixels, is_picture, pictures_in
+from irconv.graph.dims import dims
+from irconv.graph.read import Array
+from irconv.graph.runtime import CannotRunError
+
+MAX_PICTURES = 500
+_FEW = 10
+
+
+def read_calibration(
+    path: Path, model: ir.Model, edits: Edits, pixels: Pixels | None
+) -> list[Sample]:
+    if path.is_dir() or is_picture(path):
+        paths = _chosen_pictures(path)
+        batches = PictureInput(model, edits, pixels).read_all(paths)
+    else:
+        batches = _batches(path, model)
+    samples = [Sample(inputs, path.name) for inputs in batches]
+    _require_running(path, model, samples[0])
+    if len(samples) < _FEW:
+        events.warn(
+            f"{path.name} gives only {len(samples)} of the 100 or so samples that show how large "
+            "each tensor gets. Other inputs may lose more precision than was measured."
+        )
+    return samples
+
+
+def _chosen_pictures(path: Path) -> Sequence[Path]:
+    paths = pictures_in(path) if path.is_dir() else [path]
+    if not paths:
+        raise InputError(f"{path} holds no pictures. Give a folder of them, or a .npz file.")
+    if len(paths) <= MAX_PICTURES:
+        return paths
+    events.warn(f"Of {len(paths):,} pictures in {path.name}, {MAX_PICTURES} were used.")
+    return [paths[index * len(paths) // MAX_PICTURES] for index in range(MAX_PICTURES)]
+
+
+def _batches(path: Path, model: ir.Model) -> list[list[Array]]:
+    """An input that is given once, such as a threshold or a state, serves every sample."""
+    ports, columns = model.graph.inputs, list[list[Array]]()
+    for port, array in zip(ports, read_inputs(path, model), strict=True):
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise InputError(f"{path} gives {port.name} NaN or infinity, which has no range.")
+        if not array.size:
+            raise InputError(f"{path} has no samples for {port.name}.")
+        columns.append([as_input(path, port, piece) for piece in _pieces(port, array)])
+    count = max(map(len, columns), default=1)
+    if any(len(column) not in (1, count) for column in columns):
+        found = ", ".join(f"{len(c)} for {p.name}" for p, c in zip(ports, columns, strict=True))
+        raise InputError(f"{path} needs as many samples for each input, and has {found}.")
+    return [[column[index % len(column)] for column in columns] for index in range(count)]
+
+
+def _pieces(port: ir.Value, array: Array) -> list[Array]:
+    """Samples lie along a further first axis, or along the batch axis."""
+    sizes = dims(port)
+    if sizes is not None and array.ndim == len(sizes) + 1:
+        return [np.asarray(piece) for piece in array]
+    if not array.ndim or (sizes is not None and array.ndim != len(sizes)):
+        return [array]
+    batch = sizes[0] if sizes and isinstance(sizes[0], int) else 1
+    starts = range(0, len(array), batch)  # the last batch is filled up from the first
+    return [array.take(range(start, start + batch), 0, mode="wrap") for start in starts]
+
+
+def _require_running(path: Path, model: ir.Model, sample: Sample) -> None:
+    try:
+        Subject("IR", model).run([sample])
+    except CannotRunError as error:
+        raise InputError(f"The source does not run on the samples in {path}: {error}") from None

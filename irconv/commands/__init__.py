@@ -1,0 +1,1 @@
+"""The verbs: each loads models, does its work, checks it, and puts the result in place."""
