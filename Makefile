@@ -23,6 +23,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict irconv frontends backends
+	$(BIN)/lint-imports --no-cache
 
 bench: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python benchmarks/run.py $(JOBS)

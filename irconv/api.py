@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from irconv import options
+from irconv.concurrency.turns import one_call
 from irconv.errors import InputError
 from irconv.graph import Layout
 from irconv.options import Batching, Checking, Editing, Reading, Transplanting, Writing
 from irconv.options.declaring import parse
 from irconv.options.values import FilePath, Names, Nms, PerChannel, Precision, ShapeSpecs
-from irconv.turns import one_call
 
 # The command line is made from these signatures, so a verb's code is imported only when it runs.
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from irconv.batching.summary import Summary
+    from irconv.commands.batch.summary import Summary
+    from irconv.commands.inspect import Inspection
+    from irconv.commands.transplant.report import TransplantReport
     from irconv.commands.verify.verdict import Verdict
-    from irconv.inspection import Inspection
     from irconv.report import Report
-    from irconv.transplanting.report import TransplantReport
 
 
 @one_call
@@ -109,7 +109,7 @@ def transplant(
     `into` is a path, code or a live model, and is itself left as it is.
     """
     given = dict(locals())
-    from irconv.transplanting.pipeline import transplant
+    from irconv.commands.transplant import transplant
 
     if into is None and (into_weights or into_shape):
         raise InputError("--into-weights and --into-shape have no effect without --into.")
@@ -135,7 +135,7 @@ def load(
 ) -> ir.Model:
     """Read a model as IR, with constants folded and layers recovered. Weights stay on disk."""
     given = dict(locals())
-    from irconv.pipeline import load
+    from irconv.commands.load import load
 
     return load(Reading.of(source, given))
 
@@ -156,7 +156,7 @@ def inspect(
 ) -> Inspection:
     """List a model's ports and layers, and what keeps a target from taking it."""
     given = dict(locals(), untrained=True)
-    from irconv.inspection import inspect
+    from irconv.commands.inspect import inspect
 
     return inspect(Reading.of(source, given))
 
@@ -215,6 +215,6 @@ def batch(
 ) -> Summary:
     """Convert the models of a manifest or a folder. A job that fails is in the summary."""
     given = dict(locals())
-    from irconv.batching import run_batch
+    from irconv.commands.batch import run_batch
 
     return run_batch(Path(source), parse(Batching, given), parse(Checking, given))

@@ -11,6 +11,8 @@ MAX_NAME_LENGTH = 1024
 MAX_RANK = 32
 MAX_DEPTH = 32
 MAX_ITEMS = 2_000_000
+MAX_GROWTH = 1 << 20
+"""A constant that would have this many more elements than its sources stays a computation."""
 ALWAYS_ALLOWED_BYTES = 256 << 20
 MAX_RATIO = 50  # trained weights shrink by a tenth, and heavily pruned ones to a tenth
 

@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from irconv import events
+from irconv.concurrency.turns import take_turn
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
 from irconv.files.snapshot import probing
 from irconv.graph import Layout
 from irconv.options import Reading
 from irconv.options.values import Precision
-from irconv.turns import take_turn
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
     from irconv.graph.read import Array
-    from irconv.graph.runtime import Runner
     from irconv.report import Report
+    from irconv.runtime.sessions import Runner
 
 Pass = Callable[["ir.Model"], object]
 

@@ -12,9 +12,9 @@ from irconv.registry import Backend, Written, require_extra
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from irconv.graph.runtime import Runner
     from irconv.registry import Pass
     from irconv.report import Report
+    from irconv.runtime.sessions import Runner
 
 
 class KerasBackend(Backend):

@@ -14,8 +14,8 @@ from irconv import events
 from irconv.codegen.loading import import_generated
 from irconv.files.mapped import release
 from irconv.graph.read import Array
-from irconv.graph.runtime import Runner
 from irconv.registry import Written
+from irconv.runtime.sessions import Runner
 
 from .functional import FunctionalWriter
 from .session import import_keras, isolated

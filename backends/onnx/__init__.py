@@ -10,17 +10,17 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from irconv.errors import UnsupportedError
-from irconv.files.onnx_writer import write_onnx
 from irconv.graph.inference import infer_shapes
-from irconv.graph.runtime import (
+from irconv.registry import Backend, Reduction, Written
+from irconv.report import Report
+from irconv.runtime.onnx_writer import write_onnx
+from irconv.runtime.sessions import (
     CannotRunError,
     Runner,
     TooLargeError,
     open_default_session,
     open_session,
 )
-from irconv.registry import Backend, Reduction, Written
-from irconv.report import Report
 
 from .workarounds import with_workarounds
 

@@ -12,9 +12,9 @@ from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import Array, array, is_op, is_stored
-from irconv.graph.runtime import open_session
 from irconv.graph.standard_inference import find_schema
 from irconv.graph.tensors import derived
+from irconv.runtime.sessions import open_session
 from irconv.wording import some_of
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16

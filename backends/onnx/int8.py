@@ -12,11 +12,11 @@ from onnxruntime import quantization
 
 from irconv.errors import UnsupportedError
 from irconv.files.names import temporary_folder
-from irconv.files.onnx_writer import write_onnx
 from irconv.graph.images import image_orders
 from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import Array, attr, is_op, is_stored, reads, required
+from irconv.runtime.onnx_writer import write_onnx
 
 _PER_CHANNEL_OPSET = 13
 _BETWEEN_LAYERS = (

@@ -13,8 +13,8 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims, rank
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import attr, behind, is_op, operand, producer, required, scalar
-from irconv.graph.unsigned import INTEGER_OPERATORS, to_unsigned
 from irconv.passes.older.forms import CannotLowerError, pad_all_axes, resize_all_axes
+from irconv.runtime.unsigned import INTEGER_OPERATORS, to_unsigned
 
 _SEEN_THROUGH = (
     *("Identity", "Dropout", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from irconv.codegen.loading import import_generated
 from irconv.graph.read import Array
-from irconv.graph.runtime import Runner
 from irconv.registry import Backend, Written, require_extra
+from irconv.runtime.sessions import Runner
 
 if TYPE_CHECKING:
     from irconv.registry import Pass

@@ -15,9 +15,9 @@ from ..keras import KerasBackend
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from irconv.graph.runtime import Runner
     from irconv.registry import Pass
     from irconv.report import Report
+    from irconv.runtime.sessions import Runner
 
 ONNX2TF = "onnx2tf"
 

@@ -17,13 +17,13 @@ from onnx_ir.passes.common import InlinePass
 from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.files.names import temporary_folder
-from irconv.files.onnx_writer import write_onnx
 from irconv.frontends.tensorflow.runtime import quiet
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, rank
 from irconv.graph.images import image_orders
 from irconv.graph.read import all_values
 from irconv.registry import Written
+from irconv.runtime.onnx_writer import write_onnx
 
 from .signature import KEY, import_tensorflow, port_names, save
 

@@ -17,8 +17,8 @@ from irconv.files.names import utf8_path
 from irconv.frontends.tensorflow.runtime import load, quiet
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
-from irconv.graph.runtime import Runner
 from irconv.registry import Written
+from irconv.runtime.sessions import Runner
 
 KEY = "serving_default"
 _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_]*")

@@ -15,10 +15,10 @@ from ..savedmodel import ONNX2TF, SavedModelBackend, SavedModelByOnnx2tf
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from irconv.graph.runtime import Runner
     from irconv.options.values import Precision
     from irconv.registry import Pass
     from irconv.report import Report
+    from irconv.runtime.sessions import Runner
 
 
 class TfliteBackend(Backend):

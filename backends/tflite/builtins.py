@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused, replace_node
+from irconv.graph.expr import Ops
 from irconv.graph.read import attr, is_op
 from irconv.passes.lowering import lower
-from irconv.passes.lowering.expr import Ops
 from irconv.passes.lowering.rules import apply
 
 from ..keras import lower_for_keras

@@ -13,8 +13,8 @@ import numpy as np
 
 from irconv.errors import UnsupportedError
 from irconv.graph.read import Array
-from irconv.graph.runtime import Runner
 from irconv.registry import Written
+from irconv.runtime.sessions import Runner
 
 from ..savedmodel.signature import import_tensorflow
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from irconv.graph import formulas
-from irconv.passes.lowering.expr import Expr, Ops
+from irconv.graph.expr import Expr, Ops
 from irconv.passes.lowering.pooling import combined_slices
 from irconv.passes.lowering.rules import Rule
 from irconv.passes.lowering.windows import window_of

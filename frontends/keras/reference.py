@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from irconv.errors import Error
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError, Runner
+from irconv.runtime.sessions import CannotRunError, Runner
 
 from ..tensorflow import runtime
 from .live import package_of, takes_training

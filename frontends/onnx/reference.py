@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import all_values
-from irconv.graph.runtime import CannotRunError, Runner, open_session
-from irconv.graph.unsigned import may_saturate
+from irconv.runtime.sessions import CannotRunError, Runner, open_session
+from irconv.runtime.unsigned import may_saturate
 
 
 def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runner:

@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
+from irconv.concurrency.turns import take_turn
 from irconv.options import Reading
 from irconv.options.values import Code
 from irconv.registry import Frontend, Imported, require_extra
-from irconv.turns import take_turn
 
 from .kinds import Kind, kind_of
 from .state_dict import read_state_dict

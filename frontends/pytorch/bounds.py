@@ -14,7 +14,7 @@ import torch
 
 from irconv.checking.measures import default_tolerance, difference
 from irconv.errors import UnsupportedError
-from irconv.graph.runtime import CannotRunError, open_session
+from irconv.runtime.sessions import CannotRunError, open_session
 
 from .inputs import MAX_ELEMENTS
 from .network import Input, Network, to_array

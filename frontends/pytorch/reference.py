@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError, Runner
+from irconv.runtime.sessions import CannotRunError, Runner
 
 from .network import Input, Network, to_array, to_tensor
 from .quiet import reason

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import SOURCE
 from irconv.graph.read import Array, is_op
-from irconv.graph.runtime import CannotRunError, Runner
 from irconv.options import Reading
 from irconv.registry import Imported
+from irconv.runtime.sessions import CannotRunError, Runner
 
 from ..onnx.inputs import set_input_shapes
 from . import runtime

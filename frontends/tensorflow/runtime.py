@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from irconv import events
+from irconv.concurrency.turns import take_turn
 from irconv.errors import Error, InputError
-from irconv.graph.runtime import CannotRunError
-from irconv.turns import take_turn
+from irconv.runtime.sessions import CannotRunError
 
 _LOGGERS = ("tensorflow", "tf2onnx", "absl")
 _STDERR = 2

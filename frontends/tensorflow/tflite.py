@@ -16,9 +16,9 @@ from irconv.files.mapped import map_file
 from irconv.files.names import utf8_path
 from irconv.graph.metadata import SOURCE
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError, Runner
 from irconv.options import Reading
 from irconv.registry import Imported
+from irconv.runtime.sessions import CannotRunError, Runner
 
 from . import runtime, signatures
 from .bridge import run_tf2onnx

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from irconv import events
 from irconv.checking.subject import Subject
 from irconv.files.names import temporary_folder
-from irconv.graph.runtime import CannotRunError, Runner
 from irconv.limits import LimitError
 from irconv.registry import Backend
+from irconv.runtime.sessions import CannotRunError, Runner
 
 Writer = Callable[[ir.Model, Path], object]
 

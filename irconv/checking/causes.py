@@ -34,9 +34,9 @@ from irconv.graph.read import (
     producer,
     required,
 )
-from irconv.graph.runtime import CannotRunError
 from irconv.graph.standard_inference import find_schema
 from irconv.graph.window import WINDOWED, Window
+from irconv.runtime.sessions import CannotRunError
 
 Edit = Callable[[ir.Model, ir.Node], None]
 Rearrange = Callable[[Array], Array]

@@ -21,7 +21,7 @@ from irconv.checking.subject import Sample, Subject, Tensors
 from irconv.graph.dataflow import downstream
 from irconv.graph.dims import dims
 from irconv.graph.metadata import is_watched
-from irconv.graph.runtime import CannotRunError
+from irconv.runtime.sessions import CannotRunError
 from irconv.wording import counted, some_of
 
 

@@ -17,7 +17,7 @@ from irconv.checking.pair import Pair, Trial
 from irconv.checking.segments import in_batches
 from irconv.checking.subject import Sample
 from irconv.graph.dataflow import downstream, upstream
-from irconv.graph.runtime import CannotRunError
+from irconv.runtime.sessions import CannotRunError
 
 
 @dataclasses.dataclass

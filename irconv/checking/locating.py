@@ -17,7 +17,7 @@ from irconv.checking.subject import Sample
 from irconv.graph.dataflow import downstream, upstream
 from irconv.graph.metadata import layer_name
 from irconv.graph.moves import MOVES
-from irconv.graph.runtime import CannotRunError
+from irconv.runtime.sessions import CannotRunError
 
 _HEALED = 0.01
 """A tensor with less than this part of the tolerance clears all that comes before it."""

@@ -18,7 +18,7 @@ from irconv.graph.dataflow import data_inputs, downstream
 from irconv.graph.edit import remove_unused
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, attr, is_op, is_used, required
-from irconv.graph.runtime import CannotRunError
+from irconv.runtime.sessions import CannotRunError
 
 _FLOAT = ir.DataType.FLOAT
 _TRIALS = 4

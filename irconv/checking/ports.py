@@ -16,7 +16,7 @@ from irconv.graph.dims import Dim, dims, rank, set_dims
 from irconv.graph.functions import to_first, to_last
 from irconv.graph.images import image_orders
 from irconv.graph.read import Array, all_values
-from irconv.graph.runtime import Runner, open_session
+from irconv.runtime.sessions import Runner, open_session
 
 Perm = tuple[int, ...]
 

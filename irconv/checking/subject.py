@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from irconv.graph import metadata
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError, Runner, TooLargeError, open_session
 from irconv.registry import Imported
+from irconv.runtime.sessions import CannotRunError, Runner, TooLargeError, open_session
 
 Tensors = dict[str, Array]
 """By name, in the source's layout."""

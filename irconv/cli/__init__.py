@@ -13,7 +13,6 @@ from typing import Annotated
 import typer
 
 import irconv
-from irconv import stopping
 from irconv.cli import streams
 from irconv.cli.batch import batch
 from irconv.cli.convert import convert
@@ -22,6 +21,7 @@ from irconv.cli.inspect import inspect
 from irconv.cli.terminal import print_error, print_warnings
 from irconv.cli.transplant import transplant
 from irconv.cli.verify import verify
+from irconv.concurrency import stopping
 from irconv.errors import BUG, InputError, as_input_error
 
 _SUPERVISED = ("convert", "transplant", "verify", "inspect")

@@ -11,7 +11,7 @@ from irconv.cli.flags import flags_of
 from irconv.cli.terminal import print_error, print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
-    from irconv.batching.summary import Summary
+    from irconv.commands.batch.summary import Summary
 
 
 @flags_of(api.batch, options.Batching, options.Checking)

@@ -8,7 +8,7 @@ from irconv.cli.terminal import print_table
 def formats() -> None:
     """List the formats that irconv reads and writes."""
     from irconv import registry
-    from irconv.transplanting.formats import weight_formats
+    from irconv.weight_formats import weight_formats
 
     for title, known in (
         ("Sources (--from)", registry.frontends()),

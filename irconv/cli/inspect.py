@@ -19,7 +19,7 @@ from irconv.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from irconv.inspection import Inspection
+    from irconv.commands.inspect import Inspection
 
 
 @flags_of(api.inspect, options.Reading)
@@ -31,7 +31,7 @@ def inspect(
     **given: Any,
 ) -> None:
     """Show a model's inputs, outputs and layers, and which targets can take it."""
-    from irconv import viewing
+    from irconv.commands import viewing
 
     if netron:
         viewing.require_netron()

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from irconv import stopping
 from irconv.cli.terminal import print_error, restore_cursor
+from irconv.concurrency import stopping
 from irconv.errors import BUG, describe_exit
 from irconv.files.scratch import Workspace
 

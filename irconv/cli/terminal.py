@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from irconv import events, stopping
+from irconv import events
 from irconv.cli.streams import text_stream
+from irconv.concurrency import stopping
 from irconv.errors import InputError
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from irconv.cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from irconv.transplanting.report import TransplantReport
+    from irconv.commands.transplant.report import TransplantReport
 
 
 @flags_of(

@@ -16,7 +16,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from irconv import events, stopping
+from irconv import events
+from irconv.concurrency import stopping
 from irconv.errors import InputError
 from irconv.files import ownership
 from irconv.files.names import utf8_name, utf8_path

@@ -7,7 +7,6 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from irconv.errors import InputError, UnsupportedError
-from irconv.files.onnx_writer import oldest_ir_version
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.inference import infer_shapes
@@ -17,6 +16,7 @@ from irconv.graph.standard_inference import find_schema
 from irconv.passes.lowering import lower
 from irconv.passes.older.forms import CannotLowerError, to_older_form
 from irconv.passes.older.spellings import spell_out
+from irconv.runtime.onnx_writer import oldest_ir_version
 
 OLDEST = 11
 

@@ -9,7 +9,7 @@ import struct
 
 from irconv.files import protobuf
 from irconv.frontends.caffe import prototxt, registry, schema
-from tests.caffe import wire
+from tests.frontends.caffe import wire
 from tests.fuzzing.mutation import number
 
 _OTHER_TYPES = ["Input", "Data", "ImageData", "MemoryData", "Python", "SoftmaxWithLoss", "padding"]

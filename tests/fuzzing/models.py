@@ -4,8 +4,8 @@ import onnx
 
 import irconv
 from irconv import passes
-from irconv.files.onnx_writer import write_onnx
-from irconv.graph.runtime import open_session
+from irconv.runtime.onnx_writer import write_onnx
+from irconv.runtime.sessions import open_session
 
 
 def check_source(source, decode_boxes=False, **options):

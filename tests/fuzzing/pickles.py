@@ -13,8 +13,8 @@ import onnx
 
 import irconv
 from irconv import registry
-from irconv.files.onnx_writer import write_onnx
 from irconv.graph import weights_alone
+from irconv.runtime.onnx_writer import write_onnx
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import INTEGERS, mutate_bytes, mutate_text
 

@@ -6,9 +6,9 @@ import pytest
 
 import irconv
 from irconv.checking import locating
-from tests.diffing.planting import bumped, network
+from tests.checking.support import bump, tamper
+from tests.commands.verify.planting import bumped, network
 from tests.page.browser import needs_chromium, parse, render, texts
-from tests.verification.support import bump, tamper
 
 DIGITS = "models/digits/deploy.prototxt"
 LAYERS = ["conv1", "bn1", "relu1", "pool1", "conv2", "bn2", "relu2", "pool2", "fc", "prob"]

@@ -3,7 +3,7 @@ import zipfile
 import pytest
 
 import irconv
-from tests.weights_alone.test_containers import arrays_of
+from tests.frontends.weights.test_containers import arrays_of
 
 
 def refusal(path, **options):

@@ -13,10 +13,10 @@ import pytest
 import safetensors
 
 import irconv
+from tests.frontends.weights.record_checkpoints import FOLDER
+from tests.frontends.weights.test_containers import arrays_of
 from tests.safety.support import checkpoint, refusal, tensor, zipped
 from tests.support.graphs import parse
-from tests.weights_alone.record_checkpoints import FOLDER
-from tests.weights_alone.test_containers import arrays_of
 
 KERNEL = np.random.default_rng(0).normal(size=(64, 64)).astype("f")
 

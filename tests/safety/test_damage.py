@@ -17,12 +17,12 @@ from irconv.frontends.detectron.cfg import Cfg
 from irconv.frontends.onnx.file import read_model
 from irconv.frontends.pytorch.state_dict import read_state_dict
 from irconv.options import Reading
-from tests.detectron import files as detectron
+from tests.frontends.detectron import files as detectron
+from tests.frontends.weights.arrays import params, ramp
+from tests.frontends.weights.test_containers import RECORDED, arrays_of
 from tests.fuzzing.mutation import mutate_bytes, mutate_text
 from tests.safety.support import refusal, tensor, zipped
 from tests.support.graphs import parse
-from tests.weights_alone.arrays import params, ramp
-from tests.weights_alone.test_containers import RECORDED, arrays_of
 
 TRIALS = 400
 

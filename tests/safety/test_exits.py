@@ -49,7 +49,7 @@ def run(*args, **options):
 
 def while_writing(statement):
     return f"""
-import irconv.files.onnx_writer as writer
+import irconv.runtime.onnx_writer as writer
 write = writer.write_array
 def patched(*args):
     tempfile.mkdtemp()

@@ -10,11 +10,11 @@ import onnx
 import pytest
 
 import irconv
-from irconv.graph.runtime import open_session
+from irconv.runtime.sessions import open_session
+from tests.frontends.weights.arrays import ramp
+from tests.frontends.weights.test_containers import RECORDED, arrays_of
 from tests.safety.support import refusal, written, zipped
 from tests.support.graphs import parse
-from tests.weights_alone.arrays import ramp
-from tests.weights_alone.test_containers import RECORDED, arrays_of
 
 SECRET = ramp(2, 2)
 

@@ -17,15 +17,16 @@ from irconv import limits
 from irconv.checking.samples import sizes
 from irconv.files import pickles, text
 from irconv.frontends.detectron.cfg import MAX_CHARACTERS
-from irconv.graph import allowance, runtime
+from irconv.graph import allowance
 from irconv.graph.build import Builder, new_model
 from irconv.passes.fold import constants, fold_constants
+from irconv.runtime import sessions
+from tests.frontends.weights.arrays import ramp
+from tests.frontends.weights.test_containers import pickled
 from tests.safety.support import checkpoint, refusal, tensor, written, zipped
 from tests.safety.test_folders import HDF5_KINDS, hdf5_model, keep_apart
 from tests.support.caps import capped_command, capped_python, capped_refusal
 from tests.support.graphs import parse
-from tests.weights_alone.arrays import ramp
-from tests.weights_alone.test_containers import pickled
 
 PAGE = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
 TOO_MUCH = limits.ALWAYS_ALLOWED_BYTES + 1
@@ -51,8 +52,12 @@ def test_the_page_has_the_figures_of_the_code():
         "pickles": [pickles.MAX_STEPS],
         "computed constants": [allowance.MAX_ELEMENTS],
         "samples": [sizes.MAX_ELEMENTS],
-        "memory for one run": [runtime.LEAST_MEMORY >> 30, runtime.MEMORY_PER_BYTE],
-        "time for one run": [runtime.LEAST_SECONDS, runtime.SECONDS_PER_MB, runtime.MOST_SECONDS],
+        "memory for one run": [sessions.LEAST_MEMORY >> 30, sessions.MEMORY_PER_BYTE],
+        "time for one run": [
+            sessions.LEAST_SECONDS,
+            sessions.SECONDS_PER_MB,
+            sessions.MOST_SECONDS,
+        ],
     }
     assert f"cfg has at most {MAX_CHARACTERS >> 20} MB" in PAGE
     assert figures.keys() == {*BOMBS.values(), "time for one run"}
@@ -326,7 +331,7 @@ def test_an_endless_loop(tmp_path):
     )
     graph = f'(float[1] x) => (float[1] y) {{ y = Loop<body = {body}>("", go, x) }}'
     source = saved(tmp_path, parse(graph, go=np.array(True)))
-    code = "from irconv import cli; import irconv.graph.runtime as r; r.LEAST_SECONDS = 1"
+    code = "from irconv import cli; import irconv.runtime.sessions as r; r.LEAST_SECONDS = 1"
     done = capped_python("-c", f"{code}; cli.main()", "convert", source, "-o", tmp_path / "b.onnx")
     assert done.returncode == 2 and "limit on time for one run:" in done.stderr
 

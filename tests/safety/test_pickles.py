@@ -12,12 +12,12 @@ import pytest
 
 import irconv
 from irconv.graph import weights_alone
-from tests.detectron import files as detectron
+from tests.frontends.detectron import files as detectron
+from tests.frontends.weights.arrays import ramp
+from tests.frontends.weights.test_containers import RECORDED, arrays_of, pickled
 from tests.safety.support import checkpoint, refusal, tensor, written, zipped
 from tests.support.caps import capped_command
 from tests.support.graphs import parse
-from tests.weights_alone.arrays import ramp
-from tests.weights_alone.test_containers import RECORDED, arrays_of, pickled
 
 
 class Touch:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from tests.detectron import files as detectron
+from tests.frontends.detectron import files as detectron
 from tests.support.graphs import parse
 
 DIGITS = Path(__file__).parents[2] / "models" / "digits"

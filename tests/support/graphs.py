@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 
 import irconv
-from irconv.graph.runtime import open_session
+from irconv.runtime.sessions import open_session
 
 
 def random(*shape, seed=0, low=-1.0, high=1.0):

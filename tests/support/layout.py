@@ -6,7 +6,7 @@ import irconv
 from irconv import passes
 from irconv.graph import metadata
 from irconv.graph.families import NORMS, SPATIAL
-from irconv.graph.runtime import open_session
+from irconv.runtime.sessions import open_session
 from tests.support.graphs import assert_close, feeds, reference
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tests.caffe import wire
-from tests.detectron import files as detectron
+from tests.frontends.caffe import wire
+from tests.frontends.detectron import files as detectron
 from tests.support.graphs import parse, random
 from tests.support.pages import blocks
 

@@ -15,9 +15,9 @@ from irconv.graph import refusals
 from irconv.graph.build import Builder
 from irconv.graph.dims import set_dims
 from irconv.graph.edit import Replacement, rewrite
+from irconv.graph.expr import CannotLowerError, Expr, Ops
 from irconv.graph.inference import infer
 from irconv.graph.read import attr
-from irconv.passes.lowering.expr import CannotLowerError, Expr, Ops
 
 from . import elementwise, indexing, scattering
 from .table import TRANSLATIONS

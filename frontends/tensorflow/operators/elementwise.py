@@ -8,9 +8,9 @@ import numpy as np
 
 from irconv.graph import formulas
 from irconv.graph.contents import contents
+from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops, total
 from irconv.graph.patterns import match
 from irconv.graph.patterns import op as pattern
-from irconv.passes.lowering.expr import BOOL, INT32, INT64, Expr, Ops, total
 from irconv.passes.lowering.rules import Rule
 
 from .table import TRANSLATIONS, translates

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from irconv.errors import UnsupportedError
-from irconv.passes.lowering.expr import BOOL, INT32, INT64, Expr, Ops
+from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops
 
 from .elementwise import select
 from .table import result_type, translates

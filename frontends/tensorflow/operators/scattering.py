@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from irconv.passes.lowering.expr import BOOL, INT32, INT64, Expr, Ops, Size, product, total
+from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops, Size, product, total
 
 from .elementwise import select
 from .indexing import IGNORE, is_inside

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from irconv.passes.lowering.expr import Ops
+from irconv.graph.expr import Ops
 from irconv.passes.lowering.rules import Rule
 
 _Rule = TypeVar("_Rule", bound=Rule)

@@ -17,7 +17,7 @@ from irconv.errors import InputError
 from irconv.files.pictures import Pixels, is_picture, pictures_in
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
-from irconv.graph.runtime import CannotRunError
+from irconv.runtime.sessions import CannotRunError
 
 MAX_PICTURES = 500
 _FEW = 10

@@ -19,8 +19,8 @@ from irconv.errors import InputError
 from irconv.graph.dataflow import downstream
 from irconv.graph.metadata import perm
 from irconv.graph.read import Array
-from irconv.graph.runtime import Allowance, CannotRunError, TooLargeError, weight_bytes
 from irconv.limits import LimitError
+from irconv.runtime.sessions import Allowance, CannotRunError, TooLargeError, weight_bytes
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8

@@ -9,21 +9,22 @@ from pathlib import Path
 import onnx_ir as ir
 
 import irconv
-from irconv import events, passes, pipeline, registry
+from irconv import events, passes, registry
+from irconv.commands import load
 from irconv.commands.convert.checks import checks_of
 from irconv.commands.convert.precision import Reducer
+from irconv.commands.inspect import layers_of
 from irconv.commands.job import Job, run_job
+from irconv.commands.rewriting import apply_passes, prepare_dump
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.names import as_text
 from irconv.files.ownership import folder_digests
 from irconv.files.staging import folder_size
-from irconv.inspection import layers_of
 from irconv.options import Checking, Editing, Reading, Writing
 from irconv.page.document import Page
 from irconv.registry import Backend, Imported, Pass, Written
 from irconv.report import FILE_NAME, Report, describe_port
-from irconv.rewriting import apply_passes, prepare_dump
 
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
@@ -31,14 +32,14 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
     with run_job(checking, [writing.path], writing.report, writing.force) as job:
         events.step("Reading the source")
         job.protect(reading.source, reading.weights, editing.calibrate)
-        imported = pipeline.read(reading)
-        pipeline.require_graph(imported)
+        imported = load.read(reading)
+        load.require_graph(imported)
         edits = Edits(editing, imported.model)
         job.protect(*imported.files, *edits.files)
         reducer = Reducer(imported, edits, backend, checking) if editing.precision else None
         report = Report(
             irconv=irconv.__version__,
-            source=pipeline.describe_source(imported),
+            source=load.describe_source(imported),
             target=backend.name,
             warnings=job.warnings,
             checks=job.checklist.checks,

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from irconv import events, pipeline
-from irconv.background import meanwhile
+from irconv import events
 from irconv.checking.artifact import artifact
 from irconv.checking.by_numbers import by_numbers
 from irconv.checking.checklist import Checklist
@@ -23,12 +22,14 @@ from irconv.checking.results import Cause
 from irconv.checking.samples.given import read_expected, read_sample
 from irconv.checking.samples.search import find_samples
 from irconv.checking.subject import Sample, Subject, in_its_framework
+from irconv.commands import load
+from irconv.concurrency.background import in_background
 from irconv.edits import Edits
 from irconv.errors import Error, UnsupportedError
-from irconv.graph.runtime import CannotRunError, NoKernelError, TooLargeError
 from irconv.limits import LimitError
 from irconv.options import Checking, Reading
 from irconv.registry import Backend, Imported
+from irconv.runtime.sessions import CannotRunError, NoKernelError, TooLargeError
 
 _READING, _REWRITING = "IR against source", "rewritten IR against IR"
 _NO_REFERENCE = (
@@ -57,7 +58,7 @@ def checks_of(
         return
     chain = _Chain(imported, edits, final, options, checklist)
     is_safe = imported.reference is None or imported.is_thread_safe
-    with (meanwhile if is_safe else nullcontext)(chain.check_graphs) as check_graphs:
+    with (in_background if is_safe else nullcontext)(chain.check_graphs) as check_graphs:
         is_written = False
 
         def finish(backend: Backend, path: Path) -> None:
@@ -194,7 +195,7 @@ class _Chain:
     def _causes_in(self, path: Path, label: str, layer: str | None) -> list[Cause]:
         """Running an artifact does not show its weights or settings. Reading it does."""
         with suppress(Error, CannotRunError), events.on_warning(lambda warning: None):
-            read = Subject(label, pipeline.read(Reading(path, trust=True)).model)
+            read = Subject(label, load.read(Reading(path, trust=True)).model)
             found = compare(*pair_ports(self._read, read), self._samples, by_numbers)
             return found.fault.causes if found.fault and found.layer == layer else []
         return []

@@ -28,10 +28,10 @@ from irconv.errors import InputError, UnsupportedError
 from irconv.files.names import temporary_folder
 from irconv.files.staging import folder_size
 from irconv.graph.read import Array, is_op
-from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
 from irconv.passes.channels.pictures import find_pictures
 from irconv.registry import Backend, Imported, Reduction, Written
+from irconv.runtime.sessions import CannotRunError
 
 _MAX_CHECKED, _MAX_CHECKED_IN_FP16 = 64, 8
 

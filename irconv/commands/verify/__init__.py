@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import irconv
+from irconv.commands.inspect import layers_of
 from irconv.commands.job import run_job
 from irconv.commands.verify.checks import compare_models, compare_recorded
 from irconv.commands.verify.models import Model, edited, open_models
 from irconv.commands.verify.verdict import ModelsDifferError, Verdict
 from irconv.errors import InputError
-from irconv.inspection import layers_of
 from irconv.options import Checking, Editing, Reading, Writing
 from irconv.page.document import Page
 

@@ -14,8 +14,8 @@ from irconv.checking.samples.search import find_samples
 from irconv.commands.verify.given import recording_for, sample_for
 from irconv.commands.verify.models import Model
 from irconv.errors import InputError
-from irconv.graph.runtime import CannotRunError
 from irconv.options import Checking
+from irconv.runtime.sessions import CannotRunError
 
 _EDITS = {"swap_rb": "--swap-rb", "normalise_input": "--mean or --std"}
 

@@ -11,22 +11,23 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from irconv import events, passes, pipeline, registry
+from irconv import events, passes, registry
 from irconv.checking.artifact import as_failure_to_run
 from irconv.checking.ports import SOURCE_NAME
 from irconv.checking.subject import Subject
+from irconv.commands import load
+from irconv.commands.rewriting import apply_passes
 from irconv.edits import Edits
 from irconv.errors import Error, InputError, UnsupportedError
 from irconv.graph import metadata
 from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import anonymous, rank
 from irconv.graph.read import all_values
-from irconv.graph.runtime import CannotRunError, Runner, open_session
 from irconv.options import Editing, Reading
 from irconv.options.values import Code
 from irconv.registry import Backend, Imported
 from irconv.report import FILE_NAME, Check, Report, read_report
-from irconv.rewriting import apply_passes
+from irconv.runtime.sessions import CannotRunError, Runner, open_session
 
 _IN_ONNXRUNTIME = "onnxruntime"
 _IN_FRAMEWORK = "its own framework"
@@ -122,7 +123,7 @@ def _running(label: str, graph: ir.Model, runner: Runner) -> Subject:
 
 def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -> Model:
     try:
-        imported = pipeline.read(options)
+        imported = load.read(options)
     except InputError:
         shapes = options if options.input_shapes else hints
         hinted = dataclasses.replace(
@@ -133,14 +134,14 @@ def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -
         )
         if origin or hinted == options:
             raise
-        imported = pipeline.read(hinted)
-    pipeline.require_graph(imported)
+        imported = load.read(hinted)
+    load.require_graph(imported)
     graph = imported.model
     for value in all_values(graph.graph):
         metadata.set_perm(value, None)  # an earlier conversion's, which no report confirms
     if origin:
         _mark_ports(graph, origin.report)
-    facts = pipeline.describe_source(imported)
+    facts = load.describe_source(imported)
     opened = functools.partial(Model, files=imported.files, origin=origin)
     why_not = "irconv does not run that framework. Record its outputs, and give --expect"
     if imported.reference:

@@ -16,10 +16,9 @@ from irconv.graph.read import (
     attr,
     required,
 )
-from irconv.graph.runtime import CannotRunError, open_session
+from irconv.limits import MAX_GROWTH
+from irconv.runtime.sessions import CannotRunError, open_session
 
-MAX_GROWTH = 1 << 20
-"""A constant that would have this many more elements than its sources stays a computation."""
 MAX_TOTAL = 1 << 27
 """So do all further ones, once folding has made this many elements for a model."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused, replace_node
+from irconv.graph.expr import CannotLowerError, Ops
 from irconv.graph.inference import ShapeError
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import is_stored, is_used, subgraphs
@@ -29,7 +30,6 @@ from irconv.passes.lowering import (  # noqa: F401  (importing a family register
     signals,
 )
 from irconv.passes.lowering.bodies import defined_operators, expand_body
-from irconv.passes.lowering.expr import CannotLowerError, Ops
 from irconv.passes.lowering.rules import RULES, apply
 
 Accepts = Callable[[ir.Node], bool]

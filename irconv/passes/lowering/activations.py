@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from irconv.graph.expr import BOOL, DOUBLE, Expr, Ops, total
 from irconv.graph.formulas import log1p
-from irconv.passes.lowering.expr import BOOL, DOUBLE, Expr, Ops, total
 from irconv.passes.lowering.rules import Outputs, rule
 
 _SOFTPLUS_IS_LINEAR = 40  # from here on, even in float64

@@ -10,9 +10,9 @@ import onnx
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
+from irconv.graph.expr import CannotLowerError, Expr, Ops
 from irconv.graph.read import is_used
 from irconv.graph.standard_inference import find_schema
-from irconv.passes.lowering.expr import CannotLowerError, Expr, Ops
 
 _Scope = MutableMapping[str, ir.Value | None]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from irconv.graph.expr import Expr, Ops, Size, larger
 from irconv.graph.read import attr
-from irconv.passes.lowering.expr import Expr, Ops, Size, larger
 from irconv.passes.lowering.padding import Margins, pad, spatial
 from irconv.passes.lowering.rules import Outputs, rule
 from irconv.passes.lowering.windows import UNPADDED, as_pads, declared_margins, is_padded, window_of

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.allowance import reserve
+from irconv.graph.expr import FLOAT, INT64, Expr, Ops, Size, product, total, unrolled
 from irconv.graph.read import Array
 from irconv.graph.window import Window
-from irconv.passes.lowering.expr import FLOAT, INT64, Expr, Ops, Size, product, total, unrolled
 from irconv.passes.lowering.padding import pad, spatial
 from irconv.passes.lowering.rules import rule
 

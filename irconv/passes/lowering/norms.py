@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from irconv.passes.lowering.expr import Expr, Ops, product, total, unrolled
+from irconv.graph.expr import Expr, Ops, product, total, unrolled
 from irconv.passes.lowering.padding import pad
 from irconv.passes.lowering.rules import Outputs, rule
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from irconv.passes.lowering.expr import Expr, Ops, Size, larger
+from irconv.graph.expr import Expr, Ops, Size, larger
 from irconv.passes.lowering.rules import rule
 
 Margins = dict[int, tuple[Size, Size]]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from irconv.graph.expr import FLOAT, Expr, Ops, product, total, unrolled
 from irconv.graph.window import Window
-from irconv.passes.lowering.expr import FLOAT, Expr, Ops, product, total, unrolled
 from irconv.passes.lowering.padding import Margins, pad
 from irconv.passes.lowering.rules import Outputs, rule
 from irconv.passes.lowering.windows import (

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from irconv.graph.expr import FLOAT, INT32, CannotLowerError, Expr, Ops, total
 from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, required
 from irconv.graph.tensors import derived
-from irconv.passes.lowering.expr import FLOAT, INT32, CannotLowerError, Expr, Ops, total
 from irconv.passes.lowering.rules import Outputs, rule
 
 _EXACT = 2**24  # float32 holds every integer up to this

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from irconv.graph.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Port, total
 from irconv.graph.read import attr
-from irconv.passes.lowering.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Port, total
 from irconv.passes.lowering.rules import Outputs, rule
 
 _RECURRENT = ("RNN", "GRU", "LSTM")

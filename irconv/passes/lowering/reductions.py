@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from irconv.passes.lowering.expr import DOUBLE, Expr, Ops
+from irconv.graph.expr import DOUBLE, Expr, Ops
 from irconv.passes.lowering.rules import rule
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from irconv.passes.lowering.expr import BOOL, INT64, Expr, Ops, Size
+from irconv.graph.expr import BOOL, INT64, Expr, Ops, Size
 from irconv.passes.lowering.rules import rule
 
 

@@ -12,7 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from irconv.graph.contents import contents
-from irconv.passes.lowering.expr import (
+from irconv.graph.expr import (
     DOUBLE,
     FLOAT,
     INT64,

@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from irconv.graph.expr import Expr, Ops
 from irconv.graph.read import attr
 from irconv.graph.standard_inference import find_schema
-from irconv.passes.lowering.expr import Expr, Ops
 
 Outputs = Expr | Sequence[Expr | None] | None
 Rule = Callable[..., Outputs]

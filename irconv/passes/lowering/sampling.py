@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from irconv.passes.lowering.expr import INT64, Expr, Ops, Size, larger, product, total
+from irconv.graph.expr import INT64, Expr, Ops, Size, larger, product, total
 from irconv.passes.lowering.resize import cubic_weight
 from irconv.passes.lowering.rules import rule
 from irconv.passes.lowering.windows import taps, window_of

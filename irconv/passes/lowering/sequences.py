@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from irconv.graph.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Size
 from irconv.graph.read import attr, operand, producer, required
 from irconv.limits import MAX_UNROLLED
-from irconv.passes.lowering.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Size
 from irconv.passes.lowering.rules import rule
 
 _Element = Callable[[], Expr]

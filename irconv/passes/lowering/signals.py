@@ -6,7 +6,7 @@ import math
 
 import onnx_ir as ir
 
-from irconv.passes.lowering.expr import DOUBLE, FLOAT, Expr, Ops, Size, larger
+from irconv.graph.expr import DOUBLE, FLOAT, Expr, Ops, Size, larger
 from irconv.passes.lowering.rules import rule
 
 

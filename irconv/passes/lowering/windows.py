@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from irconv.graph.expr import CannotLowerError, Expr, Ops, Size, larger
 from irconv.graph.read import attr
 from irconv.graph.window import Window
-from irconv.passes.lowering.expr import CannotLowerError, Expr, Ops, Size, larger
 from irconv.passes.lowering.padding import Margins, spatial
 from irconv.passes.lowering.rules import Outputs, rule
 

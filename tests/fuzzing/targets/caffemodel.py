@@ -7,8 +7,8 @@ import numpy as np
 
 from irconv.files.protobuf import WireError
 from irconv.frontends.caffe.alone import read_alone
-from tests.caffe import wire
-from tests.caffe.record import FOLDER
+from tests.frontends.caffe import wire
+from tests.frontends.caffe.record import FOLDER
 from tests.fuzzing import caffe_nets
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import mutate_bytes

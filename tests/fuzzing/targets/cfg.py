@@ -8,7 +8,7 @@ import numpy as np
 
 import irconv
 from irconv.frontends.darknet.layers import TRANSLATORS
-from tests.darknet import cases
+from tests.frontends.darknet import cases
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import mutate_text, number
 

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from unittest import mock
 
-from irconv.batching.digests import settings_digest
-from irconv.batching.jobs import plan
-from irconv.batching.manifest import VERSION, read_manifest
+from irconv.commands.batch.digests import settings_digest
+from irconv.commands.batch.jobs import plan
+from irconv.commands.batch.manifest import VERSION, read_manifest
 from irconv.files.toml import read_toml
 from tests.fuzzing.settings import Mutator, quick_registry
 

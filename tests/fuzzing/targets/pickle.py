@@ -9,9 +9,9 @@ from collections import OrderedDict
 
 import numpy as np
 
-from tests.detectron import files
+from tests.frontends.detectron import files
+from tests.frontends.weights.arrays import params, ramp
 from tests.fuzzing.pickles import RECORDED, check_weights, mutate_pickle
-from tests.weights_alone.arrays import params, ramp
 
 IN_ARCHIVE = b"Z"
 """Before an input that is to be the `data.pkl` of a zip file."""

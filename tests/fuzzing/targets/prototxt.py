@@ -7,12 +7,12 @@ from unittest import mock
 import numpy as np
 
 import irconv
-from irconv import pipeline
+from irconv.commands import load
 from irconv.frontends.caffe.blobs import Blob
 from irconv.frontends.caffe.weights import Weights
 from irconv.options import Reading
-from tests.caffe import wire
-from tests.caffe.record import FOLDER
+from tests.frontends.caffe import wire
+from tests.frontends.caffe.record import FOLDER
 from tests.fuzzing import caffe_nets
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import mutate_text
@@ -80,5 +80,5 @@ def fitting_weights(source):
         return Blob(ones.shape, ones.ravel(), ones.size)
 
     with mock.patch.object(Weights, "blob", blob):
-        pipeline.read_with_refusals(Reading(source, format="caffe"))
+        load.read_with_refusals(Reading(source, format="caffe"))
     return {name: [blobs[index] for index in sorted(blobs)] for name, blobs in asked.items()}

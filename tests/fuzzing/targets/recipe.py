@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import irconv
-from irconv.transplanting.recipe_file import read_recipe, shipped, write_recipe
+from irconv.commands.transplant.recipe_file import read_recipe, shipped, write_recipe
 from tests.fuzzing.settings import Mutator, quick_registry
 
 DIGITS = Path(irconv.__file__).parents[1] / "models" / "digits" / "deploy.prototxt"
@@ -106,7 +106,7 @@ def positive(shape):
 
 
 @quick_registry
-@mock.patch("irconv.transplanting.patterns.MAX_SECONDS", 0.05)
+@mock.patch("irconv.commands.transplant.patterns.MAX_SECONDS", 0.05)
 def run(data, folder):
     (path := folder / "recipe.toml").write_bytes(data)
     recipe = read_recipe(path)

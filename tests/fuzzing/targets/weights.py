@@ -3,7 +3,7 @@
 import math
 import struct
 
-from tests.darknet import cases
+from tests.frontends.darknet import cases
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import INTEGERS, mutate_bytes
 

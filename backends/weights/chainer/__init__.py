@@ -1,0 +1,35 @@
+"""An .npz file for `chainer.serializers.load_npz`. It needs no Chainer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from irconv.weight_formats import Convention, WeightFormat, Wrapper
+
+if TYPE_CHECKING:
+    from irconv.weight_formats import Tensors
+
+
+class ChainerWeights(WeightFormat):
+    name = "chainer"
+    description = "an .npz file for Chainer's load_npz"
+    suffixes = (".npz",)
+    convention = Convention(
+        words={"weight": "W", "bias": "b", "scale": "gamma", "shift": "beta"}
+        | {"mean": "avg_mean", "variance": "avg_var"},
+        epsilon=2e-5,
+    )
+
+    def write(
+        self, tensors: Tensors, path: Path, like: Path | None, wrapper: Wrapper | None
+    ) -> None:
+        import zipfile
+
+        import numpy as np
+
+        # `numpy.savez` would add a suffix, and take a tensor called `file` for its argument.
+        with zipfile.ZipFile(path, "w") as archive:
+            for key, array in tensors.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)

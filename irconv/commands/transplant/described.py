@@ -1,0 +1,80 @@
+"""With no `--into`, what gets filled is made up from the source's layers and the recipe."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+import onnx_ir as ir
+
+from irconv.commands.transplant.destination import Destination
+from irconv.commands.transplant.entries import Entry
+from irconv.commands.transplant.layers import DENSE, NORM, RECURRENT, Layer, Network
+from irconv.commands.transplant.matching.pairs import Matching
+from irconv.commands.transplant.patterns import matches
+from irconv.commands.transplant.placement import mark
+from irconv.commands.transplant.recipe import Recipe
+from irconv.commands.transplant.sketch import Sketch
+from irconv.commands.transplant.words import TABLES
+from irconv.errors import InputError, UnsupportedError
+from irconv.graph.dims import static_dims
+from irconv.graph.tensors import lazy
+from irconv.weight_formats import Convention, WeightFormat
+
+
+def described_by(recipe: Recipe, source: Network, to: WeightFormat) -> tuple[Destination, Matching]:
+    """The layers that the recipe names, or all if it names none."""
+    convention = dataclasses.replace(to.convention, words={**to.convention.words, **recipe.words})
+    sketch, matching = Sketch(convention), Matching("recipe")
+    variables: dict[str, ir.TensorProtocol] = {}
+    made: dict[str, tuple[Layer, Layer]] = {}
+    names_all = not recipe.rename and not recipe.rename_pattern
+    if source.unnamed and names_all:
+        raise InputError("The source's arrays have no names. Give --into, or a recipe's [rename].")
+    for layer in source.all_layers():
+        name = layer.name if names_all else recipe.new_name(layer.name)
+        if matches(recipe.drop, layer.name):
+            matching.dropped.add(layer)
+        elif name is not None:
+            is_namesake = name in made and made[name][0].norm is layer
+            if name in made and not is_namesake:
+                if made[name][0].keys != layer.keys:
+                    raise InputError(f"Both {made[name][0].name} and {layer.name} become {name}.")
+                matching.pairs[made[name][1]] = layer  # a layer that is called twice
+                continue
+            name += f"{convention.separator}norm" * is_namesake
+            target = sketch.add(_blank_entry(layer, name, convention, variables))
+            matching.pairs[target], made[name] = layer, (layer, target)
+    return Destination(sketch.network, variables), matching
+
+
+def _blank_entry(
+    layer: Layer, name: str, convention: Convention, variables: dict[str, ir.TensorProtocol]
+) -> Entry:
+    entry = Entry(name, word=TABLES[0] if layer.kind == "Gather" else "")
+    for part, value in layer.weights.items():
+        if part not in convention.words or layer.kind in (*RECURRENT, "Einsum"):
+            raise UnsupportedError(
+                f"Only a model can tell how its framework keeps the {part} of {layer.name} "
+                f"({layer.node.op_type}).\nGive one with --into, or drop the layer in a recipe."
+            )
+        shape = static_dims(value)
+        if part != "weight" and layer.kind in (NORM, "PRelu") and not layer.is_sketch:
+            shape = tuple(size for size in shape if size != 1) or (1,)
+        elif part == "weight" and len(shape) > 2 and convention.filters == "hwio":
+            shape = (*shape[2:], shape[1], shape[0])
+        elif part == "weight" and layer.kind == DENSE and convention.dense == "io":
+            shape = shape[::-1]
+        key = f"{name}{convention.separator}{convention.words[part]}"
+        if key in variables:
+            raise InputError(f"Two tensors would have the name {key}. See the recipe's [words].")
+        dtype = value.dtype or ir.DataType.FLOAT
+        if part in ("mean", "variance"):  # sums were divided in float64
+            dtype = ir.DataType.FLOAT if dtype == ir.DataType.DOUBLE else dtype
+        variables[key] = entry.tensors[part] = _zeros(shape, dtype)
+        mark(variables[key], key)
+    return entry
+
+
+def _zeros(shape: tuple[int, ...], dtype: ir.DataType) -> ir.TensorProtocol:
+    return lazy(lambda: np.zeros(shape, dtype.numpy()), shape, dtype)

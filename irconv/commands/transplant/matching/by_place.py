@@ -1,0 +1,112 @@
+"""Match the layers of two graphs by their place, from the inputs on. Names only break ties."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from irconv.checking.ports import match_ports
+from irconv.commands.transplant.layers import Layer, Network
+
+from .pairs import Matching, fits
+from .places import Origin, Places
+
+_DEPTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+
+
+def match_by_place(matching: Matching, source: Network, target: Network) -> None:
+    _Matcher(matching, source, target).run()
+
+
+class _Matcher:
+    def __init__(self, matching: Matching, source: Network, target: Network) -> None:
+        self._matching = matching
+        self._layers = target.layers
+        self._places = dict.fromkeys(source.layers, Places(source))
+        self._places |= dict.fromkeys(target.layers, Places(target))
+        self._ids: dict[Origin, Hashable] = {}
+        """Equal for the two of a pair."""
+        inputs = match_ports(target.model.graph.inputs, source.model.graph.inputs)
+        for pairs in inputs, matching.pairs, matching.shape_mismatches:
+            for mine, theirs in pairs.items():
+                self._join(mine, theirs)
+        self._sources, self._targets = self._by_parent(source), self._by_parent(target)
+
+    def run(self) -> None:
+        for target in self._layers:
+            if target in self._ids:
+                continue
+            peers = self._peers(target, self._sources)
+            fitting = [source for source in peers if fits(source, target)]
+            while fitting:
+                source = self._best(target, fitting)[0]
+                rivals = [x for x in self._peers(source, self._targets) if fits(source, x)]
+                if len(rivals) <= len(fitting) or target in self._best(source, rivals):
+                    self._pair(source, target)
+                    break
+                fitting.remove(source)
+            else:
+                self._step_over(target, peers)
+
+    def _step_over(self, target: Layer, peers: Sequence[Layer]) -> None:
+        """A layer of another size at the same place: what follows may still match."""
+        rivals = {x for source in peers for x in self._peers(source, self._targets)} - {target}
+        spare = [
+            source
+            for source in peers
+            if source.is_major == target.is_major and not any(fits(source, x) for x in rivals)
+        ]
+        if spare and (target.is_major or spare[0].kind == target.kind):
+            self._pair(self._best(target, spare)[0], target)
+
+    def _pair(self, source: Layer, target: Layer) -> None:
+        self._join(source, target)
+        if self._matching.free_sources([source]):
+            self._matching.add(source, target)
+
+    def _join(self, first: Origin, second: Origin) -> None:
+        self._ids[first] = self._ids[second] = len(self._ids)
+
+    def _by_parent(self, network: Network) -> dict[Origin | None, list[Layer]]:
+        found: dict[Origin | None, list[Layer]] = defaultdict(list)
+        for layer in network.layers:
+            for parent in self._places[layer].majors[layer] or [None]:
+                found[parent].append(layer)
+        return found
+
+    def _peers(self, layer: Layer, others: dict[Origin | None, list[Layer]]) -> list[Layer]:
+        """The other side's free layers that read what this one reads."""
+        wanted = self._place(layer)
+        if None in wanted:
+            return []
+        one = next(iter(wanted), None)
+        parent = next((x for x in others if x and self._ids.get(x, -1) == one), None)
+        return [x for x in others[parent] if x not in self._ids and self._place(x) == wanted]
+
+    def _place(self, layer: Layer) -> set[Hashable]:
+        return {self._ids.get(parent) for parent in self._places[layer].majors[layer]}
+
+    def _best(self, layer: Layer, candidates: Sequence[Layer]) -> Sequence[Layer]:
+        """Narrow them down by ever weaker evidence. Those that are left are interchangeable."""
+        for describe in self._evidence():
+            if len(candidates) == 1:
+                break
+            wanted = describe(layer)
+            candidates = [x for x in candidates if describe(x) == wanted] or candidates
+        return candidates
+
+    def _evidence(self) -> Iterator[Callable[[Layer], object]]:
+        def signature(depth: int, fine: bool) -> Callable[[Layer], object]:
+            return lambda x: self._places[x].signature(x, depth, self._ids, fine=fine)
+
+        yield lambda x: {self._ids.get(parent) for parent in self._places[x].parents[x]}
+        yield from (signature(depth, fine) for fine in (False, True) for depth in _DEPTHS)
+        yield lambda x: x.norm is None
+        yield lambda x: x.name.replace("/", "_").replace(".", "_")
+        yield self._outputs_reached
+
+    def _outputs_reached(self, layer: Layer) -> set[int]:
+        places, reached = self._places[layer], [layer]
+        for each in reached:
+            reached += [child for child in places.children[each] if child not in reached]
+        return {i for i, origins in enumerate(places.outputs) if origins.keys() & set(reached)}

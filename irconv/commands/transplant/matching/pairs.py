@@ -1,0 +1,79 @@
+"""The layers that are matched so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from irconv.commands.transplant.layers import DENSE, RECURRENT, Layer
+from irconv.errors import InputError
+
+
+class AmbiguousError(InputError):
+    def __init__(self, what: str, candidates: Iterable[object]) -> None:
+        super().__init__(
+            f"{what} is ambiguous. The candidates: {', '.join(map(str, candidates))}.\n"
+            "Settle it in a recipe, under [rename] or in `drop`."
+        )
+
+
+@dataclass
+class Matching:
+    method: str
+    pairs: dict[Layer, Layer] = field(default_factory=dict)
+    """The source layer of each target layer."""
+    shape_mismatches: dict[Layer, Layer] = field(default_factory=dict)
+    """Likewise, where the place or the name is the same and the weights do not fit."""
+    dropped: set[Layer] = field(default_factory=set)
+    """The source layers that the recipe drops."""
+    withheld: set[Layer] = field(default_factory=set)
+    """Those that it renames to something that the target lacks."""
+
+    def add(self, source: Layer, target: Layer) -> None:
+        (self.pairs if fits(source, target) else self.shape_mismatches)[target] = source
+
+    def free_sources(self, layers: Iterable[Layer]) -> list[Layer]:
+        taken = {
+            *self.pairs.values(),
+            *self.shape_mismatches.values(),
+            *self.dropped,
+            *self.withheld,
+        }
+        return [layer for layer in layers if layer not in taken]
+
+    def free_targets(self, layers: Iterable[Layer]) -> list[Layer]:
+        return [
+            layer
+            for layer in layers
+            if layer not in self.pairs and layer not in self.shape_mismatches
+        ]
+
+    def pair_norms(self) -> None:
+        """The norms that follow two matched layers belong together, whatever they are called."""
+        free = set(self.free_sources(x.norm for x in self.pairs.values() if x.norm))
+        for target, source in list(self.pairs.items()):
+            if source.norm in free and target.norm and self.free_targets([target.norm]):
+                self.add(source.norm, target.norm)
+
+
+def fits(source: Layer, target: Layer) -> bool:
+    """Whether the weights have the same meaning and size. Strides and such are for the check."""
+    mine, theirs = source.shape, target.shape
+    is_guessed = source.is_sketch or target.is_sketch
+    if not source.is_major or not target.is_major:
+        is_alike = source.is_major == target.is_major and (is_guessed or source.kind == target.kind)
+        return is_alike and _long_axes(mine) == _long_axes(theirs)
+    if {source.kind, target.kind} == {DENSE, "Conv"}:  # a window over all that there is
+        return mine[0] == theirs[0] and math.prod(mine) == math.prod(theirs)
+    if source.kind != target.kind and (not is_guessed or {source.kind, target.kind} & {*RECURRENT}):
+        return False
+    shared = source.weights.keys() & target.weights.keys()
+    sizes = [
+        (source.weights[role].const_value, target.weights[role].const_value) for role in shared
+    ]
+    return mine == theirs and all(a and b and a.size == b.size for a, b in sizes)
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]

@@ -1,0 +1,155 @@
+"""The report of a transplant: what was filled, left and dropped, and what was checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+
+from irconv.commands.transplant.layers import Layer
+from irconv.commands.transplant.plan import Plan
+from irconv.commands.transplant.recipe import Recipe
+from irconv.report import Check
+from irconv.wording import some_of
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Filled:
+    layer: str
+    source: str
+    tensors: list[str]
+    changes: list[str]
+    """What was done to the values, beyond putting their axes in the target's order."""
+
+
+@dataclass(frozen=True)
+class Omitted:
+    name: str
+    tensors: list[str]
+    reason: str
+    is_partial: bool = False
+    """Whether it makes the fill a partial one."""
+
+
+@dataclass
+class TransplantReport:
+    irconv: str
+    source: dict[str, object]
+    into: list[str]
+    target: str
+    matched_by: str
+    filled: list[Filled]
+    left: list[Omitted]
+    """The target's layers and tensors that are as they were."""
+    dropped: list[Omitted]
+    """The source's that went nowhere."""
+    files: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+
+    @property
+    def gaps(self) -> list[Omitted]:
+        return [entry for entry in (*self.left, *self.dropped) if entry.is_partial]
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=1) + "\n"
+
+
+def filled(plan: Plan) -> list[Filled]:
+    entries: dict[tuple[str, ...], Filled] = {}
+    for block in plan.blocks:
+        parts = [(block.target, block.source), (block.target_norm, block.source_norm)]
+        notes = [*plan.notes.get(block.source, ()), *block.notes]
+        for target, source in parts:
+            if target and (keys := [key for key in target.keys if plan.filling.is_whole(key)]):
+                origin = source.name if source else "(none: it does nothing)"
+                entries.setdefault(tuple(keys), Filled(target.name, origin, keys, notes))
+                notes = []
+    copies = [Filled(key, key, [key], []) for key in plan.copied]
+    return [*entries.values(), *copies, *(Filled(k, "(the recipe)", [k], []) for k in plan.added)]
+
+
+def left(plan: Plan) -> Iterator[Omitted]:
+    variables = plan.destination.variables
+    rest = {key: None for key in variables if not plan.filling.is_whole(key)}
+    for layer in plan.target.all_layers():
+        if keys := [key for key in layer.keys if key in rest]:
+            mismatch = plan.matching.shape_mismatches.get(layer)
+            reason = f"{mismatch} does not fit" if mismatch else "it has no source"
+            yield Omitted(str(layer), keys, reason, is_partial=True)
+            for key in keys:
+                del rest[key]
+    is_state = {
+        key: key in plan.target.others or not variables[key].dtype.is_floating_point()
+        for key in rest
+    }
+    if state := [key for key in rest if is_state[key]]:
+        yield Omitted(some_of(state, 1), state, "no weights")
+    for key in (key for key in rest if not is_state[key]):
+        is_partial = not plan.can_be_checked or key not in plan.destination.buffers
+        yield Omitted(key, [key], "it is in no layer that irconv can fill", is_partial)
+    if plan.is_described:
+        names = {layer.name for layer in plan.source_keys} | plan.source.names_in_file
+        for old, new in plan.recipe.rename.items():
+            if old not in names:
+                yield Omitted(new, [], f"the source has no {old}", is_partial=True)
+
+
+def dropped(plan: Plan) -> Iterator[Omitted]:
+    used = set(plan.matching.pairs.values())
+    taken = {key for layer in used for key in plan.source_keys[layer]} | set(plan.copied)
+    shape_mismatches = {source: target for target, source in plan.matching.shape_mismatches.items()}
+    for layer in plan.source.all_layers():
+        keys = plan.source_keys[layer]
+        if layer in used or (keys and taken.issuperset(keys)):
+            continue
+        taken.update(keys)
+        if layer in plan.matching.dropped:
+            yield Omitted(str(layer), keys, "the recipe drops it")
+        elif layer in shape_mismatches:
+            yield Omitted(str(layer), keys, f"it does not fit {shape_mismatches[layer]}")
+        else:
+            yield Omitted(str(layer), keys, "it has no place", _is_missed(plan, layer))
+    for block in plan.blocks:
+        for role in block.lost:
+            name, reason = f"{block.source.name}'s {role}", f"{block.target.name} has none"
+            yield Omitted(name, [], reason, is_partial=not plan.can_be_checked)
+    if others := plan.source.others:
+        yield Omitted(some_of(others, 1), others, "no weights")
+
+
+def _is_missed(plan: Plan, layer: Layer) -> bool:
+    """A batch norm that vanishes from among the layers that are kept changes their results."""
+    if plan.can_be_checked or "variance" not in layer.weights:
+        return False
+    used, layers = set(plan.matching.pairs.values()), list(plan.source.all_layers())
+    if not plan.source.is_ordered:  # it may belong to any layer of its width that has no other
+        alike = [other for other in used if other.shape[:1] == layer.shape[:1]]
+        return sum(x.is_major for x in alike) > sum("variance" in x.weights for x in alike)
+    before = [other for other in layers[: layers.index(layer)] if other.is_major]
+    return bool(before) and before[-1] in used
+
+
+def as_recipe(plan: Plan, report: TransplantReport) -> Recipe:
+    """The recipe that was used, with the whole mapping spelt out."""
+    rename = dict(plan.recipe.rename)
+    namesakes = {x.norm for x in plan.source.layers if x.norm and x.norm.name == x.name}
+    for target, source in plan.matching.pairs.items():
+        if source not in namesakes:
+            rename.setdefault(source.name, target.name)
+    taken = set(plan.copied)
+    unused = [
+        re.escape(layer.name)
+        for layer in plan.matching.free_sources(plan.source.all_layers())
+        if layer.name not in rename and taken.isdisjoint(plan.source_keys[layer])
+    ]
+    return dataclasses.replace(
+        plan.recipe,
+        to=report.target,
+        rename=rename,
+        drop=list(dict.fromkeys([*plan.recipe.drop, *unused])),
+    )

@@ -1,0 +1,1 @@
+"""Signals, work in the background, and calls from several threads."""

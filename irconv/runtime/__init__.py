@@ -1,0 +1,1 @@
+"""Running graphs in onnxruntime, and writing them as ONNX files."""
