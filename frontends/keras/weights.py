@@ -116,11 +116,9 @@ def _fill_by_name(model: Layer, source: Hdf5, root: Any) -> None:
         keys = [] if group is None else _listed(group, "weight_names")
         stored[name] = [(key, source.tensor(source.child(group, key))) for key in keys]
     layers = {layer.path[-1]: layer for layer in model.children}
-    if unknown_names := [
-        name for name, weights in stored.items() if weights and name not in layers
-    ]:
+    if unknown := [name for name, weights in stored.items() if weights and name not in layers]:
         raise InputError(
-            f"{source.path} has weights for {', '.join(unknown_names[:5])}, and the model has no such "
+            f"{source.path} has weights for {', '.join(unknown[:5])}, and the model has no such "
             "layers. Were these weights saved from this model?"
         )
     for name in stored.keys() & layers.keys():
