@@ -23,7 +23,22 @@ from irconv.limits import check_nodes
 OPSET = 21  # at 22, onnxruntime has no RoiAlign, MaxRoiPool or GlobalLpPool
 IR_VERSION = 10
 
-Operand = ir.Value | Array | float | Sequence[float] | None
+
+class ValueWrapper:
+    """What a builder takes in place of a value: an `Expr`."""
+
+    @property
+    def value(self) -> ir.Value:
+        raise NotImplementedError
+
+
+Tensor = ir.Value | ValueWrapper
+Operand = Tensor | Array | float | Sequence[float] | None
+
+
+def unwrap(item: Any) -> Any:
+    """The value of an `Expr`; anything else as it is."""
+    return item.value if isinstance(item, ValueWrapper) else item
 
 
 def new_model(name: str, source: str) -> ir.Model:
@@ -66,7 +81,8 @@ class Builder:
         self.graph.inputs.append(value)
         return value
 
-    def output(self, value: ir.Value, name: str) -> ir.Value:
+    def output(self, value: Tensor, name: str) -> ir.Value:
+        value = value if isinstance(value, ir.Value) else value.value
         if value.producer() is None or value.is_graph_output() or value.graph is not self.graph:
             value = self.Identity(value)
         value.name = name
@@ -120,7 +136,8 @@ class Builder:
         if domain == functions.LAYERS:
             functions.define_layer(self.model, op_type)
         schema = None if domain else find_schema(op_type, self.model.opset_imports[""])
-        inputs = [self._operand(operands, index, schema) for index in range(len(operands))]
+        given = [unwrap(operand) for operand in operands]
+        inputs = [self._operand(given, index, schema) for index in range(len(given))]
         attrs = [_attribute(*item, schema) for item in attributes.items() if item[1] is not None]
         node = ir.Node(
             domain, op_type, inputs, attrs, num_outputs=outputs, name=self._layer or None
@@ -150,7 +167,7 @@ class Builder:
         ]
 
     def refuse(
-        self, error: Error | None, inputs: Sequence[ir.Value] = (), outputs: int = 1
+        self, error: Error | None, inputs: Sequence[Tensor] = (), outputs: int = 1
     ) -> Sequence[ir.Value]:
         """Stand in for a layer that cannot be translated; `error` is raised unless it is cut off.
 

@@ -2,6 +2,9 @@
 
 Arithmetic on constants is done at once, and any other adds nodes. So one piece of code gives a
 precomputed table where sizes are fixed, and shape arithmetic where they are not.
+
+`op = Ops(b)` builds with any `Builder`, and `op(value)` makes an `Expr` of a value. Each of the two
+builders takes the other's results as operands.
 """
 
 from __future__ import annotations
@@ -14,7 +17,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from irconv.graph.build import Builder
+from irconv.errors import UnsupportedError
+from irconv.graph.build import Builder, Operand, Tensor, ValueWrapper
 from irconv.graph.contents import contents
 from irconv.graph.dims import Dims, dims
 from irconv.graph.eager import EAGER, evaluate
@@ -24,31 +28,37 @@ from irconv.limits import MAX_UNROLLED, LimitError
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
-_END = 2**63 - 1
+END = 2**63 - 1
+"""As the end of a Slice, it reaches past any axis."""
 
 Port = tuple[str, Dims | None, ir.DataType]
 
 
 class CannotLowerError(Exception):
-    """A rule needs to know something, such as a rank, that is known only at run time."""
+    """A rule does not cover this form of its operator."""
+
+
+class ExprError(UnsupportedError):
+    """An expression needs what its operand lacks, or tells only at run time, such as a rank."""
 
 
 def _operator(
     op_type: str, neutral: int | None = None, *, swap: bool = False
-) -> Callable[[Expr, Expr | float], Expr]:
-    def method(self: Expr, other: Expr | float) -> Expr:
-        if neutral is not None and other == neutral:
+) -> Callable[[Expr, Operand], Expr]:
+    def method(self: Expr, other: Operand) -> Expr:
+        if np.isscalar(other) and other == neutral:
             return self
         return self.op.emit(op_type, *((other, self) if swap else (self, other)))[0]
 
     return method
 
 
-class Expr:
+class Expr(ValueWrapper):
     """A tensor: a value of the graph, or an array that becomes one only if a node reads it.
 
     `//` rounds towards zero, as ONNX does. `==` compares identity, so `size == 0` asks whether a
-    size is *known* to be zero.
+    size is *known* to be zero. `x + 0` and `x * 1` are `x` itself, so -0.0 + 0 stays negative.
+    A plain value may stand on the right of an operator, but not on its left.
     """
 
     def __init__(self, op: Ops, source: ir.Value | Array) -> None:
@@ -92,14 +102,14 @@ class Expr:
         if not isinstance(self._source, ir.Value):
             return ir.DataType.from_numpy(self._source.dtype)
         if self._source.dtype is None:
-            raise CannotLowerError
+            raise ExprError("the type of its input is unknown")
         return self._source.dtype
 
     @property
     def dims(self) -> Dims:
         sizes = dims(self._source) if isinstance(self._source, ir.Value) else self._source.shape
         if sizes is None:
-            raise CannotLowerError
+            raise ExprError("the rank of its input is unknown")
         return sizes
 
     @property
@@ -118,11 +128,11 @@ class Expr:
     def fixed_size(self, axis: int) -> int:
         if isinstance(size := self.dims[axis], int):
             return size
-        raise CannotLowerError
+        raise ExprError(f"axis {axis} of its input has no fixed size; see --input-shape")
 
     def ints(self) -> list[int]:
         if (elements := self.known) is None:
-            raise CannotLowerError
+            raise ExprError("it needs a constant, and its input is computed")
         return [int(element) for element in elements.flat]
 
     def sizes(self) -> list[Size]:
@@ -136,7 +146,8 @@ class Expr:
         return [n if isinstance(n, int) else wide.take(index) for index, n in enumerate(elements)]
 
     def cast(self, dtype: ir.DataType) -> Expr:
-        return self if dtype == self.dtype else self.op.Cast(self, to=dtype)
+        own = self._source.dtype if isinstance(self._source, ir.Value) else self.dtype
+        return self if dtype == own else self.op.Cast(self, to=dtype)
 
     def widened(self) -> Expr:
         """In float32 if the type is a shorter float, in which runtimes do no arithmetic."""
@@ -150,6 +161,8 @@ class Expr:
         return self if list(perm) == sorted(perm) else self.op.Transpose(self, perm=perm)
 
     def move_axis(self, source: int, target: int) -> Expr:
+        if missing := [axis for axis in (target, source) if not -self.rank <= axis < self.rank]:
+            raise ExprError(f"its input has no axis {missing[0]}")
         perm = list(range(self.rank))
         perm.insert(target % self.rank, perm.pop(source))
         return self.transpose(*perm)
@@ -170,11 +183,12 @@ class Expr:
     def slice(self, axis: int, start: Size = 0, end: Size | None = None, step: int = 1) -> Expr:
         if start == 0 and end is None and step == 1:
             return self
-        end = (_END if step > 0 else -_END) if end is None else end
+        end = (END if step > 0 else -END) if end is None else end
         return self.op.Slice(self, [start], [end], [axis], None if step == 1 else [step])
 
-    def flip(self, axis: int) -> Expr:
-        return self.slice(axis, -1, step=-1)
+    def flip(self, *axes: int) -> Expr:
+        backwards = [-1] * len(axes)
+        return self.op.Slice(self, backwards, [-END] * len(axes), axes, backwards)
 
     def split(self, count: int, axis: int) -> list[Expr]:
         if count == 1:
@@ -227,11 +241,23 @@ class _RecordingBuilder(Builder):
 
 
 class Ops:
-    """Builds the replacement of one node: `op.Conv(x, w, strides=[2, 2])`."""
+    """Builds expressions with a builder: `op.Conv(x, w, strides=[2, 2])`."""
 
-    def __init__(self, model: ir.Model, node: ir.Node) -> None:
-        self.node, self.opset = node, model.opset_imports[""]
-        self.builder = _RecordingBuilder(model, node)
+    def __init__(
+        self, builder: Builder | ir.Model, node: ir.Node | None = None, *, folds: bool = True
+    ) -> None:
+        """Without `folds`, arithmetic on constants adds nodes like any other."""
+        if isinstance(builder, ir.Model):
+            assert node is not None
+            self.node, self.opset = node, builder.opset_imports[""]
+            builder = _RecordingBuilder(builder, node)
+        self.builder: Any = builder
+        self._folds = folds
+
+    def __call__(self, x: Tensor) -> Expr:
+        if isinstance(x, Expr) and x.op is self:
+            return x
+        return Expr(self, x if isinstance(x, ir.Value) else x.value)
 
     def subgraph(self, build: Callable[..., Sequence[Expr]], *inputs: Port) -> ir.Graph:
         """The body of a Loop or Scan. `build` may read outer tensors, but not measure them."""
@@ -241,7 +267,7 @@ class Ops:
             with b.layer(layer_name(self.node)):
                 formals = [Expr(self, b.input(name, sizes, dtype)) for name, sizes, dtype in inputs]
                 for index, result in enumerate(build(*formals)):
-                    b.output(result.value, f"result_{index}")
+                    b.output(result, f"result_{index}")
         finally:
             self.builder = outer
         return body
@@ -260,23 +286,26 @@ class Ops:
 
     def emit(self, op_type: str, *operands: Any, outputs: int = 1, **attributes: Any) -> list[Expr]:
         """A list among the operands is one of sizes; a number takes its neighbours' type."""
+        operands = tuple(Expr(self, x) if isinstance(x, ir.Value) else x for x in operands)
         data = operands[1:] if op_type == "Where" else () if op_type == "Gather" else operands
         like = next((operand for operand in data if isinstance(operand, Expr)), None)
         inputs = [self._operand(operand, like) for operand in operands]
         attributes = {name: value for name, value in attributes.items() if value is not None}
-        if op_type in EAGER and all(x is not None and x.is_constant for x in inputs):
+        if (
+            self._folds
+            and op_type in EAGER
+            and all(x is not None and x.is_constant for x in inputs)
+        ):
             arrays = [x.known for x in inputs if x is not None]
             if (result := evaluate(op_type, arrays, attributes)) is not None:
                 return [Expr(self, result)]
-        values = [None if x is None else x.value for x in inputs]
-        node = self.builder.node(op_type, *values, outputs=outputs, **attributes)
+        node = self.builder.node(op_type, *inputs, outputs=outputs, **attributes)
         return [Expr(self, value) for value in node.outputs]
 
     def again(self, *operands: Expr | None, **changes: Any) -> list[Expr]:
         """The node once more, with other attributes (None drops one) or fewer `outputs`."""
-        values = [None if x is None else x.value for x in operands]
         options = {"outputs": len(self.node.outputs), **self.node.attributes, **changes}
-        node = self.builder.node(self.node.op_type, *values, **options)
+        node = self.builder.node(self.node.op_type, *operands, **options)
         return [Expr(self, value) for value in node.outputs]
 
     def const(self, data: Any, dtype: ir.DataType) -> Expr:
@@ -284,7 +313,7 @@ class Ops:
         if isinstance(data, Expr):
             return data.cast(dtype)
         if isinstance(data, float) and dtype.is_integer() and not data.is_integer():
-            raise CannotLowerError  # how an integer operator would round it is not specified
+            raise ExprError(f"how an integer operator would round {data} is not specified")
         with np.errstate(over="ignore"):
             return Expr(self, np.asarray(data).astype(dtype.numpy()))
 
@@ -306,8 +335,9 @@ class Ops:
     def arange(self, count: Size, dtype: ir.DataType = INT64) -> Expr:
         return self.Range(0, self.const(count, INT64), 1).cast(dtype)
 
-    def full(self, sizes: Iterable[Size], fill: float, dtype: ir.DataType) -> Expr:
-        return self.ConstantOfShape(self.vector(sizes), value=np.full(1, fill, dtype.numpy()))
+    def full(self, sizes: Iterable[Size] | Expr, fill: float, dtype: ir.DataType) -> Expr:
+        shape = sizes if isinstance(sizes, Expr) else self.vector(sizes)
+        return self.ConstantOfShape(shape, value=np.full(1, fill, dtype.numpy()))
 
     def _operand(self, given: Any, like: Expr | None) -> Expr | None:
         if given is None or isinstance(given, Expr):

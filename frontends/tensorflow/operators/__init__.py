@@ -15,7 +15,7 @@ from irconv.graph import refusals
 from irconv.graph.build import Builder
 from irconv.graph.dims import set_dims
 from irconv.graph.edit import Replacement, rewrite
-from irconv.graph.expr import CannotLowerError, Expr, Ops
+from irconv.graph.expr import Expr, ExprError, Ops
 from irconv.graph.inference import infer
 from irconv.graph.read import attr
 
@@ -74,8 +74,8 @@ def _expand(b: Builder, node: ir.Node) -> Replacement:
     wanted = inspect.signature(translation).parameters.keys() & node.attributes.keys()
     try:
         results = translation(op, *op.inputs, **{name: attr(node, name) for name in wanted})
-    except (CannotLowerError, UnsupportedError) as error:  # the first is for want of a shape
-        refusals.attach(node, error if isinstance(error, UnsupportedError) else None)
+    except UnsupportedError as error:  # an earlier refusal explains the want of a shape
+        refusals.attach(node, None if isinstance(error, ExprError) else error)
         return None
     assert results is not None
     return (

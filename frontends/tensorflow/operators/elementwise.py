@@ -19,7 +19,7 @@ _L2_EPSILON = 1e-6  # fixed in TFLite's kernel
 
 
 def _formula(formula: formulas.Formula) -> Rule:
-    return lambda op, *operands: Expr(op, formula(op.builder, *(x.value for x in operands)))
+    return lambda op, *operands: op(formula(op.builder, *operands))
 
 
 log1p = _formula(formulas.log1p)
@@ -56,7 +56,7 @@ def erfc(op: Ops, x: Expr) -> Expr:
         halved = match(readers[0], pattern.Mul(pattern.Mul(0.5, "x"), "erfc"))
         if halved and halved["x"] is found["x"]:
             return 1 - op.Erf(x)
-    return Expr(op, formulas.erfc(op.builder, x.value))
+    return op(formulas.erfc(op.builder, x))
 
 
 @translates("TFL_GELU")
@@ -84,7 +84,7 @@ def floor_divide(op: Ops, x: Expr, y: Expr) -> Expr:
         return op.Floor(x / y)
     if _are_sizes(x) and _are_sizes(y):  # shape inference can follow a plain Div
         return op.Div(x, y)
-    return Expr(op, formulas.floor_divide(op.builder, x.value, y.value))
+    return op(formulas.floor_divide(op.builder, x, y))
 
 
 def _are_sizes(x: Expr) -> bool:

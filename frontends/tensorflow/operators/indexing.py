@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from irconv.errors import UnsupportedError
-from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops
+from irconv.graph.expr import BOOL, END, INT32, INT64, Expr, Ops
 
 from .elementwise import select
 from .table import result_type, translates
@@ -48,7 +46,7 @@ def slice_(op: Ops, x: Expr, begin: Expr, size: Expr) -> Expr:
     """A size of -1 reaches the end. tf2onnx's sum for that overflows."""
     begin, size = begin.cast(INT64), size.cast(INT64)
     reaches_end = size < 0 if size.is_constant else op.Equal(size, -1)  # as `contents` can follow
-    return op.Slice(x, begin, op.Where(reaches_end, np.iinfo(np.int64).max, begin + size))
+    return op.Slice(x, begin, op.Where(reaches_end, END, begin + size))
 
 
 @translates("TopKV2")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused, replace_node
-from irconv.graph.expr import CannotLowerError, Ops
+from irconv.graph.expr import CannotLowerError, ExprError, Ops
 from irconv.graph.inference import ShapeError
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import is_stored, is_used, subgraphs
@@ -74,7 +74,7 @@ def _take_step(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
         op = Ops(model, node)
         try:
             results = apply(rule, op)
-        except CannotLowerError:
+        except (CannotLowerError, ExprError):
             continue
         except LimitError as error:
             raise LimitError(f"{layer_name(node)} ({node.op_type}): {error}") from None
@@ -84,7 +84,7 @@ def _take_step(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
             continue  # a branch that is never taken need not fit
         if results is not None:
             replace_node(model, node, results)
-            return op.builder.added
+            return list(op.builder.added)
     return None
 
 

@@ -66,7 +66,7 @@ def softsign(op: Ops, x: Expr) -> Expr:
 @rule("Softplus")
 def softplus(op: Ops, x: Expr) -> Expr:
     power = op.Exp(op.Min(x.widened(), _SOFTPLUS_IS_LINEAR))
-    curved = Expr(op, log1p(op.builder, power.value))
+    curved = op(log1p(op.builder, power))
     return op.Where(x > _SOFTPLUS_IS_LINEAR, x, curved.cast(x.dtype))
 
 
@@ -125,7 +125,7 @@ def pairwise(op: Ops, *terms: Expr) -> Expr | None:
 
 @rule("CastLike")
 def cast_like(op: Ops, x: Expr, like: Expr, **options: Any) -> Expr:
-    return Expr(op, op.builder.Cast(x.value, to=like.dtype, **options))
+    return op(op.builder.Cast(x, to=like.dtype, **options))
 
 
 @rule("Dropout")

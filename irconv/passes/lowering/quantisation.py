@@ -35,7 +35,7 @@ def _spread(factor: Expr, x: Expr, axis: int, block_size: int) -> Expr:
 def _levels(x: Expr) -> Expr:
     """As floats. What was cast from floats a moment ago is not cast back."""
     cast = x.value.producer() if x.value.meta.get(_IS_LEVEL) else None
-    return x.cast(FLOAT) if cast is None else Expr(x.op, required(cast))
+    return x.cast(FLOAT) if cast is None else x.op(required(cast))
 
 
 def _saturated(real: Expr, zero: Expr | None, dtype: ir.DataType) -> Expr:
@@ -75,7 +75,7 @@ def quantise(
     if dtype.is_integer():
         return _saturated(real, zero, dtype)
     real = real if zero is None or _is_zero(zero) else real.cast(FLOAT) + zero
-    return Expr(op, op.builder.Cast(real.value, to=dtype, saturate=saturate))
+    return op(op.builder.Cast(real, to=dtype, saturate=saturate))
 
 
 @rule("DequantizeLinear")
@@ -184,7 +184,7 @@ def _centred_weight(w: Expr, zero: Expr | None) -> Expr:
     if zero is None or not (w.is_constant and zero.is_constant):
         return _centred(w, zero)
     tensor = derived(lambda a, b: a.astype(np.float32) - b, w.value, zero.value, dtype=FLOAT)
-    return Expr(w.op, w.op.builder.stored(w.value.name or "weight", tensor, Role.CONSTANT))
+    return w.op(w.op.builder.stored(w.value.name or "weight", tensor, Role.CONSTANT))
 
 
 @rule("ConvInteger")

@@ -129,7 +129,7 @@ def _element(vector: Expr, index: int) -> Expr:
     """See through a Concat: exporters join fixed scales for N and C to computed ones."""
     source = vector.value.producer()
     if source is not None and source.op_type == "Concat":
-        for part in (Expr(vector.op, value) for value in source.inputs if value is not None):
+        for part in (vector.op(value) for value in source.inputs if value is not None):
             if index < part.fixed_size(0):
                 return _element(part, index)
             index -= part.fixed_size(0)
