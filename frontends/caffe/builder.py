@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import static_dims
+from irconv.graph.expr import Ops
 from irconv.graph.metadata import Role
 from irconv.graph.read import Array
 
@@ -25,6 +26,7 @@ class LayerBuilder(Builder):
 
     def __init__(self, model: ir.Model, source: Layer, param: Message, weights: Weights) -> None:
         super().__init__(model)
+        self.op = Ops(self)
         self.source = source
         self.param = param
         """The layer's own message, such as its `relu_param`."""

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from irconv.errors import InputError, UnsupportedError
 from irconv.files import protobuf
+from irconv.graph.build import Tensor, unwrap
 from irconv.wording import some_of
 
 from . import schema
@@ -18,14 +19,14 @@ from .builder import LayerBuilder
 from .message import Entry, Message
 from .net import Layer, kind_of
 
-Function = TypeVar("Function", bound=Callable[..., ir.Value | Sequence[ir.Value]])
+Function = TypeVar("Function", bound=Callable[..., Tensor | Sequence[Tensor]])
 
 _GIVE_PROTOTXT = "Forks of Caffe number their fields differently, so give the prototxt"
 
 
 @dataclass(frozen=True)
 class Translator:
-    function: Callable[..., ir.Value | Sequence[ir.Value]]
+    function: Callable[..., Tensor | Sequence[Tensor]]
     param_name: str
     fields: schema.Schema
 
@@ -35,7 +36,7 @@ class Translator:
         except TypeError:
             raise InputError(f"it cannot take {len(bottoms)} bottoms.") from None
         result = self.function(b, *bottoms)
-        tops = [result] if isinstance(result, ir.Value) else list(result)
+        tops = [unwrap(top) for top in ([result] if isinstance(result, Tensor) else result)]
         if len(tops) != len(b.source.tops):
             raise InputError(f"it should have {len(tops)} tops, and has {len(b.source.tops)}.")
         return tops

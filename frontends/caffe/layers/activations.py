@@ -7,6 +7,7 @@ import math
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
+from irconv.graph.expr import FLOAT, Expr
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
@@ -51,7 +52,7 @@ def sigmoid(b: LayerBuilder, x: ir.Value) -> ir.Value:
 
 @register_layer("Swish", "swish_param")
 def swish(b: LayerBuilder, x: ir.Value) -> ir.Value:
-    return b.Mul(x, b.Sigmoid(affine(b, x, b.param.beta)))
+    return b.Mul(x, b.Sigmoid(b.op(x) * b.param.beta))
 
 
 @register_layer("TanH", "tanh_param")
@@ -70,38 +71,35 @@ def softplus(b: LayerBuilder, x: ir.Value) -> ir.Value:
 
 
 @register_layer("Threshold", "threshold_param")
-def threshold(b: LayerBuilder, x: ir.Value) -> ir.Value:
-    return b.Cast(b.Greater(x, b.param.threshold), to=ir.DataType.FLOAT)
+def threshold(b: LayerBuilder, x: ir.Value) -> Expr:
+    return b.op.Greater(x, b.param.threshold).cast(FLOAT)
 
 
 @register_layer("Power", "power_param")
-def power(b: LayerBuilder, x: ir.Value) -> ir.Value:
-    y = affine(b, x, b.param.scale, b.param.shift)
-    return y if b.param.power == 1 else b.Pow(y, b.param.power)
+def power(b: LayerBuilder, x: ir.Value) -> Expr:
+    return _affine(b, x) ** float(b.param.power)
 
 
 @register_layer("Exp", "exp_param")
 def exp(b: LayerBuilder, x: ir.Value) -> ir.Value:
-    factor = _log_of_base(b.param.base)
-    return b.Exp(affine(b, x, b.param.scale * factor, b.param.shift * factor))
+    return b.Exp(_affine(b, x, _log_of_base(b.param.base)))
 
 
 @register_layer("Log", "log_param")
-def log(b: LayerBuilder, x: ir.Value) -> ir.Value:
+def log(b: LayerBuilder, x: ir.Value) -> Expr:
     require(b.param.base != 1, "there is no logarithm to the base 1.")
-    y = b.Log(affine(b, x, b.param.scale, b.param.shift))
-    return affine(b, y, 1 / _log_of_base(b.param.base))
+    return b.op.Log(_affine(b, x)) * (1 / _log_of_base(b.param.base))
 
 
 @register_layer("Dropout", "dropout_param")
-def dropout(b: LayerBuilder, x: ir.Value) -> ir.Value:
+def dropout(b: LayerBuilder, x: ir.Value) -> Expr:
     ratio = b.param.dropout_ratio
     require(0 <= ratio < 1, f"`dropout_ratio` is {ratio:g}, and must be from 0 to under 1.")
     if ratio and b.source.stays_in_training:
         raise UnsupportedError("with `phase: TRAIN` it drops at random; delete that for inference")
-    y = b.Dropout(x, b.constant(ratio))
+    y = b.op.Dropout(x, b.constant(ratio))
     # Fast R-CNN's fork can scale at test time, not in training.
-    return y if b.param.scale_train else affine(b, y, 1 - ratio)
+    return y if b.param.scale_train else y * (1 - ratio)
 
 
 @register_layer("Softmax", "softmax_param")
@@ -109,9 +107,8 @@ def softmax(b: LayerBuilder, x: ir.Value) -> ir.Value:
     return b.Softmax(x, axis=axis_of(x, b.param.axis))
 
 
-def affine(b: LayerBuilder, x: ir.Value, scale: float, shift: float = 0) -> ir.Value:
-    x = x if scale == 1 else b.Mul(x, scale)
-    return b.Add(x, shift) if shift else x
+def _affine(b: LayerBuilder, x: ir.Value, factor: float = 1) -> Expr:
+    return b.op(x) * float(b.param.scale * factor) + float(b.param.shift * factor)
 
 
 def _log_of_base(base: float) -> float:

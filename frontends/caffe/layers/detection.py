@@ -11,13 +11,14 @@ import onnx_ir as ir
 from irconv.errors import UnsupportedError
 from irconv.graph.allowance import reserve
 from irconv.graph.dims import set_dims
+from irconv.graph.expr import FLOAT, INT64, Expr, Ops, Size
 from irconv.graph.read import Array
 from irconv.limits import LimitError
 
 from ..builder import LayerBuilder
 from ..message import Message
 from ..registry import register_layer
-from .sizes import filled, fixed, require, require_same, reshape, shape_of
+from .sizes import fixed, require, require_same, reshape, shape_of
 
 MAX_BOX_SIZES = 100
 
@@ -98,80 +99,73 @@ def detection_output(
     require(labels.size, "it has no class but the background.")
 
     # [images, labels, priors], and the same with the corners.
-    scores = b.Transpose(reshape(b, confidences, [images, count, classes]), perm=[0, 2, 1])
-    scores = b.Gather(scores, labels, axis=1)
-    offsets = b.Transpose(reshape(b, offsets, [images, count, box_classes, 4]), perm=[0, 2, 1, 3])
-    boxes = _decoded(b, offsets, priors, count)
+    op = b.op
+    scores = op(reshape(b, confidences, [images, count, classes])).transpose(0, 2, 1)
+    shifts = op(reshape(b, offsets, [images, count, box_classes, 4])).transpose(0, 2, 1, 3)
+    boxes = _decoded(b, shifts, op(priors), count)
 
     # The best candidates for each label, in falling order, which the result then keeps.
-    scores, best = b.node("TopK", scores, [top_k], outputs=2, axis=2).outputs
-    slots = b.Add(best, (labels * count * (box_classes > 1))[:, None])
-    slots = reshape(b, slots, [images, labels.size * top_k, 1])
-    boxes = reshape(b, boxes, [images, box_classes * count, 4])
-    boxes = b.GatherElements(boxes, b.Tile(slots, [1, 1, 4]), axis=1)
+    scores, best = op.emit("TopK", op.Gather(scores, labels, axis=1), [top_k], outputs=2, axis=2)
+    slots = best + (labels * count * (box_classes > 1))[:, None]
+    slots = op.Tile(reshape(b, slots.value, [images, labels.size * top_k, 1]), [1, 1, 4])
+    boxes = op.GatherElements(
+        reshape(b, boxes.value, [images, box_classes * count, 4]), slots, axis=1
+    )
 
-    scores = b.Reshape(_suppressed(b, boxes, scores, top_k), [-1, labels.size * top_k])
+    scores = _suppressed(b, boxes, scores, top_k).reshape(-1, labels.size * top_k)
     if 0 <= param.keep_top_k < labels.size * top_k:
-        kept, places = b.node("TopK", scores, [param.keep_top_k], outputs=2, axis=1).outputs
-        scores = b.ScatterElements(filled(b, b.Shape(scores), -math.inf), places, kept, axis=1)
-    rows = _rows(b, boxes, scores, np.repeat(labels, top_k).astype(np.float32))
-    result = b.Unsqueeze(_or_placeholders(b, rows, b.Shape(offsets, end=1)), [0, 1])
+        kept, places = op.emit("TopK", scores, [param.keep_top_k], outputs=2, axis=1)
+        scores = op.ScatterElements(_lowest(scores), places, kept, axis=1)
+    rows = _rows(op, boxes, scores, np.repeat(labels, top_k))
+    result = b.Unsqueeze(_or_placeholders(op, rows, shifts.shape[0]), [0, 1])
     set_dims(result, [1, 1, None, 7])
     return result
 
 
-def _decoded(b: LayerBuilder, offsets: ir.Value, priors: ir.Value, count: int) -> ir.Value:
+def _decoded(b: LayerBuilder, offsets: Expr, priors: Expr, count: int) -> Expr:
     """Corners, from offsets to the priors. Caffe uses the first image's priors for all."""
-    priors = b.Reshape(b.Gather(priors, 0, axis=0), [2, count, 4])
-    corners, variances = (b.Gather(priors, index, axis=0) for index in range(2))
+    op, priors = b.op, priors.take(0).reshape(2, count, 4)
+    corners, variances = priors.take(0), priors.take(1)
     if not b.param.variance_encoded_in_target:
-        offsets = b.Mul(offsets, variances)
+        offsets *= variances
     if b.param.code_type == "CORNER":
-        return b.Add(corners, offsets)
-    low, high = _halves(b, corners)
-    size = b.Sub(high, low)
+        return corners + offsets
+    low, high = corners.split(2, -1)
+    size = high - low
     if b.param.code_type == "CORNER_SIZE":
-        return b.Add(corners, b.Mul(offsets, b.Concat(size, size, axis=-1)))
-    shift, growth = _halves(b, offsets)
-    centre = b.Add(b.Mul(shift, size), b.Mul(b.Add(low, high), 0.5))
-    half = b.Mul(b.Exp(growth), b.Mul(size, 0.5))
-    return b.Concat(b.Sub(centre, half), b.Add(centre, half), axis=-1)
+        return corners + offsets * op.concat([size, size], -1)
+    shift, growth = offsets.split(2, -1)
+    centre, half = shift * size + (low + high) * 0.5, op.Exp(growth) * (size * 0.5)
+    return op.concat([centre - half, centre + half], -1)
 
 
-def _halves(b: LayerBuilder, boxes: ir.Value) -> list[ir.Value]:
-    return list(b.node("Split", boxes, [2, 2], outputs=2, axis=-1).outputs)
-
-
-def _suppressed(b: LayerBuilder, boxes: ir.Value, scores: ir.Value, count: int) -> ir.Value:
+def _suppressed(b: LayerBuilder, boxes: Expr, scores: Expr, count: int) -> Expr:
     """The scores, with minus infinity for each box that is too weak or overlaps a better one."""
+    op, overlap = b.op, b.param.nms_param.nms_threshold
+    require(overlap >= 0, "`nms_threshold` is negative.")
     if b.param.code_type != "CENTER_SIZE":
         # To Caffe an inside-out box is empty; ONNX would swap its corners.
-        low, high = _halves(b, boxes)
-        boxes = b.Concat(low, b.Max(low, high), axis=-1)
-    overlap = b.param.nms_param.nms_threshold
-    require(overlap >= 0, "`nms_threshold` is negative.")
-    boxes, scores = b.Reshape(boxes, [-1, count, 4]), b.Reshape(scores, [-1, 1, count])
+        low, high = boxes.split(2, -1)
+        boxes = op.concat([low, op.Max(low, high)], -1)
+    boxes, scores = boxes.reshape(-1, count, 4), scores.reshape(-1, 1, count)
     floor = [b.param.confidence_threshold] if b.param.has("confidence_threshold") else None
     kept = b.NonMaxSuppression(boxes, scores, [count], [min(overlap, 1)], floor)
-    return b.ScatterND(filled(b, b.Shape(scores), -math.inf), kept, b.GatherND(scores, kept))
+    return op.ScatterND(_lowest(scores), kept, op.GatherND(scores, kept))
 
 
-def _rows(b: LayerBuilder, boxes: ir.Value, scores: ir.Value, labels: Array) -> ir.Value:
-    found = b.Transpose(b.NonZero(b.Greater(scores, -math.inf)), perm=[1, 0])
-    image, slot = b.node("Split", found, [1, 1], outputs=2, axis=1).outputs
-    return b.Concat(
-        b.Cast(image, to=ir.DataType.FLOAT),
-        b.Gather(labels, slot, axis=0),
-        b.Unsqueeze(b.GatherND(scores, found), [1]),
-        b.GatherND(boxes, found),
-        axis=1,
-    )
+def _lowest(scores: Expr) -> Expr:
+    return scores.op.full(scores.op.Shape(scores), -math.inf, FLOAT)
 
 
-def _or_placeholders(b: LayerBuilder, rows: ir.Value, images: ir.Value) -> ir.Value:
+def _rows(op: Ops, boxes: Expr, scores: Expr, labels: Array) -> Expr:
+    found = op.NonZero(scores > -math.inf).transpose(1, 0)
+    image, slot = found.split(2, 1)
+    label, score = op.const(labels, FLOAT).take(slot), op.GatherND(scores, found).unsqueeze(1)
+    return op.concat([image.cast(FLOAT), label, score, op.GatherND(boxes, found)], 1)
+
+
+def _or_placeholders(op: Ops, rows: Expr, images: Size) -> Expr:
     """If no image has a detection, each gets the row [image, -1, -1, ...]."""
-    is_empty = b.Cast(b.Equal(b.Shape(rows, end=1), 0), to=ir.DataType.INT64)
-    numbers = b.Range(0, b.Squeeze(b.Mul(images, is_empty), [0]), 1)
-    column = b.Unsqueeze(b.Cast(numbers, to=ir.DataType.FLOAT), [1])
-    placeholders = b.Sub(b.Mul(b.Add(column, 1), [1, 0, 0, 0, 0, 0, 0]), 1)
-    return b.Concat(rows, placeholders, axis=0)
+    is_empty = op.Equal(rows.shape[0], 0).cast(INT64)
+    column = op.arange(is_empty * images, FLOAT).unsqueeze(1)
+    return op.concat([rows, (column + 1) * np.eye(7)[0] - 1], 0)

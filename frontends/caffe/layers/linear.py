@@ -7,9 +7,10 @@ import math
 
 import onnx_ir as ir
 
+from irconv.graph.expr import Expr
+
 from ..builder import LayerBuilder
 from ..registry import register_layer
-from .activations import affine
 from .sizes import axis_of, fixed, require, require_same, reshape, shape_of
 
 
@@ -52,7 +53,7 @@ def bias(b: LayerBuilder, x: ir.Value, term: ir.Value | None = None) -> ir.Value
 
 
 @register_layer("Eltwise", "eltwise_param")
-def eltwise(b: LayerBuilder, x: ir.Value, y: ir.Value, *more: ir.Value) -> ir.Value:
+def eltwise(b: LayerBuilder, x: ir.Value, y: ir.Value, *more: ir.Value) -> ir.Value | Expr:
     bottoms = [x, y, *more]
     for other in bottoms[1:]:
         require_same(shape_of(x), shape_of(other))
@@ -63,19 +64,19 @@ def eltwise(b: LayerBuilder, x: ir.Value, y: ir.Value, *more: ir.Value) -> ir.Va
     if b.param.operation == "PROD":
         require(not b.param.coeff, "a product takes no `coeff`.")
         return functools.reduce(b.Mul, bottoms)
-    total = affine(b, x, coefficients[0])
+    total: Expr = b.op(x) * coefficients[0]
     for term, factor in zip(bottoms[1:], coefficients[1:], strict=True):
-        total = b.Sub(total, term) if factor == -1 else b.Add(total, affine(b, term, factor))
+        total = total - term if factor == -1 else total + b.op(term) * factor
     return total
 
 
 @register_layer("Axpy")
-def axpy(b: LayerBuilder, gate: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+def axpy(b: LayerBuilder, gate: ir.Value, x: ir.Value, y: ir.Value) -> Expr:
     shape = shape_of(x, 4)
     require_same(shape, shape_of(y))
     per_channel = [*shape[:2], 1, 1]
     require_same(shape_of(gate), per_channel[: max(len(shape_of(gate)), 2)])
-    return b.Add(b.Mul(_aligned(b, x, gate, len(shape_of(gate))), x), y)
+    return b.op(_aligned(b, x, gate, len(shape_of(gate)))) * x + y
 
 
 def _span(b: LayerBuilder, x: ir.Value, operand: ir.Value | None) -> tuple[int, int]:

@@ -10,12 +10,12 @@ import onnx_ir as ir
 from irconv import events
 from irconv.errors import UnsupportedError
 from irconv.graph.allowance import reserve
+from irconv.graph.expr import Expr
 from irconv.graph.metadata import Role
 from irconv.graph.tensors import lazy
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
-from .activations import affine
 from .sizes import fixed, require, reshape, shape_of
 
 
@@ -23,8 +23,8 @@ from .sizes import fixed, require, reshape, shape_of
 def batch_norm(b: LayerBuilder, x: ir.Value) -> ir.Value:
     shape = shape_of(x, at_least=1)
     if not _uses_stored_statistics(b):
-        centred, variance = _moments(b, x, [0, *range(2, len(shape))])
-        return b.Div(centred, b.Sqrt(b.Add(variance, b.param.eps)))
+        centred, spread = _moments(b.op(x), [0, *range(2, len(shape))])
+        return b.Div(centred, b.Sqrt(spread + b.param.eps))
     channels = fixed(shape[1:2]) or [1]
     mean = _statistic(b, 0, "running_mean", channels)
     variance = _statistic(b, 1, "running_var", channels)
@@ -61,7 +61,7 @@ def local_response(b: LayerBuilder, x: ir.Value) -> ir.Value:
         energy = b.AveragePool(
             b.Mul(x, x), kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1
         )
-        return b.Div(x, b.Pow(affine(b, energy, alpha, 1), beta))
+        return b.Div(x, (b.op(energy) * alpha + 1) ** beta)
     if alpha == 0 or beta == 0:  # which onnxruntime's LRN refuses
         return b.Div(x, b.Pow(b.constant(b.param.k), beta))
     if not (alpha > 0 and beta > 0):
@@ -74,14 +74,14 @@ def mean_variance(b: LayerBuilder, x: ir.Value) -> ir.Value:
     shape = shape_of(x)
     require(len(shape) <= 4, "it takes at most 4 axes.")
     x = reshape(b, x, [*shape, 1, 1, 1, 1][:4])
-    centred, variance = _moments(b, x, [1, 2, 3] if b.param.across_channels else [2, 3])
+    centred, variance = _moments(b.op(x), [1, 2, 3] if b.param.across_channels else [2, 3])
     if not b.param.normalize_variance:
         return b.Identity(centred)
-    return b.Div(centred, b.Add(b.Sqrt(variance), b.param.eps))
+    return b.Div(centred, b.op.Sqrt(variance) + b.param.eps)
 
 
 @register_layer("Normalize", "norm_param")
-def normalize(b: LayerBuilder, x: ir.Value) -> ir.Value:
+def normalize(b: LayerBuilder, x: ir.Value) -> Expr:
     shape = shape_of(x, at_least=2)
     if b.param.channel_shared:
         scale = b.weight(0, "weight", [1])
@@ -89,8 +89,7 @@ def normalize(b: LayerBuilder, x: ir.Value) -> ir.Value:
         channels = fixed(shape[1:2])
         scale = b.weight(0, "weight", channels, channels + [1] * len(shape[2:]))
     axes = list(range(1, len(shape))) if b.param.across_spatial else [1]
-    length = b.Sqrt(b.Add(b.ReduceSumSquare(x, axes), b.param.eps))
-    return b.Mul(b.Div(x, length), scale)
+    return b.op(x) / b.Sqrt(b.op.ReduceSumSquare(x, axes) + b.param.eps) * scale
 
 
 def _uses_stored_statistics(b: LayerBuilder) -> bool:
@@ -119,7 +118,7 @@ def _statistic(b: LayerBuilder, index: int, name: str, shape: Sequence[int]) -> 
     return b.shared(index, name, average, Role.BUFFER)
 
 
-def _moments(b: LayerBuilder, x: ir.Value, axes: list[int]) -> tuple[ir.Value, ir.Value]:
+def _moments(x: Expr, axes: list[int]) -> tuple[Expr, Expr]:
     """The input less its mean, and its variance."""
-    centred = b.Sub(x, b.ReduceMean(x, axes))
-    return centred, b.ReduceMean(b.Mul(centred, centred), axes)
+    centred = x - x.mean(*axes, keepdims=True)
+    return centred, (centred * centred).mean(*axes, keepdims=True)

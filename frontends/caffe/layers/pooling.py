@@ -8,12 +8,13 @@ from typing import Any
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
+from irconv.graph.expr import product
 from irconv.graph.window import Window
 
 from ..builder import LayerBuilder
 from ..message import FLOAT_MAX, Message
 from ..registry import register_layer
-from .sizes import fixed, merged, not_fixed, require, reshape, shape_of, shape_value, shown
+from .sizes import fixed, merged, not_fixed, require, reshape, shape_of, shown
 
 
 @register_layer("Pooling", "pooling_param")
@@ -75,8 +76,8 @@ def _pool(
         if b.source.stays_in_training:
             raise UnsupportedError("with `phase: TRAIN` it picks at random; delete that to average")
         mean = functools.partial(_pool, b, method="AVE", window=window, rounds_up=rounds_up)
-        total = mean(x)
-        return b.Where(b.Greater(total, 0), b.Div(mean(b.Mul(x, x)), total), 0)
+        total = b.op(mean(x))
+        return b.Where(total > 0, b.Div(mean(b.Mul(x, x)), total), 0)
     if window is None:
         return b.GlobalMaxPool(x) if method == "MAX" else b.GlobalAveragePool(x)
     attributes, gaps = _plan(x, window, rounds_up)
@@ -92,10 +93,7 @@ def _max_with_mask(b: LayerBuilder, x: ir.Value, window: Window, rounds_up: bool
     """ONNX counts positions through the whole tensor, Caffe within each plane."""
     attributes, gaps = _plan(x, window, rounds_up)
     y, positions = b.node("MaxPool", x, outputs=2, **attributes).outputs
-    sizes = shape_of(x)[2:]
-    area = merged(sizes)
-    plane = area if isinstance(area, int) else b.ReduceProd(shape_value(b, sizes, x))
-    mask = b.Cast(b.Mod(positions, plane), to=ir.DataType.FLOAT)
+    mask = b.Cast(b.Mod(positions, product(b.op(x).shape[2:])), to=ir.DataType.FLOAT)
     return [_with_empty_windows(b, y, gaps, -FLOAT_MAX), _with_empty_windows(b, mask, gaps, -1)]
 
 

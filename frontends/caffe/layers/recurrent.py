@@ -8,20 +8,11 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
+from irconv.graph.expr import FLOAT, Ops
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
-from .sizes import (
-    filled,
-    fixed,
-    is_batch,
-    not_fixed,
-    require,
-    require_same,
-    reshape,
-    shape_of,
-    shape_value,
-)
+from .sizes import fixed, is_batch, not_fixed, require, require_same, reshape, shape_of
 
 Cell = Callable[[Builder, ir.Value, ir.Value, Sequence[ir.Value]], list[ir.Value]]
 """From the summed gate inputs, `cont` and the state, the next state with the output first."""
@@ -57,10 +48,10 @@ def lstm_unit(b: LayerBuilder, memory: ir.Value, gates: ir.Value, cont: ir.Value
 
 
 def _lstm_cell(b: Builder, gates: ir.Value, cont: ir.Value, memory: ir.Value) -> list[ir.Value]:
-    i, f, o, g = b.node("Split", gates, outputs=4, axis=-1, num_outputs=4).outputs
-    kept = b.Mul(b.Mul(b.Sigmoid(f), cont), memory)
-    memory = b.Add(kept, b.Mul(b.Sigmoid(i), b.Tanh(g)))
-    return [b.Mul(b.Sigmoid(o), b.Tanh(memory)), memory]
+    op = Ops(b)
+    i, f, o, g = op(gates).split(4, -1)
+    kept = op.Sigmoid(f) * cont * memory + op.Sigmoid(i) * op.Tanh(g)
+    return [b.Mul(op.Sigmoid(o), op.Tanh(kept)), kept.value]
 
 
 def _recur(
@@ -92,7 +83,7 @@ def _recur(
     for value in given:
         require_same(shape_of(value), [1, streams, units])
     state = [b.Squeeze(value, [0]) for value in given]
-    state = state or [filled(b, shape_value(b, [streams, units], x), 0)] * state_count
+    state = state or [b.op.full([b.op(x).shape[1], units], 0, FLOAT).value] * state_count
     sequences = gates, b.Unsqueeze(cont, [2])
     scan = b.node("Scan", *state, *sequences, outputs=state_count + 1, body=body, num_scan_inputs=2)
     *last, hidden = scan.outputs

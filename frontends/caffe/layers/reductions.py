@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
+
+from irconv.graph.expr import FLOAT, Expr
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
-from .activations import affine
-from .sizes import axis_of, is_batch, merged, not_fixed, require, reshape, shape_of, shape_value
+from .sizes import axis_of, is_batch, merged, not_fixed, require, reshape, shape_of
 
 _REDUCTIONS = {
     "SUM": "ReduceSum",
@@ -19,10 +19,9 @@ _REDUCTIONS = {
 
 
 @register_layer("Reduction", "reduction_param")
-def reduction(b: LayerBuilder, x: ir.Value) -> ir.Value:
+def reduction(b: LayerBuilder, x: ir.Value) -> Expr:
     axes = list(range(axis_of(x, b.param.axis), len(shape_of(x))))
-    node = b.node(_REDUCTIONS[b.param.operation], x, axes, keepdims=0)
-    return affine(b, node.outputs[0], b.param.coeff)
+    return b.op.emit(_REDUCTIONS[b.param.operation], x, axes, keepdims=0)[0] * float(b.param.coeff)
 
 
 @register_layer("ArgMax", "argmax_param")
@@ -45,10 +44,9 @@ def _largest(b: LayerBuilder, x: ir.Value, axis: int, count: int) -> ir.Value:
 def _positions(b: LayerBuilder, x: ir.Value, axis: int, count: int) -> ir.Value:
     """Of equal elements Caffe puts the last first, and TopK the first."""
     if count == 1:
-        return b.Cast(b.ArgMax(x, axis=axis, select_last_index=1), to=ir.DataType.FLOAT)
-    flipped = b.Slice(x, [-1], [np.iinfo(np.int64).min], [axis], [-1])
-    last = b.Sub(shape_value(b, [shape_of(x)[axis]], x), 1)
-    return b.Cast(b.Sub(last, _top(b, flipped, axis, count)[1]), to=ir.DataType.FLOAT)
+        return b.Cast(b.ArgMax(x, axis=axis, select_last_index=1), to=FLOAT)
+    places = _top(b, b.op(x).flip(axis).value, axis, count)[1]
+    return b.Cast(b.Sub(b.op(x).shape[axis] - 1, places), to=FLOAT)
 
 
 def _top(b: LayerBuilder, x: ir.Value, axis: int, count: int) -> list[ir.Value]:

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
-from irconv.graph.dims import is_static
+from irconv.graph.expr import END, FLOAT, Size
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
-from .sizes import (
-    filled,
-    merged,
-    require,
-    require_blob,
-    require_same,
-    reshape,
-    shape_of,
-    shape_value,
-)
+from .sizes import merged, require, require_blob, require_same, reshape, shape_of
 
 
 @register_layer("Interp", "interp_param")
@@ -28,18 +20,22 @@ def interp(b: LayerBuilder, x: ir.Value, like: ir.Value | None = None) -> ir.Val
     shape_of(x, 4)
     require(param.pad_beg <= 0 and param.pad_end <= 0, "its padding can only be negative.")
     if param.pad_beg or param.pad_end:
-        ends = [param.pad_end or np.iinfo(np.int64).max] * 2
+        ends = [param.pad_end or END] * 2
         x = b.Slice(x, [-param.pad_beg] * 2, ends, [2, 3])
     has_zoom, has_shrink = param.has("zoom_factor"), param.has("shrink_factor")
+    sizes: Sequence[Size]
     if has_zoom == has_shrink and param.has("height") and param.has("width"):
-        sizes = shape_value(b, [param.height, param.width])
+        sizes = [param.height, param.width]
     elif has_zoom or has_shrink:
-        sizes = _zoomed(b, x, param.shrink_factor, param.zoom_factor)
+        shrink, zoom = param.shrink_factor, param.zoom_factor
+        require(shrink > 0 and zoom > 0, "its factors must be positive.")
+        sizes = [(size - 1) // shrink * zoom + 1 for size in b.op(x).shape[2:]]
     else:
         require(like, "it needs a factor, a height and a width, or a second bottom.")
-        sizes = shape_value(b, shape_of(like or x, 4)[2:], like or x)
+        shape_of(like or x, 4)
+        sizes = b.op(like or x).shape[2:]
     mode = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    return b.Resize(x, None, None, sizes, axes=[2, 3], **mode)
+    return b.Resize(x, None, None, b.op.vector(sizes), axes=[2, 3], **mode)
 
 
 @register_layer("Upsample", "upsample_param")
@@ -51,21 +47,18 @@ def upsample(b: LayerBuilder, x: ir.Value, mask: ir.Value | None = None) -> ir.V
     if mask is None:
         return _repeated(b, x, scales)
     require_same(shape, shape_of(mask))
-    sizes, trims = shape[2:], [int(param.pad_out_h), int(param.pad_out_w)]
+    batch, channels, *sizes = b.op(x).shape
+    trims = [int(param.pad_out_h), int(param.pad_out_w)]
     if param.has("upsample_h") and param.has("upsample_w"):
-        sizes, scales, trims = (param.upsample_h, param.upsample_w), [1, 1], [0, 0]
+        sizes, scales, trims = [param.upsample_h, param.upsample_w], [1, 1], [0, 0]
     flat = [*shape[:2], merged(shape[2:])]
     places = b.Cast(reshape(b, mask, flat), to=ir.DataType.INT64)
-    if is_static(sizes):
-        height, width = (n * k - trim for n, k, trim in zip(sizes, scales, trims, strict=True))
+    height, width = (n * k - trim for n, k, trim in zip(sizes, scales, trims, strict=True))
+    if isinstance(height, int) and isinstance(width, int):
         require_blob([*shape[:2], height, width])
-        empty = filled(b, shape_value(b, [*shape[:2], height * width], x), 0)
-        planes = b.ScatterElements(empty, places, reshape(b, x, flat), axis=2)
-        return reshape(b, planes, [*shape[:2], height, width])
-    plane, leading = b.Sub(b.Mul(shape_value(b, sizes, x), scales), trims), b.Shape(x, end=2)
-    empty = filled(b, b.Concat(leading, b.ReduceProd(plane), axis=0), 0)
+    empty = b.op.full([batch, channels, height * width], 0, FLOAT)
     planes = b.ScatterElements(empty, places, reshape(b, x, flat), axis=2)
-    return b.Reshape(planes, b.Concat(leading, plane, axis=0))
+    return b.Reshape(planes, b.op.vector([0, 0, height, width]))
 
 
 def _repeated(b: LayerBuilder, x: ir.Value, scales: list[int]) -> ir.Value:
@@ -76,11 +69,3 @@ def _repeated(b: LayerBuilder, x: ir.Value, scales: list[int]) -> ir.Value:
     require(is_stated, "forks differ in its default scale. Give `upsample_param { scale: N }`.")
     mode = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     return b.Resize(x, None, [1, 1, *scales], mode="nearest", **mode)
-
-
-def _zoomed(b: LayerBuilder, x: ir.Value, shrink: int, zoom: int) -> ir.Value:
-    require(shrink > 0 and zoom > 0, "its factors must be positive.")
-    sizes = shape_of(x)[2:]
-    if is_static(sizes):
-        return shape_value(b, [(size - 1) // shrink * zoom + 1 for size in sizes])
-    return b.Add(b.Mul(b.Div(b.Sub(shape_value(b, sizes, x), 1), shrink), zoom), 1)

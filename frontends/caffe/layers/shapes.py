@@ -24,7 +24,6 @@ from .sizes import (
     require_same,
     reshape,
     shape_of,
-    shape_value,
     shown,
 )
 
@@ -111,9 +110,9 @@ def crop(b: LayerBuilder, x: ir.Value, like: ir.Value) -> ir.Value:
             require(start + want <= have, f"{shown(wanted)} at {offsets} leaves {shown(shape)}.")
     if not starts:
         return x
-    sizes, begins = [wanted[axis] for axis in starts], np.array([*starts.values()])
-    ends = begins + sizes if is_static(sizes) else b.Add(shape_value(b, sizes, like), begins)
-    return b.Slice(x, begins, ends, list(starts))
+    sizes = b.op(like).shape
+    ends = b.op.vector(sizes[axis] + start for axis, start in starts.items())
+    return b.Slice(x, [*starts.values()], ends, list(starts))
 
 
 @register_layer("Tile", "tile_param")

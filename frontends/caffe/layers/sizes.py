@@ -1,4 +1,4 @@
-"""Checks on a layer's bottoms, and shape arithmetic that stays constant where it can."""
+"""Checks on a layer's bottoms, and reshaping by sizes that may be names."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from irconv.errors import InputError
 from irconv.graph.build import Builder
 from irconv.graph.dims import Dim, Dims, anonymous, dims, is_anonymous, is_static, product
+from irconv.graph.expr import Ops
 from irconv.graph.reshape import constant_shape
 from irconv.limits import MAX_RANK
 
@@ -82,26 +83,10 @@ def merged(sizes: Sequence[Dim]) -> Dim:
     return product(sizes) or anonymous()
 
 
-def shape_value(b: Builder, sizes: Sequence[Dim], *like: ir.Value) -> ir.Value:
-    """Sizes as a tensor. A dynamic one is read off a value in `like`; if none has it, it is -1."""
-    if is_static(sizes):
-        return b.constant(np.array(sizes, np.int64))
-    axes = {size: (x, axis) for x in like for axis, size in enumerate(shape_of(x))}
-    if sum(isinstance(size, str) and size not in axes for size in sizes) > 1:
-        raise not_fixed(sizes)
-
-    def element(size: Dim) -> ir.Value:
-        if isinstance(size, int) or size not in axes:
-            return b.constant([size if isinstance(size, int) else -1])
-        x, axis = axes[size]
-        return b.Shape(x, start=axis, end=axis + 1)
-
-    return b.Concat(*map(element, sizes), axis=0)
-
-
 def reshape(
     b: Builder, x: ir.Value, sizes: Sequence[Dim], like: ir.Value | None = None
 ) -> ir.Value:
+    """A dynamic size is measured on `x` or `like`; if neither has it, it is what is left."""
     shape, sizes = shape_of(x), tuple(sizes)
     if shape == sizes:
         return x
@@ -109,8 +94,10 @@ def reshape(
         return b.Flatten(x, axis=1)
     if (constant := constant_shape(shape, sizes)) is not None:
         return b.Reshape(x, np.array(constant, np.int64))
-    return b.Reshape(x, shape_value(b, sizes, x, like or x))
-
-
-def filled(b: Builder, shape: ir.Value, number: float) -> ir.Value:
-    return b.ConstantOfShape(shape, value=np.array([number], np.float32))
+    op = Ops(b)
+    sources = [op(value) for value in (x, like or x)]
+    measured = {dim: size for y in sources for dim, size in zip(y.dims, y.shape, strict=True)}
+    wanted = [size if isinstance(size, int) else measured.get(size, -1) for size in sizes]
+    if wanted.count(-1) > 1:
+        raise not_fixed(sizes)
+    return b.Reshape(x, op.vector(wanted))

@@ -8,11 +8,12 @@ from typing import TypeVar
 import onnx_ir as ir
 
 from irconv.graph.allowance import reserve
+from irconv.graph.expr import FLOAT, Expr
 
 from ..builder import LayerBuilder
 from ..message import Message
 from ..registry import register_layer
-from .sizes import filled, require, require_blob, shape_value
+from .sizes import require, require_blob
 
 T = TypeVar("T")
 
@@ -23,14 +24,14 @@ def parameter(b: LayerBuilder) -> ir.Value:
 
 
 @register_layer("DummyData", "dummy_data_param")
-def dummy_data(b: LayerBuilder) -> list[ir.Value]:
+def dummy_data(b: LayerBuilder) -> list[Expr]:
     count = len(b.source.tops)
     numbers = _for_each([filler.value for filler in b.param.data_filler] or [0.0], count)
     tops = []
     for shape, number in zip(dummy_shapes(b.param, count), numbers, strict=True):
         require_blob(shape)
         reserve(b.model, *shape)
-        tops.append(filled(b, shape_value(b, shape), number))
+        tops.append(b.op.full(shape, number, FLOAT))
     return tops
 
 
