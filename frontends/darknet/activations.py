@@ -8,13 +8,13 @@ from difflib import get_close_matches
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
-from irconv.graph.build import Builder
+from irconv.graph.expr import Expr, Ops
 
 from .cfg import without_comment
 from .dialects import Dialect
 from .layer import Layer
 
-_Activation = Callable[[Builder, ir.Value], ir.Value]
+_Activation = Callable[[Ops, Expr], Expr]
 _EPSILON = 1e-4
 
 
@@ -27,7 +27,7 @@ def activate(layer: Layer, x: ir.Value, default: str) -> ir.Value:
         message = f"Darknet reads activation={written} as relu, for its comment, as does irconv."
         layer.options.warn("activation", message)
         name = "relu"
-    return _available(layer)[name](layer.b, x)
+    return _available(layer)[name](layer.op, layer.op(x)).value
 
 
 def check_activation(layer: Layer, default: str = "linear") -> bool:
@@ -56,57 +56,55 @@ def _why_not(layer: Layer, name: str) -> str:
     return f"Darknet has no activation={name}; write {meant}relu if Darknet trained it as it stands"
 
 
-def _plse(b: Builder, x: ir.Value) -> ir.Value:
-    middle = b.Clip(x, -4.0, 4.0)
-    return b.Add(b.Add(b.Mul(middle, 0.125), 0.5), b.Mul(b.Sub(x, middle), 0.01))
+def _plse(op: Ops, x: Expr) -> Expr:
+    middle = op.Clip(x, -4.0, 4.0)
+    return middle * 0.125 + 0.5 + (x - middle) * 0.01
 
 
-def _leaky_hard_tanh(b: Builder, x: ir.Value) -> ir.Value:
-    middle = b.Clip(x, 0.0, 1.0)
-    return b.Add(middle, b.Mul(b.Sub(x, middle), 0.001))
+def _leaky_hard_tanh(op: Ops, x: Expr) -> Expr:
+    middle = op.Clip(x, 0.0, 1.0)
+    return middle + (x - middle) * 0.001
 
 
-def _stair(b: Builder, x: ir.Value) -> ir.Value:
+def _stair(op: Ops, x: Expr) -> Expr:
     """Level from each even number to the next odd one, then rising by 1."""
-    step = b.Floor(b.Mul(x, 0.5))
-    return b.Add(step, b.Relu(b.Sub(b.Sub(x, b.Mul(step, 2.0)), 1.0)))
+    step = op.Floor(x * 0.5)
+    return step + op.Relu(x - step * 2 - 1)
 
 
-def _share_of_channels(b: Builder, x: ir.Value) -> ir.Value:
-    return b.Div(x, b.Add(b.ReduceSum(x, [1]), _EPSILON))
+def _share(x: Expr) -> Expr:
+    return x / (x.sum(1, keepdims=True) + _EPSILON)
 
 
 _ORIGINAL: dict[str, _Activation] = {
-    "elu": lambda b, x: b.Elu(x),
-    "hardtan": lambda b, x: b.Clip(x, -1.0, 1.0),
-    "leaky": lambda b, x: b.LeakyRelu(x, alpha=0.1),
+    "elu": lambda op, x: op.Elu(x),
+    "hardtan": lambda op, x: op.Clip(x, -1.0, 1.0),
+    "leaky": lambda op, x: op.LeakyRelu(x, alpha=0.1),
     "lhtan": _leaky_hard_tanh,
-    "linear": lambda b, x: x,
-    "loggy": lambda b, x: b.Tanh(b.Mul(x, 0.5)),
-    "logistic": lambda b, x: b.Sigmoid(x),
+    "linear": lambda op, x: x,
+    "loggy": lambda op, x: op.Tanh(x * 0.5),
+    "logistic": lambda op, x: op.Sigmoid(x),
     "plse": _plse,
-    "ramp": lambda b, x: b.Add(b.Relu(x), b.Mul(x, 0.1)),
-    "relie": lambda b, x: b.LeakyRelu(x, alpha=0.01),
-    "relu": lambda b, x: b.Relu(x),
-    "selu": lambda b, x: b.Selu(x, alpha=1.6732, gamma=1.0507),
+    "ramp": lambda op, x: op.Relu(x) + x * 0.1,
+    "relie": lambda op, x: op.LeakyRelu(x, alpha=0.01),
+    "relu": lambda op, x: op.Relu(x),
+    "selu": lambda op, x: op.Selu(x, alpha=1.6732, gamma=1.0507),
     "stair": _stair,
-    "tanh": lambda b, x: b.Tanh(x),
+    "tanh": lambda op, x: op.Tanh(x),
 }
 _ADDED: dict[str, _Activation] = {
-    "gelu": lambda b, x: b.Gelu(x, approximate="tanh"),
-    "relu6": lambda b, x: b.Clip(x, 0.0, 6.0),
+    "gelu": lambda op, x: op.Gelu(x, approximate="tanh"),
+    "relu6": lambda op, x: op.Clip(x, 0.0, 6.0),
     "revleaky": _ORIGINAL["leaky"],
 }
 _GATED: dict[str, _Activation] = {
-    "mish": lambda b, x: b.Mish(x),
-    "swish": lambda b, x: b.Mul(x, b.Sigmoid(x)),
+    "mish": lambda op, x: op.Mish(x),
+    "swish": lambda op, x: x * op.Sigmoid(x),
 }
 _CONVOLUTION_ONLY: dict[str, _Activation] = {
-    "hard_mish": lambda b, x: b.Mul(x, b.HardSigmoid(x, alpha=0.5, beta=1.0)),
-    "normalize_channels": lambda b, x: _share_of_channels(b, b.Relu(x)),
-    "normalize_channels_softmax": lambda b, x: _share_of_channels(b, b.Exp(x)),
-    "normalize_channels_softmax_maxval": lambda b, x: _share_of_channels(
-        b, b.Exp(b.Sub(x, b.ReduceMax(x, [1])))
-    ),
+    "hard_mish": lambda op, x: x * op.HardSigmoid(x, alpha=0.5, beta=1.0),
+    "normalize_channels": lambda op, x: _share(op.Relu(x)),
+    "normalize_channels_softmax": lambda op, x: _share(op.Exp(x)),
+    "normalize_channels_softmax_maxval": lambda op, x: _share(op.Exp(x - op.ReduceMax(x, [1]))),
 }
 _ALL = _ORIGINAL | _ADDED | _GATED | _CONVOLUTION_ONLY

@@ -12,6 +12,7 @@ from irconv.errors import Error
 from irconv.graph import allowance
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static
+from irconv.graph.expr import Ops
 from irconv.graph.heads import Head
 from irconv.graph.read import Array
 from irconv.limits import LimitError
@@ -66,6 +67,10 @@ class Layer:
     @property
     def b(self) -> Builder:
         return self.network.b
+
+    @property
+    def op(self) -> Ops:
+        return Ops(self.network.b)
 
     @property
     def dialect(self) -> Dialect:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.dims import dims, set_dims
+from irconv.graph.expr import INT32, INT64, Expr
 
 from . import boxes
 from .backbone import Levels
@@ -20,23 +22,22 @@ _HEADS = {
 
 def pool_regions(net: Net, maps: Levels, levels: range, rois: ir.Value) -> ir.Value:
     """Align each region on the level that suits its size."""
-    b, cfg = net.b, net.cfg
+    b, op, cfg = net.b, net.op, net.cfg
     cfg.choice("FAST_RCNN.ROI_XFORM_METHOD", ["RoIAlign"])
     side = cfg.integer("FAST_RCNN.ROI_XFORM_RESOLUTION", least=1, most=1024)
     samples = max(cfg.integer("FAST_RCNN.ROI_XFORM_SAMPLING_RATIO", most=1024), 0)
     with b.layer("roi_levels"):
-        images = b.Cast(b.Gather(rois, 0, axis=1), to=ir.DataType.INT64)
-        corners = b.Slice(rois, [1], [5], [1])
+        images, corners = op(rois).take(0, 1).cast(INT64), op(rois).slice(1, 1, 5)
         level_of = named(_levels(net, corners, levels), "roi_levels")
     places, features = [], []
     for level in levels:
         with b.layer(f"roi_feat_fpn{level}"):
-            places.append(own := boxes.where(b, b.Equal(level_of, level)))
+            places.append(own := boxes.where(op.Equal(level_of, level)))
             features.append(
                 b.RoiAlign(
                     maps[level],
-                    b.Gather(corners, own),
-                    b.Gather(images, own),
+                    corners.take(own),
+                    images.take(own),
                     output_height=side,
                     output_width=side,
                     sampling_ratio=samples,
@@ -45,22 +46,20 @@ def pool_regions(net: Net, maps: Levels, levels: range, rois: ir.Value) -> ir.Va
                 )
             )
     with b.layer("roi_feat"):
-        _, restore = boxes.sort(b, b.Concat(*places, axis=0))
+        _, restore = boxes.sort(op.concat(places, 0))
         x = b.Gather(b.Concat(*features, axis=0), restore)
     set_dims(x, [(dims(rois) or ())[0], channels(maps[levels.start]), side, side])
     return named(x, "roi_feat")
 
 
-def _levels(net: Net, corners: ir.Value, levels: range) -> ir.Value:
+def _levels(net: Net, corners: Expr, levels: range) -> Expr:
     """floor(canonical level + log2(size / canonical size)), within the levels that there are."""
-    b, cfg = net.b, net.cfg
-    size = b.Sqrt(boxes.area(b, *boxes.halves(b, corners)))
-    ratio = b.Add(b.Div(size, cfg.number("FPN.ROI_CANONICAL_SCALE", least=1)), 1e-6)
+    cfg, size = net.cfg, net.op.Sqrt(boxes.area(*corners.split(2, -1)))
+    ratio = size / cfg.number("FPN.ROI_CANONICAL_SCALE", least=1) + 1e-6
     # Comparing is exact at the powers of two, where Log(x) / Log(2) may fall short.
     canonical = cfg.integer("FPN.ROI_CANONICAL_LEVEL", least=0, most=30)
-    starts = [0.0, *(2.0 ** (level - canonical) for level in levels[1:])]
-    is_past = b.Cast(b.GreaterOrEqual(b.Unsqueeze(ratio, [1]), starts), to=ir.DataType.INT32)
-    return b.Add(b.ReduceSum(is_past, [1], keepdims=0), levels.start - 1)
+    starts = np.array([0.0, *(2.0 ** (level - canonical) for level in levels[1:])])
+    return (ratio.unsqueeze(1) >= starts).cast(INT32).sum(1) + (levels.start - 1)
 
 
 def classify(net: Net, x: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -83,16 +82,16 @@ def classify(net: Net, x: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 def refine(net: Net, rois: ir.Value, deltas: ir.Value, classes: int, image: Image) -> ir.Value:
     """A box for each region and class, in the pixels of the picture before it was resized."""
-    b, cfg = net.b, net.cfg
-    with b.layer("pred_boxes"):
-        found = b.Unsqueeze(b.Div(b.Slice(rois, [1], [5], [1]), image.scale), [1])
+    op, cfg = net.op, net.cfg
+    with net.b.layer("pred_boxes"):
+        found = (op(rois).slice(1, 1, 5) / image.scale).unsqueeze(1)
         if cfg.flag("TEST.BBOX_REG"):
-            deltas = b.Reshape(deltas, [-1, channels(deltas) // 4, 4])
+            moves = op(deltas).reshape(-1, channels(deltas) // 4, 4)
             if cfg.flag("MODEL.CLS_AGNOSTIC_BBOX_REG"):
-                deltas = b.Gather(deltas, [1], axis=1)
-            deltas = b.Div(deltas, cfg.numbers("MODEL.BBOX_REG_WEIGHTS", 4))
-            size = b.Round(b.Div(image.size, image.scale))
-            found = boxes.decode(b, found, deltas, cfg.number("BBOX_XFORM_CLIP"), size)
-        if channels(found) != classes:
-            found = b.Tile(found, [1, classes, 1])
-        return named(b.Flatten(found), "pred_boxes")
+                moves = moves.take([1], 1)
+            moves /= np.array(cfg.numbers("MODEL.BBOX_REG_WEIGHTS", 4))
+            size = op.Round(image.size / image.scale)
+            found = boxes.decode(found, moves, cfg.number("BBOX_XFORM_CLIP"), size)
+        if found.fixed_size(1) != classes:
+            found = op.Tile(found, [1, classes, 1])
+        return named(op.Flatten(found), "pred_boxes")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
-from irconv.graph.build import Builder
+from irconv.graph.expr import Expr
 
 NO_LIMIT = 2**31 - 1
 
@@ -17,9 +16,9 @@ NO_LIMIT = 2**31 - 1
 class Image:
     """What `im_info` tells."""
 
-    size: ir.Value
+    size: Expr
     """Width and height."""
-    scale: ir.Value
+    scale: Expr
     """By which the user's picture was resized to it."""
 
 
@@ -30,64 +29,59 @@ def anchors(stride: int, size: float, ratios: Sequence[float]) -> np.ndarray:
     return np.asarray((stride - 1) / 2 + np.concatenate([-halves, halves], 1), np.float32)
 
 
-def halves(b: Builder, x: ir.Value) -> Sequence[ir.Value]:
-    """A box's two corners; or, of deltas, the shift and the growth."""
-    return b.node("Split", x, [2, 2], axis=-1, outputs=2).outputs
-
-
-def decode(b: Builder, boxes: ir.Value, deltas: ir.Value, cap: float, size: ir.Value) -> ir.Value:
+def decode(boxes: Expr, deltas: Expr, cap: float, size: Expr) -> Expr:
     """Move and scale boxes by their deltas, and clip them to an image of that size."""
-    (low, high), (shift, growth) = halves(b, boxes), halves(b, deltas)
-    sides = b.Add(b.Sub(high, low), 1.0)
-    centre = b.Add(b.Mul(shift, sides), b.Add(low, b.Mul(sides, 0.5)))
-    reach = b.Mul(b.Mul(b.Exp(b.Min(growth, cap)), sides), 0.5)
-    corners = b.Concat(b.Sub(centre, reach), b.Sub(b.Add(centre, reach), 1.0), axis=-1)
-    return b.Max(b.Min(corners, b.Sub(b.Concat(size, size, axis=0), 1.0)), 0.0)
+    op, (low, high), (shift, growth) = boxes.op, boxes.split(2, -1), deltas.split(2, -1)
+    sides = high - low + 1
+    centre = shift * sides + (low + sides * 0.5)
+    reach = op.Exp(op.Min(growth, cap)) * sides * 0.5
+    corners = op.concat([centre - reach, centre + reach - 1], -1)
+    return op.Max(op.Min(corners, op.concat([size, size], 0) - 1), 0)
 
 
-def area(b: Builder, low: ir.Value, high: ir.Value) -> ir.Value:
-    sides = b.Max(b.Add(b.Sub(high, low), 1.0), 0.0)
-    return b.Mul(b.Gather(sides, 0, axis=-1), b.Gather(sides, 1, axis=-1))
+def area(low: Expr, high: Expr) -> Expr:
+    sides = low.op.Max(high - low + 1, 0)
+    return sides.take(0, -1) * sides.take(1, -1)
 
 
-def overlap(b: Builder, first: ir.Value, second: ir.Value) -> ir.Value:
+def overlap(first: Expr, second: Expr) -> Expr:
     """Intersection over union."""
-    (low, high), (other_low, other_high) = halves(b, first), halves(b, second)
-    shared = area(b, b.Max(low, other_low), b.Min(high, other_high))
-    return b.Div(shared, b.Sub(b.Add(area(b, low, high), area(b, other_low, other_high)), shared))
+    op, (low, high), (other_low, other_high) = first.op, first.split(2, -1), second.split(2, -1)
+    shared = area(op.Max(low, other_low), op.Min(high, other_high))
+    return shared / (area(low, high) + area(other_low, other_high) - shared)
 
 
 def suppress(
-    b: Builder,
-    boxes: ir.Value,
-    scores: ir.Value,
+    boxes: Expr,
+    scores: Expr,
     most_overlap: float,
     limit: int = NO_LIMIT,
     least_score: float | None = None,
-) -> tuple[ir.Value, ir.Value]:
+) -> tuple[Expr, Expr]:
     """Suppress within each group of (groups, boxes) scores. Gives each survivor's group and box.
 
     Unlike ONNX, Detectron counts the last pixel, and drops a box also at exactly `most_overlap`.
     """
-    kept = b.NonMaxSuppression(
-        b.Add(boxes, [0.0, 0.0, 1.0, 1.0]),
-        b.Unsqueeze(scores, [1]),
+    kept = boxes.op.NonMaxSuppression(
+        boxes + np.array([0, 0, 1, 1]),
+        scores.unsqueeze(1),
         [limit],
         np.nextafter(np.array([most_overlap], np.float32), np.float32(0)),
-        None if least_score is None else [least_score],
+        None if least_score is None else np.array([least_score]),
     )
-    return b.Gather(kept, 0, axis=1), b.Gather(kept, 2, axis=1)
+    return kept.take(0, 1), kept.take(2, 1)
 
 
-def best(b: Builder, scores: ir.Value, limit: int) -> Sequence[ir.Value]:
+def best(scores: Expr, limit: int) -> list[Expr]:
     """The highest scores, or all if there are fewer, and their places."""
-    return b.node("TopK", scores, b.Min(b.Shape(scores), [limit]), outputs=2).outputs
+    op = scores.op
+    return op.emit("TopK", scores, op.Min(op.Shape(scores), [limit]), outputs=2)
 
 
-def sort(b: Builder, keys: ir.Value) -> Sequence[ir.Value]:
+def sort(keys: Expr) -> list[Expr]:
     """The keys, rising, and the places that they had."""
-    return b.node("TopK", keys, b.Shape(keys), largest=0, outputs=2).outputs
+    return keys.op.emit("TopK", keys, keys.op.Shape(keys), largest=0, outputs=2)
 
 
-def where(b: Builder, condition: ir.Value) -> ir.Value:
-    return b.Squeeze(b.NonZero(condition), [0])
+def where(condition: Expr) -> Expr:
+    return condition.op.NonZero(condition).squeeze(0)

@@ -108,8 +108,8 @@ def _faster_rcnn(net: Net, data: ir.Value, im_info: ir.Value) -> ir.Value:
     if (dims(data) or ())[0] != 1:
         raise UnsupportedError("Detectron finds the proposals of one image at a time")
     with b.layer("image"):
-        info = b.Squeeze(im_info, [0])
-        image = Image(size=b.Gather(info, [1, 0]), scale=b.Gather(info, 2))
+        info = net.op(im_info).squeeze(0)
+        image = Image(size=info.take([1, 0]), scale=info.take(2))
     rois = proposals.propose(net, heads, image)
     if cfg.flag("MODEL.RPN_ONLY"):
         raise UnsupportedError("MODEL.RPN_ONLY is set, so the model has no box head, only `rois`")

@@ -9,8 +9,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from irconv.errors import InputError
-from irconv.graph.build import Builder
+from irconv.graph.build import Builder, Tensor
 from irconv.graph.dims import dims, static_dims
+from irconv.graph.expr import Ops
 
 from .cfg import Cfg
 
@@ -29,6 +30,7 @@ class Net:
 
     def __init__(self, model: ir.Model, cfg: Cfg, path: Path) -> None:
         self.b, self.cfg = Builder(model), cfg
+        self.op = Ops(self.b)
         self._blobs, self._path = dict(model.graph.initializers), path
 
     def has(self, name: str) -> bool:
@@ -112,7 +114,8 @@ def channels(x: ir.Value) -> int:
     return int((dims(x) or ())[1])
 
 
-def named(value: ir.Value, name: str) -> ir.Value:
+def named(x: Tensor, name: str) -> ir.Value:
     """Give a tensor the name of Detectron's blob, by which `--outputs` finds it."""
+    value = x if isinstance(x, ir.Value) else x.value
     value.name = name
     return value

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from irconv.graph.build import Builder
 from irconv.graph.dims import set_dims
+from irconv.graph.expr import FLOAT, Expr
 
 from . import boxes
 from .backbone import Levels
@@ -37,53 +37,45 @@ def _shared(
 
 def propose(net: Net, heads: Heads, image: Image) -> ir.Value:
     """Rows of image index and box, best first."""
-    b, cfg = net.b, net.cfg
+    b, op, cfg = net.b, net.op, net.cfg
     limit, proposals = cfg.integer("TEST.RPN_POST_NMS_TOP_N", least=1), []
     for level, (logits, deltas) in heads.items():
         with b.layer(f"rpn_rois_fpn{level}"):
             size = cfg.number("FPN.RPN_ANCHOR_START_SIZE", least=1) * 2 ** (level - min(heads))
-            candidates, scores = _candidates(net, logits, deltas, level, size, image)
+            candidates, scores = _candidates(net, op(logits), op(deltas), level, size, image)
             most_overlap = cfg.number("TEST.RPN_NMS_THRESH", most=1)
             if most_overlap > 0:
-                group = b.Unsqueeze(candidates, [0]), b.Unsqueeze(scores, [0])
-                _, kept = boxes.suppress(b, *group, most_overlap, limit)
-                candidates, scores = b.Gather(candidates, kept), b.Gather(scores, kept)
-            scores = named(b.Unsqueeze(scores, [1]), f"rpn_roi_probs_fpn{level}")
+                group = candidates.unsqueeze(0), scores.unsqueeze(0)
+                _, kept = boxes.suppress(*group, most_overlap, limit)
+                candidates, scores = candidates.take(kept), scores.take(kept)
+            column = named(scores.unsqueeze(1), f"rpn_roi_probs_fpn{level}")
             rois = named(b.Pad(candidates, [0, 1, 0, 0]), f"rpn_rois_fpn{level}")
-            proposals.append((rois, scores))
+            proposals.append((rois, column))
     with b.layer("rois"):
-        rois, scores = (b.Concat(*parts, axis=0) for parts in zip(*proposals, strict=True))
-        rois = b.Gather(rois, boxes.best(b, b.Squeeze(scores, [1]), limit)[1])
+        regions, scores = (op.Concat(*parts, axis=0) for parts in zip(*proposals, strict=True))
+        rois = b.Gather(regions, boxes.best(scores.squeeze(1), limit)[1])
     set_dims(rois, ["rois", 5])
     return named(rois, "rois")
 
 
 def _candidates(
-    net: Net, logits: ir.Value, deltas: ir.Value, level: int, size: float, image: Image
-) -> tuple[ir.Value, ir.Value]:
+    net: Net, logits: Expr, deltas: Expr, level: int, size: float, image: Image
+) -> tuple[Expr, Expr]:
     """The boxes of a level's likeliest anchors, less the small ones, and their scores."""
-    b, cfg = net.b, net.cfg
+    op, cfg = net.op, net.cfg
     limit = cfg.integer("TEST.RPN_PRE_NMS_TOP_N")
-    scores = b.Reshape(b.Transpose(b.Sigmoid(logits), perm=[0, 2, 3, 1]), [-1])
-    scores, places = boxes.best(b, scores, limit if limit > 0 else boxes.NO_LIMIT)
-    deltas = b.Gather(b.Reshape(b.Transpose(deltas, perm=[0, 2, 3, 1]), [-1, 4]), places)
+    scores = op.Sigmoid(logits).transpose(0, 2, 3, 1).reshape(-1)
+    scores, places = boxes.best(scores, limit if limit > 0 else boxes.NO_LIMIT)
+    deltas = deltas.transpose(0, 2, 3, 1).reshape(-1, 4).take(places)
     first = boxes.anchors(2**level, size, cfg.numbers("FPN.RPN_ASPECT_RATIOS"))
-    shifts = _corner_of_cell(b, b.Div(places, len(first)), b.Shape(logits, start=3), 2**level)
-    anchors = b.Gather(b.constant(first, name="anchors"), b.Mod(places, len(first)))
-    cap = cfg.number("BBOX_XFORM_CLIP")
-    found = boxes.decode(b, b.Add(anchors, shifts), deltas, cap, image.size)
+    cells, columns = (places // len(first)).unsqueeze(1), op.Shape(logits, start=3)
+    shifts = (op.concat([cells % columns, cells // columns] * 2, 1) * 2**level).cast(FLOAT)
+    anchors = op(net.b.constant(first, name="anchors")).take(places % len(first))
+    found = boxes.decode(anchors + shifts, deltas, cfg.number("BBOX_XFORM_CLIP"), image.size)
 
     # Detectron also asks that the centre lie in the image, as that of a clipped box does.
-    low, high = boxes.halves(b, found)
-    sides = b.Add(b.Div(b.Sub(high, low), image.scale), 1.0)
+    low, high = found.split(2, -1)
+    sides = (high - low) / image.scale + 1
     least = max(cfg.number("TEST.RPN_MIN_SIZE"), 1.0)
-    shorter = b.Min(b.Gather(sides, 0, axis=1), b.Gather(sides, 1, axis=1))
-    large = boxes.where(b, b.GreaterOrEqual(shorter, least))
-    return b.Gather(found, large), b.Gather(scores, large)
-
-
-def _corner_of_cell(b: Builder, cells: ir.Value, columns: ir.Value, stride: int) -> ir.Value:
-    """As x, y, x, y in pixels."""
-    cells = b.Unsqueeze(cells, [1])
-    x, y = b.Mod(cells, columns), b.Div(cells, columns)
-    return b.Cast(b.Mul(b.Concat(x, y, x, y, axis=1), stride), to=ir.DataType.FLOAT)
+    large = boxes.where(op.Min(sides.take(0, 1), sides.take(1, 1)) >= least)
+    return found.take(large), scores.take(large)

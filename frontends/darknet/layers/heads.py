@@ -160,10 +160,10 @@ def _require_channels(layer: Layer, x: ir.Value, anchors: int, others: int, clas
 
 def _stretched(layer: Layer, squash: _Squash | None) -> _Squash | None:
     """`scale_x_y` stretches an offset about 0.5, so that it can reach the edges of its cell."""
-    b, scale = layer.b, layer.options.real("scale_x_y", 1.0)
+    scale = layer.options.real("scale_x_y", 1.0)
     if scale == 1:
         return squash
-    return lambda x: b.Sub(b.Mul(squash(x) if squash else x, scale), (scale - 1) / 2)
+    return lambda x: (layer.op(squash(x) if squash else x) * scale - (scale - 1) / 2).value
 
 
 def _tree_softmax(layer: Layer, classes: int) -> _Squash:

@@ -79,20 +79,20 @@ def _with_channels(b: Builder, x: ir.Value, count: int) -> ir.Value:
 
 
 def _weighted(layer: Layer, terms: list[ir.Value]) -> list[ir.Value]:
-    b, (channels, *lengths) = layer.b, sizes(terms[0])
+    b, op, (channels, *lengths) = layer.b, layer.op, sizes(terms[0])
     counts = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": channels}
     count = counts[layer.options.choice("weights_type", list(counts))]
     norm = layer.options.choice("weights_normalization", ["none", "relu", "avg_relu", "softmax"])
     if not count:
         return terms
-    weights = b.parameter("weight", layer.take(len(terms), count, *[1] * len(lengths)))
+    weights = op(b.parameter("weight", layer.take(len(terms), count, *[1] * len(lengths))))
     if norm != "none":
         if norm == "softmax":
-            weights = b.Exp(b.Sub(weights, b.ReduceMax(weights, [0])))
+            weights = op.Exp(weights - op.ReduceMax(weights, [0]))
         else:
-            weights = b.Max(weights, 0.001)
-        weights = b.Div(weights, b.Add(b.ReduceSum(weights, [0]), 1e-4))
-    return [b.Mul(term, b.Slice(weights, [i], [i + 1], [0])) for i, term in enumerate(terms)]
+            weights = op.Max(weights, 0.001)
+        weights /= weights.sum(0, keepdims=True) + 1e-4
+    return [b.Mul(term, weights.slice(0, i, i + 1)) for i, term in enumerate(terms)]
 
 
 def _overlay(layer: Layer, x: ir.Value, source: ir.Value) -> ir.Value:
@@ -106,7 +106,7 @@ def _overlay(layer: Layer, x: ir.Value, source: ir.Value) -> ir.Value:
     source, pixels = _channels(b, source, 0, channels), np.array(True)
     if sizes(source)[1:] != tuple(lengths):
         source, pixels = _resampled(layer, source, x)
-    source = _with_channels(b, source if beta == 1 else b.Mul(source, beta), channels)
+    source = _with_channels(b, (layer.op(source) * beta).value, channels)
     if alpha != 1:
         layer.reserve(channels, *pixels.shape)
         overlap = (np.arange(channels).reshape(-1, *[1] * len(lengths)) < shared) & pixels

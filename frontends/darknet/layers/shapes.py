@@ -20,7 +20,7 @@ def crop(layer: Layer) -> ir.Value:
     if any(margins):
         starts = [margin // 2 for margin in margins]
         x = b.Slice(x, starts, [starts[0] + wanted[0], starts[1] + wanted[1]], [2, 3])
-    return x if options.flag("noadjust") else b.Sub(b.Mul(x, 2.0), 1.0)
+    return x if options.flag("noadjust") else (layer.op(x) * 2 - 1).value
 
 
 def upsample(layer: Layer) -> ir.Value:
@@ -35,7 +35,7 @@ def upsample(layer: Layer) -> ir.Value:
         _require_blocks(layer, x, 1, -stride)
         y = b.AveragePool(x, kernel_shape=[-stride] * 2, strides=[-stride] * 2)
         scale *= stride**2
-    return y if scale == 1 else b.Mul(y, scale)
+    return (layer.op(y) * scale).value
 
 
 def repeat_pixels(layer: Layer, x: ir.Value, times: int) -> ir.Value:
@@ -107,7 +107,7 @@ def _reshape(layer: Layer, x: ir.Value, times: Sequence[int], over: Sequence[int
     shape = [size * m // d for size, m, d in zip(sizes(x), times, over, strict=True)]
     if not layer.network.has_free_size:
         return b.Reshape(x, [0, *shape])
-    lengths = b.Div(b.Mul(b.Shape(x, start=2), list(times[1:])), list(over[1:]))
+    lengths = layer.op.Shape(x, start=2) * times[1:] // over[1:]
     return b.Reshape(x, b.Concat([0, shape[0]], lengths, axis=0))
 
 

@@ -26,7 +26,7 @@ def softmax(layer: Layer) -> ir.Value:
     groups, temperature = options.integer("groups", 1, least=1), options.real("temperature", 1.0)
     if temperature <= 0:
         raise options.error("temperature must be above 0.", "temperature")
-    scaled = x if temperature == 1 else b.Div(x, temperature)
+    scaled = (layer.op(x) / temperature).value
     if "tree" in options:
         return softmax_of_siblings(b, scaled, read_tree(layer, layer.fixed_sizes(x)[0]))
     if groups == 1:
