@@ -14,9 +14,9 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import InputError, UnsupportedError
-from irconv.graph.build import Builder, Operand
+from irconv.graph.build import Builder, Operand, unwrap
 from irconv.graph.dims import Dim, Dims, dims
-from irconv.graph.functions import to_first, to_last
+from irconv.graph.expr import Ops
 from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
 from irconv.graph.read import is_stored
@@ -29,7 +29,6 @@ Value = ir.Value
 Type = ir.DataType
 
 ORIGIN = "irconv.keras.variable"
-END = np.iinfo(np.int64).max
 MAX_TABLE = 1 << 24
 """The elements of a constant that no file holds, and that only a config asks for."""
 MAX_RESULTS = 10_000
@@ -122,6 +121,7 @@ class LayerBuilder(Builder):
         self, model: ir.Model, version: str, call: Callable[[Layer, Sequence[Any], Any], Any]
     ) -> None:
         super().__init__(model)
+        self.op = Ops(self)
         self.release = release_of(version)
         self._knows_minor_release = "." in version
         self.call = call
@@ -204,7 +204,7 @@ class LayerBuilder(Builder):
                 f"The {name} of {scope.layer.name} has the shape {have}, where {want} is needed."
                 "\nAre these the model's weights, and does --input-shape suit them?"
             )
-        return self.cast(self.variable(variable, f"{self._layer}.{name}", role), scope.dtype)
+        return self.tensor(self.variable(variable, f"{self._layer}.{name}", role), scope.dtype)
 
     def skip_weights(self, count: int) -> None:
         """Pass over variables that only training reads."""
@@ -227,6 +227,7 @@ class LayerBuilder(Builder):
 
     def node(self, op_type: str, *operands: Operand, **options: Any) -> ir.Node:
         """A shared layer's weights are arranged once, so that the arranging can be folded."""
+        operands = tuple(map(unwrap, operands))
         values = [operand for operand in operands if isinstance(operand, Value)]
         if op_type not in MOVES or not values or not self._arranged.issuperset(values):
             return super().node(op_type, *operands, **options)
@@ -236,12 +237,9 @@ class LayerBuilder(Builder):
             self._arranged.update(self._moves[key].outputs)
         return self._moves[key]
 
-    def cast(self, x: Value, dtype: Type) -> Value:
-        return x if x.dtype == dtype else self.Cast(x, to=dtype)
-
     def floats(self, x: Any) -> Value:
         y = self.tensor(x)
-        return y if is_float(y) else self.cast(y, self.dtype)
+        return y if is_float(y) else self.tensor(y, self.dtype)
 
     def constant(self, data: Any, dtype: Type | None = None, name: str = "const") -> Value:
         _own_type(data)
@@ -250,7 +248,7 @@ class LayerBuilder(Builder):
         except (OverflowError, ValueError):
             raise UnknownError(f"{reprlib.repr(data)} does not fit its type") from None
 
-    def filled(self, shape: Sequence[int], fill: Any, name: str = "const") -> Value:
+    def table(self, shape: Sequence[int], fill: Any, name: str = "const") -> Value:
         """A constant in the layer's type, to whose shape `fill` broadcasts."""
         at_most(MAX_TABLE, math.prod(shape), "elements")
         _own_type(fill)
@@ -262,7 +260,7 @@ class LayerBuilder(Builder):
     def tensor(self, x: Any, dtype: Type | None = None) -> Value:
         """A value for anything that Keras takes as a tensor, such as a list with values in it."""
         if isinstance(x, Value):
-            return self.cast(x, dtype) if dtype else x
+            return self.op(x).cast(dtype).value if dtype else x
         if isinstance(x, list | tuple) and any(isinstance(item, Value) for item in x):
             parts = [self.tensor(item, dtype) for item in x] if dtype else self.promoted(*x)
             return self.Concat(*(self.Unsqueeze(part, [0]) for part in parts), axis=0)
@@ -279,36 +277,14 @@ class LayerBuilder(Builder):
         common = Type.from_numpy(np.result_type(*(dtype.numpy() for dtype in fitting)))
         return [self.tensor(x, common) for x in operands]
 
-    def size(self, x: Value, axis: int) -> Value:
-        """As a vector of one number."""
-        axis = axis_of(x, axis)
-        return self.Shape(x, start=axis, end=axis + 1)
-
-    def sizes(self, *parts: Value | Sequence[int]) -> Value:
-        """A shape, joined from vectors."""
-        kept = [part for part in parts if isinstance(part, Value) or part]
-        return self.Concat(*(self.tensor(part, Type.INT64) for part in kept), axis=0)
-
-    def permuted(self, x: Value, perm: Sequence[int]) -> Value:
-        return x if list(perm) == sorted(perm) else self.Transpose(x, perm=list(perm))
-
-    def moved(self, x: Value, source: int, destination: int) -> Value:
-        perm = list(range(rank_of(x)))
-        perm.insert(axis_of(x, destination), perm.pop(axis_of(x, source)))
-        return self.permuted(x, perm)
-
-    def flipped(self, x: Value, axes: Sequence[int]) -> Value:
-        backwards = [-1] * len(axes)
-        return self.Slice(x, backwards, [-END] * len(axes), list(axes), backwards)
-
     def channels_first(self, x: Value, data_format: str | None) -> Value:
         if rank_of(x) < 3:
             raise UnknownError("its input has no spatial axis")
-        return x if data_format == "channels_first" else self.permuted(x, to_first(rank_of(x)))
+        return x if data_format == "channels_first" else self.op(x).move_axis(-1, 1).value
 
     def restored(self, x: Value, data_format: str | None) -> Value:
         """Undoes `channels_first`."""
-        return x if data_format == "channels_first" else self.permuted(x, to_last(rank_of(x)))
+        return x if data_format == "channels_first" else self.op(x).move_axis(1, -1).value
 
     def is_weight(self, x: Value) -> bool:
         return is_stored(x) or x in self._arranged

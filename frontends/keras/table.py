@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from irconv.errors import UnsupportedError
+from irconv.graph.build import unwrap
+from irconv.graph.expr import ExprError
 
 from .arguments import MisfitError, conform
 
@@ -68,7 +70,10 @@ class Entry:
                     bound.arguments[name] = conform(value, hint)
             except MisfitError:
                 raise _unknown_option(name, value) from None
-        return self.function(*bound.args, **bound.kwargs)
+        try:
+            return unwrap(self.function(*bound.args, **bound.kwargs))
+        except ExprError as error:
+            raise UnknownError(str(error)) from None
 
     def _is_inert(self, key: str, value: Any) -> bool:
         if key in _OFF_UNLESS_SET and key not in self.ignores:

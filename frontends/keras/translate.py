@@ -100,8 +100,8 @@ class Translation(Walk):
         if tensor in self._named or tensor.producer() is None or b.is_weight(tensor):
             with b.layer(name):
                 tensor = self._masked_like(tensor, b.Identity(tensor))
-        if name in self._shapes and _is_refused(tensor):  # the network is to start here
-            tensor.dtype = Type.FLOAT
+        if name in self._shapes:  # the network is to start here, and later layers fit that shape
+            tensor.dtype = Type.FLOAT if _is_refused(tensor) else tensor.dtype or Type.FLOAT
             set_dims(tensor, self._shapes[name])
         tensor.name = name
         self._named.add(tensor)
@@ -193,7 +193,7 @@ class Translation(Walk):
     def _autocast(self, x: Any, dtype: Type) -> Any:
         if not isinstance(x, Value) or not is_float(x):
             return x
-        return self._masked_like(x, self._b.cast(x, dtype))
+        return self._masked_like(x, self._b.tensor(x, dtype))
 
     def _masked_like(self, x: Value, y: Value) -> Value:
         if x in self._b.masks:

@@ -241,8 +241,8 @@ def masked_softmax(
     x = b.floats(x)
     dtype = x.dtype or Type.FLOAT
     if b.release[0] == 2 and not replaces:
-        penalty = b.Mul(b.Sub(1, b.cast(mask, dtype)), MASKED[dtype])
+        penalty = b.Mul(b.Sub(1, b.tensor(mask, dtype)), MASKED[dtype])
         return _layer_softmax(b, b.Add(x, penalty), axis)
-    mask = b.Greater(mask, 0.5) if is_float(mask) else b.cast(mask, Type.BOOL)
+    mask = b.Greater(mask, 0.5) if is_float(mask) else b.tensor(mask, Type.BOOL)
     y = _layer_softmax(b, b.Where(mask, x, MASKED[dtype]), axis)
     return b.Where(mask, y, 0) if zeroes else y

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from irconv.graph.expr import Expr
+
 from ..arguments import Count, Ints
 from ..builder import LayerBuilder, Type, Value, dim_of, listed, rank_of
 from ..table import UnknownError, layer
@@ -13,19 +15,18 @@ from .activations import masked_softmax
 from .core import project
 
 
-def _distances(b: LayerBuilder, query: Value, value: Value) -> Value:
+def _distances(b: LayerBuilder, query: Value, value: Value) -> Expr:
     """For each query and key, how many steps the key lies back."""
-    rows, columns = (b.Range(0, b.Squeeze(b.size(x, 1)), 1) for x in (query, value))
-    return b.Sub(b.Unsqueeze(rows, [1]), columns)
+    rows, columns = (b.op.arange(b.op(x).shape[1]) for x in (query, value))
+    return rows.unsqueeze(1) - columns
 
 
-def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bias: bool) -> Value:
+def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bias: bool) -> Expr:
     """To (batch, ..., heads, size)."""
     with b.part(name):
         kernel = b.weight("kernel", [dim_of(x, -1), heads, size])
-        return project(
-            b, b.cast(x, b.dtype), kernel, b.weight("bias", [heads, size]) if bias else None
-        )
+        shift = b.weight("bias", [heads, size]) if bias else None
+        return b.op(project(b, b.tensor(x, b.dtype), kernel, shift))
 
 
 @layer(
@@ -82,19 +83,19 @@ def multi_head_attention(
     v = _projection(b, "value", value, shared_heads, value_dim, use_bias)
     if shared_heads != num_heads:
         owners = [head * shared_heads // num_heads for head in range(num_heads)]
-        k, v = b.Gather(k, owners, axis=2), b.Gather(v, owners, axis=2)
+        k, v = k.take(owners, 2), v.take(owners, 2)
 
-    scores = b.MatMul(b.moved(b.Mul(q, key_dim**-0.5), 2, 1), b.moved(k, 1, 3))
+    scores = b.MatMul(b.op.Mul(q, key_dim**-0.5).move_axis(2, 1), k.move_axis(1, 3))
     if masks:
-        mask = functools.reduce(b.And, (b.cast(each, Type.BOOL) for each in masks))
+        mask = functools.reduce(b.And, (b.tensor(each, Type.BOOL) for each in masks))
         mask = b.Unsqueeze(mask, [1]) if rank_of(mask) == 3 else mask
         # Keras 3 has two ways to compute it, which differ for a query that may see nothing.
         zeroes = b.release[0] > 2 and bool(dropout or return_attention_scores)
         shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes, replaces=softmax_robust_masking)
     else:
         shares = b.Softmax(scores, axis=-1)
-    y = b.moved(b.MatMul(shares, b.moved(v, 2, 1)), 1, 2)
-    y = b.Mul(y, b.Sigmoid(gate)) if gate else y
+    y = b.op.MatMul(shares, v.move_axis(2, 1)).move_axis(1, 2).value
+    y = y if gate is None else b.Mul(y, b.Sigmoid(gate))
     with b.part("attention_output"):
         kernel = b.weight("kernel", None)
         y = project(b, y, kernel, b.weight("bias", None) if use_bias else None, axes=2)
@@ -135,8 +136,8 @@ def attention(
         scores = b.ReduceSum(b.Tanh(scaled(pairs())), [-1], keepdims=0)
         scores = b.Mul(scores, b.weight("concat_score_weight", []))
     else:
-        scores = scaled(b.MatMul(query, b.moved(key, 1, 2)))
-    masks = [b.Unsqueeze(b.cast(value_mask, Type.BOOL), [1])] if value_mask else []
+        scores = scaled(b.MatMul(query, b.op(key).move_axis(1, 2)))
+    masks = [b.Unsqueeze(b.tensor(value_mask, Type.BOOL), [1])] if value_mask else []
     if use_causal_mask:
         masks.append(b.GreaterOrEqual(_distances(b, query, value), 0))
     if masks:
@@ -146,6 +147,6 @@ def attention(
         shares = b.Softmax(scores, axis=-1)
     y = b.MatMul(shares, value)
     if query_mask:
-        y = b.Where(b.Unsqueeze(b.cast(query_mask, Type.BOOL), [2]), y, 0)
+        y = b.Where(b.Unsqueeze(b.tensor(query_mask, Type.BOOL), [2]), y, 0)
         b.masks[y] = query_mask
     return [y, shares] if return_attention_scores else y

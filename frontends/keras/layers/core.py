@@ -5,18 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from irconv.graph.dims import is_static, static_dims
+from irconv.graph.dims import static_dims
 
 from ..arguments import Activation, Count
-from ..builder import (
-    LayerBuilder,
-    Type,
-    Value,
-    dim_of,
-    listed,
-    rank_of,
-    shape_of,
-)
+from ..builder import LayerBuilder, Type, Value, dim_of, listed, rank_of
 from ..table import UnknownError, layer
 from .activations import activate
 
@@ -111,7 +103,7 @@ def time_distributed(
         if not isinstance(y, Value):
             raise UnknownError("its layer gives several results")
         if y.shape is not None:
-            y = b.Reshape(y, b.sizes(b.Shape(x, end=2), b.Shape(y, start=1)))
+            y = b.Reshape(y, b.op.vector([*b.op(x).shape[:2], *b.op(y).shape[1:]]))
     b.masks.pop(y, None)
     if mask is not None:
         b.pass_mask_on(mask, [y])
@@ -119,8 +111,7 @@ def time_distributed(
 
 
 def _merge_leading(b: LayerBuilder, x: Value) -> Value:
-    rest = shape_of(x)[2:]
-    return b.Reshape(x, [-1, *rest] if is_static(rest) else b.sizes([-1], b.Shape(x, start=2)))
+    return b.op(x).reshape(-1, *b.op(x).shape[2:]).value
 
 
 def project(b: LayerBuilder, x: Value, kernel: Value, bias: Value | None, axes: int = 1) -> Value:

@@ -64,7 +64,7 @@ def dot(b: LayerBuilder, inputs: Sequence[Value], *, axes: Ints, normalize: bool
     if normalize:
         least = 1e-12 if b.release[0] == 2 else 1e-14
         x, y = unit_length(b, x, first, least), unit_length(b, y, second, least)
-    rows = b.moved(x, first, 2) if rank_of(x) == 3 else b.Unsqueeze(x, [1])
-    columns = b.moved(y, second, 1) if rank_of(y) == 3 else b.Unsqueeze(y, [2])
+    rows = b.op(x).move_axis(first, 2) if rank_of(x) == 3 else b.Unsqueeze(x, [1])
+    columns = b.op(y).move_axis(second, 1) if rank_of(y) == 3 else b.Unsqueeze(y, [2])
     product = b.MatMul(rows, columns)
     return product if rank_of(x) == rank_of(y) == 3 else b.Flatten(product)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from irconv.graph.expr import Expr
 from irconv.graph.metadata import Role
 
 from ..arguments import Ints
@@ -17,8 +18,8 @@ _EPSILON = 1e-7
 
 
 def _affine(b: LayerBuilder, shape: Sequence[int], scale: bool, center: bool) -> list[Value]:
-    gamma = b.weight("gamma", shape) if scale else b.filled(shape, 1.0, "ones")
-    beta = b.weight("beta", shape) if center else b.filled(shape, 0.0, "zeros")
+    gamma = b.weight("gamma", shape) if scale else b.table(shape, 1.0, "ones")
+    beta = b.weight("beta", shape) if center else b.table(shape, 0.0, "zeros")
     return [gamma, beta]
 
 
@@ -39,7 +40,7 @@ def batch_norm(
     scale: bool = True,
     renorm: bool = False,
     training: bool | None = None,
-) -> Value:
+) -> Expr:
     [axis] = listed(axis, 1)
     if training and b.current.config.get("trainable", True):
         raise UnknownError("it is called with training=True")
@@ -47,10 +48,9 @@ def batch_norm(
     weights = _affine(b, shape, scale, center)
     weights += [b.weight(name, shape, Role.BUFFER) for name in ("moving_mean", "moving_variance")]
     b.skip_weights(3 * renorm)
-    y = b.BatchNormalization(
-        b.moved(b.floats(x), axis, 1), *weights, epsilon=epsilon, momentum=momentum
-    )
-    return b.moved(y, 1, axis)
+    moved = b.op(b.floats(x)).move_axis(axis, 1)
+    y = b.op.BatchNormalization(moved, *weights, epsilon=epsilon, momentum=momentum)
+    return y.move_axis(1, axis)
 
 
 @layer("LayerNormalization", masks=True, precise=True)
@@ -63,16 +63,16 @@ def layer_norm(
     center: bool = True,
     scale: bool = True,
     rms_scaling: bool = False,
-) -> Value:
+) -> Expr:
     if rms_scaling:
         raise UnknownError("irconv does not know rms_scaling")
     axes = sorted(axes_of(x, axis))
     gamma, beta = _affine(b, [size_of(x, each) for each in axes], scale, center)
     perm = [each for each in range(rank_of(x)) if each not in axes] + axes
-    y = b.LayerNormalization(
-        b.permuted(x, perm), gamma, beta if center else None, axis=-len(axes), epsilon=epsilon
+    y = b.op.LayerNormalization(
+        b.op(x).transpose(*perm), gamma, beta if center else None, axis=-len(axes), epsilon=epsilon
     )
-    return b.permuted(y, np.argsort(perm).tolist())
+    return y.transpose(*np.argsort(perm).tolist())
 
 
 @layer("GroupNormalization", masks=True, precise=True)
@@ -85,22 +85,22 @@ def group_norm(
     epsilon: float = 1e-3,
     center: bool = True,
     scale: bool = True,
-) -> Value:
+) -> Expr:
     if x in b.masks and b.release[0] == 2:
         raise UnknownError("its statistics follow a mask")
     channels = size_of(x, axis)
-    weights, x = _affine(b, [channels], scale, center), b.moved(x, axis, 1)
+    weights, y = _affine(b, [channels], scale, center), b.op(x).move_axis(axis, 1)
     groups = channels if groups == -1 else groups
     if groups < 1 or channels % groups:
         raise UnknownError(f"its {channels} channels do not make {groups} groups")
     if rank_of(x) == 2:
-        x = b.Unsqueeze(x, [2])
-        return b.Flatten(b.GroupNormalization(x, *weights, num_groups=groups, epsilon=epsilon))
+        y = b.op.GroupNormalization(y.unsqueeze(2), *weights, num_groups=groups, epsilon=epsilon)
+        return b.op.Flatten(y)
     if groups == channels:
-        y = b.InstanceNormalization(x, *weights, epsilon=epsilon)
+        y = b.op.InstanceNormalization(y, *weights, epsilon=epsilon)
     else:
-        y = b.GroupNormalization(x, *weights, num_groups=groups, epsilon=epsilon)
-    return b.moved(y, 1, axis)
+        y = b.op.GroupNormalization(y, *weights, num_groups=groups, epsilon=epsilon)
+    return y.move_axis(1, axis)
 
 
 @layer("RMSNormalization", precise=True)

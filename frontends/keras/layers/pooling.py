@@ -55,8 +55,8 @@ def global_pool(
     mask = b.masks.get(x) if mask is None else mask
     x = b.channels_first(x, data_format)
     if mask is not None and b.current.kind == "GlobalAveragePooling1D":
-        mask = b.Unsqueeze(mask if b.release[0] == 2 else b.cast(mask, Type.BOOL), [1])
-        shares = b.cast(mask, b.dtype)
+        mask = b.Unsqueeze(mask if b.release[0] == 2 else b.tensor(mask, Type.BOOL), [1])
+        shares = b.tensor(mask, b.dtype)
         counted = b.Mul(x, shares) if b.release[0] == 2 else b.Where(mask, x, 0)
         y = b.Div(b.ReduceSum(counted, [2]), b.ReduceSum(shares, [2]))
     else:

@@ -11,14 +11,14 @@ import numpy as np
 from irconv.graph.metadata import Role
 
 from ..arguments import Count, DataFormat, Ints
-from ..builder import LayerBuilder, Value, axes_of, listed, rank_of, shape_of, size_of
+from ..builder import LayerBuilder, Type, Value, axes_of, listed, rank_of, shape_of, size_of
 from ..network import flatten
 from ..table import UnknownError, layer, op
 
 
 @layer("Rescaling", masks=True)
 def rescaling(b: LayerBuilder, x: Value, *, scale: Any, offset: Any = 0.0) -> Value:
-    scaled = b.Mul(b.cast(x, b.dtype), b.constant(scale, b.dtype, "scale"))
+    scaled = b.Mul(b.tensor(x, b.dtype), b.constant(scale, b.dtype, "scale"))
     is_zero = all(isinstance(n, int | float) and not n for n in listed(offset))
     return scaled if is_zero else b.Add(scaled, b.constant(offset, b.dtype, "offset"))
 
@@ -39,11 +39,11 @@ def normalization(
         statistics = [b.weight(name, sizes, Role.BUFFER) for name in ("mean", "variance")]
         b.skip_weights(1)  # how many samples it has adapted to
     else:
-        statistics = [b.filled(sizes, _arranged(given, sizes)) for given in (mean, variance)]
+        statistics = [b.table(sizes, _arranged(given, sizes)) for given in (mean, variance)]
     if axes and axes != list(range(rank_of(x) - len(axes), rank_of(x))):
         shape = [size if each in axes else 1 for each, size in enumerate(shape_of(x))]
         statistics = [b.Reshape(statistic, listed(shape)) for statistic in statistics]
-    x, centre, spread = b.cast(x, b.dtype), statistics[0], b.Max(b.Sqrt(statistics[1]), 1e-7)
+    x, centre, spread = b.tensor(x, b.dtype), statistics[0], b.Max(b.Sqrt(statistics[1]), 1e-7)
     return b.Add(b.Mul(x, spread), centre) if invert else b.Div(b.Sub(x, centre), spread)
 
 
@@ -92,7 +92,8 @@ def resize(
         attributes["nearest_mode"] = "round_prefer_ceil"
     elif antialias:
         attributes |= {"antialias": 1, "exclude_outside": 1}
-    sizes = b.sizes(b.Shape(x, end=2), size if isinstance(size, Value) else listed(size, 2))
+    plane = b.tensor(size if isinstance(size, Value) else listed(size, 2), Type.INT64)
+    sizes = b.Concat(b.Shape(x, end=2), plane, axis=0)
     return b.restored(b.Resize(x, None, None, sizes, **attributes), data_format)
 
 
@@ -132,7 +133,7 @@ def _centre(b: LayerBuilder, x: Value, size: Sequence[int]) -> Value:
 def center_crop(
     b: LayerBuilder, x: Value, *, height: Count, width: Count, data_format: DataFormat = None
 ) -> Value:
-    x = b.channels_first(b.cast(x, b.dtype), data_format)
+    x = b.channels_first(b.tensor(x, b.dtype), data_format)
     return b.restored(_centre(b, x, [height, width]), data_format)
 
 
@@ -142,4 +143,4 @@ def center_crop(
     "data_format bounding_box_format",
 )
 def augmentation(b: LayerBuilder, x: Value) -> Value:
-    return b.cast(x, b.dtype)
+    return b.tensor(x, b.dtype)

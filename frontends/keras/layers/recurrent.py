@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from irconv.errors import UnsupportedError
+from irconv.graph.expr import Expr
 
 from ..arguments import Activation, Count, Serialised, is_serialised
 from ..builder import LayerBuilder, Type, Value, dim_of, rank_of
@@ -129,10 +130,10 @@ def _operands(
 def _operator(
     b: LayerBuilder,
     layers: Sequence[_Direction],
-    steps: Value,
+    steps: Expr,
     states: Sequence[Value],
-    lengths: Value | None = None,
-) -> tuple[Value, list[Value]]:
+    lengths: Expr | None = None,
+) -> tuple[Expr, list[Value]]:
     """From (time, batch, features) to (time, batch, units), and each layer's last states."""
     first, count = layers[0], len(layers)
     if len(states) not in (0, count * first.states):
@@ -142,7 +143,7 @@ def _operator(
         for parts in zip(*(each.weights for each in layers), strict=True)
     ]
     initial = [
-        b.Concat(*(b.Unsqueeze(state, [0]) for state in states[index :: first.states]), axis=0)
+        b.op.stack([*map(b.op, states[index :: first.states])], 0)
         for index in range(first.states if states else 0)
     ]
     attributes = {k: v * count if isinstance(v, list) else v for k, v in first.attributes.items()}
@@ -156,45 +157,43 @@ def _operator(
         direction="bidirectional" if count > 1 else None,
         **attributes,
     ).outputs
-    if count > 1:
-        sequence = b.Reshape(b.Transpose(sequence, perm=[0, 2, 1, 3]), [0, 0, -1])
-    else:
-        sequence = b.Squeeze(sequence, [1])
-    return sequence, [b.Gather(final, index) for index in range(count) for final in finals]
+    y = b.op(sequence)
+    y = y.transpose(0, 2, 1, 3).reshape(0, 0, -1) if count > 1 else y.squeeze(1)
+    return y, [b.Gather(final, index) for index in range(count) for final in finals]
 
 
 def _masked(
-    b: LayerBuilder, rnn: _Direction, steps: Value, states: Sequence[Value], mask: Value
-) -> tuple[Value, list[Value]]:
+    b: LayerBuilder, rnn: _Direction, steps: Expr, states: Sequence[Value], mask: Expr
+) -> tuple[Expr, list[Value]]:
     """Masked steps may lie anywhere. They are moved to the end, and repeat the output before."""
-    counted = b.CumSum(b.Cast(mask, to=Type.INT64), 0)
-    skipped = b.CumSum(b.Cast(b.Not(mask), to=Type.INT64), 0)
-    total = b.Gather(counted, -1)
-    places = b.Sub(b.Where(mask, counted, b.Add(total, skipped)), 1)
-    packed = b.ScatterElements(steps, b.Expand(b.Unsqueeze(places, [2]), b.Shape(steps)), steps)
-    lengths = b.Cast(total, to=Type.INT32) if rnn.return_state else None
+    op = b.op
+    counted, skipped = (op.CumSum(flags.cast(Type.INT64), 0) for flags in (mask, op.Not(mask)))
+    total = counted.take(-1)
+    places = op.Where(mask, counted, total + skipped) - 1
+    packed = op.ScatterElements(steps, op.Expand(places.unsqueeze(2), op.Shape(steps)), steps)
+    lengths = total.cast(Type.INT32) if rnn.return_state else None
     sequence, finals = _operator(b, [rnn], packed, states, lengths)
-    latest = b.Expand(b.Unsqueeze(b.Max(b.Sub(counted, 1), 0), [2]), b.Shape(sequence))
-    is_shown = mask if rnn.zero_output_for_mask else b.Greater(counted, 0)
-    sequence = b.Where(b.Unsqueeze(is_shown, [2]), b.GatherElements(sequence, latest), 0)
-    has_run = b.Unsqueeze(b.Greater(total, 0), [1])
+    latest = op.Expand(op.Max(counted - 1, 0).unsqueeze(2), op.Shape(sequence))
+    is_shown = mask if rnn.zero_output_for_mask else counted > 0
+    sequence = op.Where(is_shown.unsqueeze(2), op.GatherElements(sequence, latest), 0)
+    has_run = (total > 0).unsqueeze(1)
     return sequence, [b.Where(has_run, f, states[i] if states else 0) for i, f in enumerate(finals)]
 
 
 def _run(
     b: LayerBuilder, rnn: _Direction, x: Value, states: Sequence[Value], mask: Value | None
 ) -> tuple[Value, list[Value]]:
-    steps = b.moved(x, 1, 0)
-    steps = b.flipped(steps, [0]) if rnn.go_backwards else steps
+    def in_order(batch: Expr) -> Expr:
+        return batch.move_axis(1, 0).flip(0) if rnn.go_backwards else batch.move_axis(1, 0)
+
+    steps = in_order(b.op(x))
     if mask is None:
         sequence, finals = _operator(b, [rnn], steps, states)
         last = b.Identity(finals[0])
     else:
-        mask = b.moved(b.cast(mask, Type.BOOL), 1, 0)
-        mask = b.flipped(mask, [0]) if rnn.go_backwards else mask
-        sequence, finals = _masked(b, rnn, steps, states, mask)
+        sequence, finals = _masked(b, rnn, steps, states, in_order(b.op(mask).cast(Type.BOOL)))
         last = b.Gather(sequence, -1)
-    return b.moved(sequence, 0, 1) if rnn.return_sequences else last, finals
+    return sequence.move_axis(0, 1).value if rnn.return_sequences else last, finals
 
 
 def _results(
@@ -239,19 +238,18 @@ def bidirectional(
     )
     forms = [(each.operator, each.attributes, len(each.weights)) for each in (forward, backward)]
     if mask is None and forms[0] == forms[1] and not forward.go_backwards:
-        sequence, finals = _operator(b, [forward, backward], b.moved(x, 1, 0), states)
+        sequence, finals = _operator(b, [forward, backward], b.op(x).move_axis(1, 0), states)
         if not forward.return_sequences:
             ys = [b.Identity(final) for final in finals[:: forward.states]]
         elif merge_mode == "concat":
-            ys = [b.moved(sequence, 0, 1)]
+            ys = [sequence.move_axis(0, 1).value]
         else:
-            halves = b.node("Split", b.moved(sequence, 0, 1), outputs=2, num_outputs=2, axis=2)
-            ys = list(halves.outputs)
+            ys = [half.value for half in sequence.move_axis(0, 1).split(2, 2)]
     else:
         forward.zero_output_for_mask = backward.zero_output_for_mask = forward.return_sequences
         ahead, first = _run(b, forward, x, states[: len(states) // 2], mask)
         back, second = _run(b, backward, x, states[len(states) // 2 :], mask)
-        ys = [ahead, b.flipped(back, [1]) if forward.return_sequences else back]
+        ys = [ahead, b.op(back).flip(1).value if forward.return_sequences else back]
         finals = first + second
     if merge_mode == "concat":
         ys = [b.Concat(*ys, axis=-1)]

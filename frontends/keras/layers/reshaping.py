@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from irconv.graph.expr import END
+
 from ..arguments import Count, Counts, DataFormat, Margins
-from ..builder import END, LayerBuilder, Value, listed, rank_of
+from ..builder import LayerBuilder, Value, listed, rank_of
 from ..table import UnknownError, layer
 from .preprocessing import resampling
 
@@ -13,7 +15,7 @@ from .preprocessing import resampling
 @layer("Flatten")
 def flatten(b: LayerBuilder, x: Value, *, data_format: DataFormat = None) -> Value:
     if data_format == "channels_first" and rank_of(x) > 1:
-        x = b.moved(x, 1, -1)
+        return b.Flatten(b.op(x).move_axis(1, -1))
     return b.Flatten(x)
 
 

@@ -28,7 +28,7 @@ def _named(names: str, **renamed: str) -> dict[str, Callable[..., Value]]:
 
 def _divide(b: LayerBuilder, x: Value, y: Value) -> Value:
     if b.is_tensorflow and x.dtype in (Type.INT32, Type.INT64):
-        x, y = b.cast(x, Type.DOUBLE), b.cast(y, Type.DOUBLE)
+        x, y = b.tensor(x, Type.DOUBLE), b.tensor(y, Type.DOUBLE)
     return b.Div(b.floats(x), b.floats(y))
 
 
@@ -67,7 +67,7 @@ _UNARY: dict[str, Unary] = {
     **_named("Abs Sign", Absolute="Abs", Negative="Neg", Copy="Identity", StopGradient="Identity"),
     "BitwiseInvert": _bitwise("Not"),
     "BitwiseNot": _bitwise("Not"),
-    "LogicalNot": lambda b, x: b.Not(b.cast(x, Type.BOOL)),
+    "LogicalNot": lambda b, x: b.Not(b.tensor(x, Type.BOOL)),
     "Square": lambda b, x: b.Mul(x, x),
     "Trunc": formulas.trunc,
 }
@@ -82,9 +82,9 @@ _BINARY: dict[str, Binary] = {
     "FloorDivide": _floor_divide,
     "Fmod": formulas.truncated_remainder,
     "Logaddexp": lambda b, x, y: formulas.logaddexp(b, b.floats(x), b.floats(y)),
-    "LogicalAnd": lambda b, x, y: b.And(b.cast(x, Type.BOOL), b.cast(y, Type.BOOL)),
-    "LogicalOr": lambda b, x, y: b.Or(b.cast(x, Type.BOOL), b.cast(y, Type.BOOL)),
-    "LogicalXor": lambda b, x, y: b.Xor(b.cast(x, Type.BOOL), b.cast(y, Type.BOOL)),
+    "LogicalAnd": lambda b, x, y: b.And(b.tensor(x, Type.BOOL), b.tensor(y, Type.BOOL)),
+    "LogicalOr": lambda b, x, y: b.Or(b.tensor(x, Type.BOOL), b.tensor(y, Type.BOOL)),
+    "LogicalXor": lambda b, x, y: b.Xor(b.tensor(x, Type.BOOL), b.tensor(y, Type.BOOL)),
     "Mod": formulas.remainder,
     "NotEqual": lambda b, x, y: b.Not(b.Equal(x, y)),
     "TrueDivide": _divide,

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from irconv.graph.expr import END, Expr
+
 from ..arguments import Count
 from ..builder import (
-    END,
     MAX_TABLE,
     LayerBuilder,
     Type,
@@ -44,7 +45,7 @@ def get_item(b: LayerBuilder, x: Value, key: Any) -> Value:
         if not isinstance(item, slice):
             if (indices := b.tensor(item)).dtype == Type.BOOL:
                 raise UnknownError("it picks by a mask")
-            x = b.Gather(x, b.cast(indices, Type.INT64), axis=axis)
+            x = b.Gather(x, b.tensor(indices, Type.INT64), axis=axis)
     new_axes, axis = [], 0
     for item in items:
         new_axes += [axis] * (item is None)
@@ -77,7 +78,7 @@ def _cut(b: LayerBuilder, x: Value, item: slice, axis: int) -> tuple[Any, ...]:
         isinstance(start, int) and start >= -(size if isinstance(size, int) else 1)
     ):
         # From before the first element, Python takes nothing and ONNX takes that element.
-        is_before = b.Less(b.tensor(start, Type.INT64), b.Neg(b.Squeeze(b.size(x, axis))))
+        is_before = b.Less(b.tensor(start, Type.INT64), -b.op(x).shape[axis])
         stop = b.Where(is_before, 0, b.tensor(stop, Type.INT64))
     return start, stop, axis, step
 
@@ -102,8 +103,8 @@ def take_along_axis(b: LayerBuilder, x: Any, indices: Any, axis: int | None = No
         return b.Gather(b.Reshape(x, [-1]), indices)
     axis = axis_of(x, axis)
     like_x, like_indices = (
-        b.sizes(b.Shape(each, end=axis), [1], b.Shape(each, start=axis + 1))
-        for each in (x, indices)
+        b.op.vector([*shape[:axis], 1, *shape[axis + 1 :]])
+        for shape in (b.op(x).shape, b.op(indices).shape)
     )
     return b.GatherElements(b.Expand(x, like_indices), b.Expand(indices, like_x), axis=axis)
 
@@ -126,8 +127,8 @@ def one_hot(
     *,
     axis: int | None = -1,
     dtype: str | None = None,
-) -> Value:
+) -> Expr:
     """A negative index gives zeros, where ONNX's OneHot would count from the end."""
     classes = np.arange(at_most(MAX_TABLE, num_classes, "classes"))
-    hits = b.Equal(b.Unsqueeze(b.cast(x, Type.INT64), [-1]), classes)
-    return b.moved(b.cast(hits, data_type(dtype or "float32")), -1, -1 if axis is None else axis)
+    hits = b.op.Equal(b.Unsqueeze(b.tensor(x, Type.INT64), [-1]), classes)
+    return hits.cast(data_type(dtype or "float32")).move_axis(-1, -1 if axis is None else axis)

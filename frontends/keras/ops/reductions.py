@@ -8,7 +8,7 @@ from irconv.graph.formulas import sign_bit
 from irconv.graph.read import producer
 
 from ..arguments import Ints
-from ..builder import LayerBuilder, Type, Value, data_type, is_float, listed, rank_of
+from ..builder import LayerBuilder, Type, Value, axis_of, data_type, is_float, listed, rank_of
 from ..table import op
 
 _OPERATORS = {"Sum": "Sum", "Prod": "Prod", "Mean": "Mean", "Logsumexp": "LogSumExp"}
@@ -40,12 +40,12 @@ def reduction(
     kind: str,
 ) -> Value:
     name = _OPERATORS[kind]
-    x = b.cast(x, data_type(dtype)) if dtype else x
+    x = b.tensor(x, data_type(dtype)) if dtype else x
     if kind in ("Any", "All") or (x.dtype == Type.BOOL and name in ("Max", "Min")):
-        flags = b.Cast(b.cast(x, Type.BOOL), to=Type.INT32)
+        flags = b.Cast(b.tensor(x, Type.BOOL), to=Type.INT32)
         return b.Cast(_reduce(b, name, flags, axis, keepdims), to=Type.BOOL)
     if b.is_tensorflow and x.dtype and x.dtype.is_integer():  # it keeps their type
-        return b.cast(_reduce(b, name, _countable(b, x), axis, keepdims), x.dtype)
+        return b.tensor(_reduce(b, name, _countable(b, x), axis, keepdims), x.dtype)
     if name in ("Mean", "LogSumExp"):
         x = b.floats(x)
     y = _reduce(b, name, _countable(b, x) if name in ("Sum", "Prod") else x, axis, keepdims)
@@ -82,19 +82,19 @@ def extreme_index(
         source = _with_ordered_zeros(b, source)
     y = b.node(op_type, source, axis=axis or 0, keepdims=int(keepdims)).outputs[0]
     y = b.Reshape(y, [1] * rank_of(x)) if axis is None and keepdims else y
-    return b.cast(y, data_type(output_type))
+    return b.tensor(y, data_type(output_type))
 
 
 def _with_ordered_zeros(b: LayerBuilder, x: Value) -> Value:
     """Keras's argmax and argmin take -0.0 to be less than 0.0."""
-    x = x if x.dtype == Type.DOUBLE else b.cast(x, Type.FLOAT)
+    x = x if x.dtype == Type.DOUBLE else b.tensor(x, Type.FLOAT)
     tiny = np.finfo(np.float64 if x.dtype == Type.DOUBLE else np.float32).tiny
     return b.Where(b.And(b.Equal(x, 0), sign_bit(b, x)), -float(tiny), x)
 
 
 @op("Cumsum")
 def cumsum(b: LayerBuilder, x: Value, axis: int | None = None, dtype: str | None = None) -> Value:
-    x = b.cast(x, data_type(dtype)) if dtype else x
+    x = b.tensor(x, data_type(dtype)) if dtype else x
     x = b.Cast(x, to=Type.INT32) if x.dtype == Type.BOOL else x
     return b.CumSum(b.Reshape(x, [-1]) if axis is None else x, axis or 0)
 
@@ -108,5 +108,6 @@ def top_k(b: LayerBuilder, x: Value, k: Value | int = 1) -> list[Value]:
 @op("Sort Argsort")
 def sort(b: LayerBuilder, x: Value, *, axis: int | None = -1, kind: str) -> Value:
     x, axis = (b.Reshape(x, [-1]), 0) if axis is None else (x, axis)
-    values, indices = b.node("TopK", x, b.size(x, axis), outputs=2, axis=axis, largest=0).outputs
+    count = b.op.vector([b.op(x).shape[axis_of(x, axis)]])
+    values, indices = b.node("TopK", x, count, outputs=2, axis=axis, largest=0).outputs
     return values if kind == "Sort" else b.Cast(indices, to=Type.INT32)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from irconv.graph.expr import END, Expr
+
 from ..arguments import Count, Ints, Margin, Margins
 from ..builder import (
-    END,
     MAX_RESULTS,
     MAX_TABLE,
     LayerBuilder,
@@ -62,31 +63,31 @@ def squeeze(b: LayerBuilder, x: Value, axis: Ints | None = None) -> Value:
 
 
 @op("Transpose")
-def transpose(b: LayerBuilder, x: Value, axes: Sequence[int] | None = None) -> Value:
-    count = rank_of(x)
-    return b.permuted(x, range(count)[::-1] if axes is None else axes_of(x, listed(axes, count)))
+def transpose(b: LayerBuilder, x: Value, axes: Sequence[int] | None = None) -> Expr:
+    perm = range(rank_of(x))[::-1] if axes is None else axes_of(x, listed(axes, rank_of(x)))
+    return b.op(x).transpose(*perm)
 
 
 @op("Swapaxes")
-def swapaxes(b: LayerBuilder, x: Value, axis1: int, axis2: int) -> Value:
+def swapaxes(b: LayerBuilder, x: Value, axis1: int, axis2: int) -> Expr:
     perm, first, second = list(range(rank_of(x))), axis_of(x, axis1), axis_of(x, axis2)
     perm[first], perm[second] = second, first
-    return b.permuted(x, perm)
+    return b.op(x).transpose(*perm)
 
 
 @op("Moveaxis")
-def moveaxis(b: LayerBuilder, x: Value, source: Ints, destination: Ints) -> Value:
+def moveaxis(b: LayerBuilder, x: Value, source: Ints, destination: Ints) -> Expr:
     sources = axes_of(x, source)
     destinations = listed(axes_of(x, destination), len(sources))
     perm = [axis for axis in range(rank_of(x)) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         perm.insert(place, axis)
-    return b.permuted(x, perm)
+    return b.op(x).transpose(*perm)
 
 
 @op("Flip")
-def flip(b: LayerBuilder, x: Value, axis: Ints | None = None) -> Value:
-    return b.flipped(x, range(rank_of(x)) if axis is None else listed(axis))
+def flip(b: LayerBuilder, x: Value, axis: Ints | None = None) -> Expr:
+    return b.op(x).flip(*(range(rank_of(x)) if axis is None else listed(axis)))
 
 
 @op("Roll")
@@ -95,9 +96,7 @@ def roll(b: LayerBuilder, x: Value, shift: Ints, axis: Ints | None = None) -> Va
         return b.Reshape(roll(b, b.Reshape(x, [-1]), shift, 0), b.Shape(x))
     for each, steps in zip(listed(axis), listed(shift, len(listed(axis))), strict=True):
         if cut := -steps % (size_of(x, each) or 1):
-            x = b.Concat(
-                b.Slice(x, [cut], [END], [each]), b.Slice(x, [0], [cut], [each]), axis=each
-            )
+            x = b.Concat(b.op(x).slice(each, cut), b.op(x).slice(each, 0, cut), axis=each)
     return x
 
 
@@ -107,8 +106,8 @@ def concatenate(b: LayerBuilder, xs: Sequence[Any], axis: int = 0) -> Value:
 
 
 @op("Stack")
-def stack(b: LayerBuilder, x: Sequence[Any], axis: int = 0) -> Value:
-    return b.Concat(*(b.Unsqueeze(part, [axis]) for part in b.promoted(*listed(x))), axis=axis)
+def stack(b: LayerBuilder, x: Sequence[Any], axis: int = 0) -> Expr:
+    return b.op.stack([*map(b.op, b.promoted(*listed(x)))], axis)
 
 
 @op("Split")
@@ -133,7 +132,7 @@ def tile(b: LayerBuilder, x: Any, repeats: _Sizes) -> Value:
     x, counts = b.tensor(x), _shape(b, repeats)
     if (missing := size_of(counts, 0) - rank_of(x)) > 0:
         x = b.Unsqueeze(x, list(range(missing)))
-    return b.Tile(x, b.sizes([1] * -missing, counts))
+    return b.Tile(x, b.op.Concat([1] * -missing, counts, axis=0) if missing < 0 else counts)
 
 
 @op("Repeat")
@@ -147,10 +146,8 @@ def repeat(
         at_most(MAX_TABLE, sum(listed(repeats, size_of(x, axis))), "elements")
         return b.Gather(x, np.repeat(np.arange(len(repeats)), repeats), axis=axis)
     counts = [repeats if each == axis + 1 else 1 for each in range(rank_of(x) + 1)]
-    shape = b.sizes(
-        b.Shape(x, end=axis), b.Mul(b.size(x, axis), repeats), b.Shape(x, start=axis + 1)
-    )
-    return b.Reshape(b.Tile(b.Unsqueeze(x, [axis + 1]), counts), shape)
+    sizes = [size * repeats if each == axis else size for each, size in enumerate(b.op(x).shape)]
+    return b.Reshape(b.Tile(b.Unsqueeze(x, [axis + 1]), counts), b.op.vector(sizes))
 
 
 @op("BroadcastTo")

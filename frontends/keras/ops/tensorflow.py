@@ -92,10 +92,8 @@ def shape(b: LayerBuilder, x: Value, out_type: str | None = None) -> Value:
 def matmul(
     b: LayerBuilder, x: Any, y: Any, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
-    x, y = b.promoted(x, y)
-    return b.MatMul(
-        b.moved(x, -1, -2) if transpose_a else x, b.moved(y, -1, -2) if transpose_b else y
-    )
+    pairs = zip(b.promoted(x, y), (transpose_a, transpose_b), strict=True)
+    return b.MatMul(*(b.op(m).move_axis(-1, -2) if swaps else m for m, swaps in pairs))
 
 
 @layer("tf.math.argmax tf.math.argmin")
