@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from irconv.errors import UnsupportedError
+from irconv.graph.dims import declared, dims
 from irconv.graph.inference import infer_shapes
 from irconv.registry import Backend, Reduction, Written
 from irconv.report import Report
@@ -33,7 +34,7 @@ class OnnxBackend(Backend):
     precisions = ("fp16", "int8")
 
     def write(self, model: ir.Model, path: Path) -> Written:
-        write_onnx(with_workarounds(model), path)
+        write_onnx(_with_declared_ports(with_workarounds(model)), path)
         return _ports(model)
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
@@ -77,6 +78,18 @@ def _as_unsupported(path: Path) -> Iterator[None]:
             "Try another --opset or --layout. --no-verify writes it anyway, for a session with a "
             "lower graph_optimization_level."
         ) from None
+
+
+def _with_declared_ports(model: ir.Model) -> ir.Model:
+    """Inputs and outputs get the source's dimension names back.
+
+    Inner tensors keep the untied ones: onnxruntime gives tensors with equal names one buffer.
+    """
+    model = model.clone()
+    for port in *model.graph.inputs, *model.graph.outputs:
+        if sizes := dims(port):
+            port.shape = ir.Shape(map(declared, sizes))
+    return model
 
 
 def _ports(model: ir.Model) -> Written:

@@ -1,4 +1,4 @@
-"""Avoid the forms that the optimiser of a default onnxruntime session gets wrong.
+"""Avoid the forms that a default onnxruntime session gets wrong, most of them in its optimiser.
 
 Every rewrite is exact, uses standard operators only, and is valid from opset 11 on.
 """
@@ -11,10 +11,12 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, rank
-from irconv.graph.edit import remove_unused
+from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.read import attr, behind, is_op, operand, producer, required, scalar
 from irconv.passes.older.forms import CannotLowerError, pad_all_axes, resize_all_axes
 from irconv.runtime.unsigned import INTEGER_OPERATORS, to_unsigned
+
+from .scatter import scatter_in_order
 
 _SEEN_THROUGH = (
     *("Identity", "Dropout", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
@@ -29,9 +31,10 @@ def with_workarounds(model: ir.Model) -> ir.Model:
     """A model that computes the same, also once onnxruntime has optimised it."""
     op_types = {node.op_type for node in model.graph.all_nodes()}
     is_quantised = not op_types.isdisjoint(INTEGER_OPERATORS)
-    if not is_quantised and "Transpose" not in op_types:
+    if not is_quantised and op_types.isdisjoint(["Transpose", "ScatterND"]):
         return model
     model = model.clone()
+    rewrite(model, scatter_in_order)
     if is_quantised:
         to_unsigned(model)
     for node in list(model.graph.all_nodes()):

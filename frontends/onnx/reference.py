@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
+from irconv.graph.dims import declared, dims, is_anonymous
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import all_values
-from irconv.runtime.sessions import CannotRunError, Runner, open_session
+from irconv.runtime.sessions import CannotRunError, Runner, has_data_race, open_session
 from irconv.runtime.unsigned import may_saturate
 
 
 def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runner:
     """A session on the original with the ports of `like`: on its file, if that has them."""
-    if (
-        path
-        and len(like.graph.outputs) == len(original.graph.outputs)
-        and not may_saturate(original)
-    ):
+    if path and _runs_as_written(original, like):
         return open_session(path)
     model = original.clone()
     graph = model.graph
@@ -41,3 +39,18 @@ def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runn
     remove_unused(model)
     model.ir_version = max(model.ir_version, 4)  # from 4 on, weights need not be inputs
     return open_session(model)
+
+
+def _runs_as_written(original: ir.Model, like: ir.Model) -> bool:
+    sizes = (size for port in like.graph.inputs for size in dims(port) or ())
+    return (
+        len(like.graph.outputs) == len(original.graph.outputs)
+        and all(is_anonymous(size) or declared(size) == size for size in sizes)
+        and not may_saturate(original)
+        and not any(map(has_data_race, _nodes(original)))
+    )
+
+
+def _nodes(model: ir.Model) -> Iterator[ir.Node]:
+    for graph in model.graph, *model.functions.values():
+        yield from graph.all_nodes()

@@ -12,7 +12,7 @@ from onnx_ir.passes.common import NameFixPass
 
 from irconv.files.mapped import write_array
 from irconv.files.protobuf import header
-from irconv.graph.dims import declared, dims, is_static
+from irconv.graph.dims import dims, is_anonymous, is_static
 from irconv.graph.read import all_values
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -57,7 +57,7 @@ def _without_weights(model: ir.Model) -> tuple[onnx.ModelProto, Weights]:
     NameFixPass()(model)
     for value in all_values(model.graph):
         if (sizes := dims(value)) and not is_static(sizes):
-            value.shape = ir.Shape(map(declared, sizes))
+            value.shape = ir.Shape([None if is_anonymous(size) else size for size in sizes])
     proto, weights = ir.to_proto(model), Weights()
     proto.ir_version = oldest_ir_version(model)
     del proto.graph.initializer[:]

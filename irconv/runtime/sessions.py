@@ -26,7 +26,7 @@ from irconv.concurrency.background import stop_if_abandoned
 from irconv.files.mapped import release
 from irconv.files.names import temporary_folder, utf8_path
 from irconv.graph.inference import infer_shapes
-from irconv.graph.read import Array
+from irconv.graph.read import Array, attr, is_op
 from irconv.limits import LimitError
 from irconv.runtime.lending import lend_weights
 from irconv.runtime.onnx_writer import write_onnx
@@ -84,12 +84,18 @@ def open_session(model: ir.Model | Path) -> Runner:
     # Through a file: the weights that are left are streamed, and there is no limit of 2 GB.
     with temporary_folder() as scratch:
         write_onnx(light, path := Path(scratch, "model.onnx"))
-        return _Session(path, weight_bytes(model), lent)
+        is_serial = any(map(has_data_race, model.graph.all_nodes()))
+        return _Session(path, weight_bytes(model), lent, is_serial=is_serial)
 
 
 def open_default_session(path: Path) -> Runner:
     """As `open_session`, but optimised: it computes what `InferenceSession(path)` does."""
     return _Session(path, _bytes_on_disk(path), is_optimised=True)
+
+
+def has_data_race(node: ir.Node) -> bool:
+    """Whether onnxruntime's threads overwrite each other's updates where indices repeat."""
+    return is_op(node, "ScatterND") and attr(node, "reduction", "none") != "none"
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -99,7 +105,13 @@ def weight_bytes(model: ir.Model) -> int:
 
 class _Session:
     def __init__(
-        self, path: Path, size: int, lent: Sequence[Array] = (), *, is_optimised: bool = False
+        self,
+        path: Path,
+        size: int,
+        lent: Sequence[Array] = (),
+        *,
+        is_optimised: bool = False,
+        is_serial: bool = False,
     ) -> None:
         import onnxruntime
 
@@ -109,6 +121,8 @@ class _Session:
         options.add_session_config_entry("session.use_env_allocators", "1")
         # Memory patterns and prepacking spend memory to make many runs faster, and there are few.
         options.enable_mem_pattern = False
+        if is_serial:
+            options.intra_op_num_threads = 1
         if not is_optimised:  # prepacking also selects kernels, so a default session keeps it
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

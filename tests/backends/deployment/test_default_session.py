@@ -235,3 +235,57 @@ def test_the_ir_version_is_the_oldest_that_suits(opset, dtype, version, tmp_path
     x = random(4)
     assert_close(converted(model, tmp_path, [x], opset=opset), [2 * x])
     assert onnx.load(tmp_path / "out.onnx").ir_version == version
+
+
+@pytest.mark.parametrize(("reduction", "depth"), [("add", 1), ("mul", 2), ("max", 3), ("min", 2)])
+def test_scatters_with_a_reduction(reduction, depth, tmp_path):
+    sizes = (3, 4, 2)
+    model = parse(
+        f"""(float[3,4,2] x, int64[N,2,{depth}] i, float{["N", 2, *sizes[depth:]]} u) => (y) {{
+            y = ScatterND<reduction="{reduction}">(x, i, u)
+        }}""".replace("'", "")
+    )
+    irconv.convert(model, output=tmp_path / "out.onnx")
+    for count in 0, 1, 9:
+        indices = np.random.default_rng(0).integers(-2, 2, (count, 2, depth))
+        x, updates = random(*sizes), random(count, 2, *sizes[depth:])
+        expected = x.copy()
+        combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+        combine[reduction].at(expected, tuple(np.moveaxis(indices, -1, 0)), updates)
+        assert_close(as_user(tmp_path / "out.onnx", [x, indices, updates]), [expected])
+
+
+def test_no_update_of_a_repeated_index_is_lost(tmp_path):
+    """Not in the file, nor in the runs of the source and the IR that it is checked against."""
+    text = """(float[2,2] x, int64[N,2] i, float[N] u) => (float[2,2] y) {
+        y = ScatterND<reduction="add">(x, i, u)
+    }"""
+    onnx.save(parse(text), source := tmp_path / "source.onnx")
+    count = 1_000_000
+    inputs = [np.zeros((2, 2), "f"), np.zeros((count, 2), np.int64), np.ones(count, "f")]
+    np.savez(tmp_path / "inputs.npz", *inputs)
+    np.savez(tmp_path / "outputs.npz", y=np.float32([[count, 0], [0, 0]]))
+    recorded = {"sample": tmp_path / "inputs.npz", "expect": tmp_path / "outputs.npz"}
+    irconv.convert(source, output=tmp_path / "out.onnx", **recorded)
+    assert as_user(tmp_path / "out.onnx", inputs)[0][0, 0] == count
+
+
+@pytest.mark.parametrize("precision", [None, "fp16", "int8"])
+def test_axes_of_one_name_share_no_buffer(precision, tmp_path):
+    text = """(float[batch,length,8] a, float[batch,length,8] b) => (float[batch,length,8] y) {
+        p = MatMul(a, w)  q = Sin(p)  t = ReduceMean(q)
+        r = Add(b, t)  s = MatMul(r, w)  y = Sin(s)
+    }"""
+    onnx.save(parse(text, w=(w := random(8, 8))), source := tmp_path / "source.onnx")
+    a, b = random(2, 3, 8), random(2, 50, 8)
+    np.savez(data := tmp_path / "inputs.npz", a=a, b=b)
+    options = {"precision": precision, "calibrate": data if precision == "int8" else None}
+    report = irconv.convert(source, output=tmp_path / "out.onnx", sample=data, **options)
+    assert all(check.made for check in report.checks)
+    for first, second in (a, b), (b, a):
+        expected = np.sin((second + np.sin(first @ w).mean()) @ w)
+        results = as_user(tmp_path / "out.onnx", [first, second])
+        np.testing.assert_allclose(results[0], expected, atol=0.2 if precision else 1e-5)
+    session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
+    for port in *session.get_inputs(), *session.get_outputs():
+        assert port.shape == ["batch", "length", 8]
