@@ -6,6 +6,8 @@ import dataclasses
 import functools
 from pathlib import Path
 
+import onnx_ir as ir
+
 from irconv.errors import InputError
 from irconv.graph.edit import remove_unused
 from irconv.options import Reading
@@ -44,7 +46,19 @@ def read(options: Reading) -> Imported:
     inputs, outputs = (
         [value.name or "" for value in ports] for ports in (model.graph.inputs, model.graph.outputs)
     )
-    reference = functools.partial(open_in_keras, session, description, inputs, outputs)
+
+    def translate_as(version: str) -> ir.Model:
+        relabelled = dataclasses.replace(description, version=version)
+        return Translation(relabelled, name, label, session).build(options.input_shapes)
+
+    reference = functools.partial(
+        open_in_keras,
+        session,
+        description,
+        inputs,
+        outputs,
+        translate_as if translation.has_masks else None,
+    )
     traceable = {*translation.traceable, *outputs}
     paths = list(dict.fromkeys([*paths, *session.code_files]))
     return Imported(model, paths, {"keras": description.version}, reference, traceable=traceable)

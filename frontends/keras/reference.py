@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import Error
+from irconv.graph.edit import remove_unused
+from irconv.graph.metadata import layer_name
 from irconv.graph.read import Array
 from irconv.runtime.sessions import CannotRunError, Runner
+from irconv.wording import some_of
 
 from ..tensorflow import runtime
 from .live import package_of, takes_training
@@ -23,15 +27,31 @@ _ABSENT = object()
 
 
 def open_in_keras(
-    session: Session, source: Description, inputs: list[str], outputs: list[str], like: ir.Model
+    session: Session,
+    source: Description,
+    inputs: list[str],
+    outputs: list[str],
+    translate_as: Callable[[str], ir.Model] | None,
+    like: ir.Model,
 ) -> Runner:
-    """`inputs` and `outputs` name the whole model's ports."""
+    """`inputs` and `outputs` name the whole model's ports.
+
+    For a model with masks, `translate_as` gives the IR by the rules of a version of Keras.
+    """
     if source.release < (2, 4) and any(map(_is_old_bilinear, source.model.walk())):
         raise CannotRunError(f"only Keras {source.version} has its bilinear UpSampling2D")
     try:
         model, root = session.model, session.description.model
     except Error as error:
         raise CannotRunError(str(error)) from None
+    installed = session.description
+    if translate_as and installed.release != source.release:
+        saved, loaded = (_operators(translate_as(x.version)) for x in (source, installed))
+        if layers := [name for name in _operators(like) if saved.get(name) != loaded.get(name)]:
+            raise CannotRunError(
+                f"Keras {source.version} saved it, and the installed {installed.version} has "
+                f"another rule for the masks of {some_of(layers)}"
+            )
     ports = source.inputs or [Port(name, None) for name in inputs]
     given = [value.name or "" for value in like.graph.inputs]
     wanted = [value.name or "" for value in like.graph.outputs]
@@ -62,6 +82,15 @@ def open_in_keras(
 
 def _is_old_bilinear(layer: Layer) -> bool:
     return layer.kind == "UpSampling2D" and layer.config.get("interpolation") == "bilinear"
+
+
+def _operators(model: ir.Model) -> dict[str, list[str]]:
+    """For each layer, the operators that an output depends on."""
+    remove_unused(model := model.clone())
+    operators = defaultdict(list)
+    for node in model.graph.all_nodes():
+        operators[layer_name(node)].append(node.op_type)
+    return operators
 
 
 def _fits(port: Port, array: Array) -> bool:

@@ -45,6 +45,10 @@ class Translation(Walk):
         self.traceable: set[str] = set()
         """The results of layers, which Keras can compute too."""
 
+    @property
+    def has_masks(self) -> bool:
+        return bool(self._b.masks)
+
     def build(self, shapes: Mapping[str, Shape]) -> ir.Model:
         b, root, self._shapes = self._b, self._description.model, shapes
         ports = self._description.inputs or [Port(name, None) for name in shapes]

@@ -13,7 +13,7 @@ import tf_keras
 import irconv
 from irconv.commands import load
 from irconv.options import Reading
-from tests.frontends.keras.support import assert_reads, noise, saved, seeded
+from tests.frontends.keras.support import assert_reads, noise, saved, seeded, source_check
 from tests.frontends.keras.test_layers import TOKENS
 from tests.support.graphs import op_types
 
@@ -226,3 +226,15 @@ def test_an_unknown_release_is_refused_only_where_it_matters(tmp_path, monkeypat
         irconv.load(path)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"keras_version": keras.__version__}))
     assert_reads(model, path, inputs)
+
+
+@pytest.mark.parametrize(("last", "is_checked"), [("LSTM", False), ("Dense", True)])
+def test_the_installed_keras_is_no_reference_for_other_masks(last, is_checked, tmp_path):
+    first = keras.layers.LSTM(2, return_sequences=True)
+    _, path, inputs = as_json(tmp_path, first, getattr(keras.layers, last)(2, name="last"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"keras_version": "3.10.0"}))
+    np.save(tmp_path / "x.npy", *inputs)
+    report = irconv.convert(path, output=tmp_path / "net.onnx", sample=tmp_path / "x.npy")
+    check = source_check(report)
+    assert check.made == is_checked
+    assert is_checked or ("Keras 3.10.0 saved it" in check.detail and "last" in check.detail)
