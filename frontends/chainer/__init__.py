@@ -9,6 +9,7 @@ from irconv.errors import InputError
 from irconv.files.diagnose import is_hdf5
 from irconv.files.npy import npz_names, read_npz
 from irconv.graph.weights_alone import weights_model
+from irconv.limits import LimitError
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
@@ -30,6 +31,8 @@ class ChainerFrontend(Frontend):
             with hdf5.opened(source) as file:
                 # Keras describes its model in attributes, and Chainer writes none.
                 return not file.attrs and _has_links(name for name, _ in hdf5.walk(file, source))
+        except LimitError:
+            return True  # reading it names the limit
         except InputError:
             return False
 

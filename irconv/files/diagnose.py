@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import struct
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from irconv import events
 from irconv.errors import InputError
 from irconv.files.compression import peek
 from irconv.files.snapshot import probing
+from irconv.files.stored import reading
+from irconv.limits import check_arrays
 
 _ARCHIVES = {
     b"\x1f\x8b\x08": "gzip",
@@ -17,6 +21,8 @@ _ARCHIVES = {
     b"Rar!\x1a": "RAR",
     b"\xfd7zXZ": "xz",
 }
+# How a zip file of over 65,535 members ends: a signature, their count, and two more records.
+_ZIP64_END = struct.Struct("<4s28xQ58x")
 # Protocol 2 or later, but not torch.save's magic number; or protocol 0 or 1, by how a list, a dict
 # or a class begins.
 _PICKLE = re.compile(
@@ -60,7 +66,7 @@ def unreadable(path: Path, error: OSError) -> InputError:
 
 
 def require_model_file(path: Path) -> None:
-    """Refuse the things that downloads leave in a model's place."""
+    """Refuse the things that downloads leave in a model's place, and overlong zip directories."""
     start = head(path)
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not start and not path.is_dir():
@@ -78,6 +84,17 @@ def require_model_file(path: Path) -> None:
     for magic, kind in _ARCHIVES.items():
         if start.startswith(magic) and not is_pickle(path):
             raise InputError(f"{path} is a {kind} archive. Unpack it first.")
+    if is_zip(path):
+        _check_member_count(path)
+
+
+def _check_member_count(path: Path) -> None:
+    """Before each frontend lists the members, which is slow. `zipfile` cannot count without."""
+    with reading(path, "zip file"), path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _ZIP64_END.size, 0))
+        signature, count = _ZIP64_END.unpack(file.read().ljust(_ZIP64_END.size))
+        if signature == b"PK\x06\x06":
+            check_arrays(count)
 
 
 def file_beside(

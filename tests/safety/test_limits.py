@@ -325,6 +325,23 @@ def test_an_hdf5_dataset_that_was_never_written(kind, tmp_path):
     assert "limit on unpacked size:" in refusal(**source)
 
 
+def test_members_are_counted_before_they_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ARRAYS", 10)
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 10)
+    np.savez(tmp_path / "a.npz", *ramp(11))
+    monkeypatch.setattr(zipfile.ZipFile, "namelist", lambda _: pytest.fail("they were listed"))
+    with pytest.raises(limits.LimitError, match=r"a\.npz: Past the limit on arrays"):
+        irconv.load(tmp_path / "a.npz")
+
+
+def test_an_hdf5_file_of_too_many_arrays(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ARRAYS", 10)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({f"array{index}": ramp(1) for index in range(11)})
+    with pytest.raises(limits.LimitError, match=r"a\.h5: Past the limit on arrays"):
+        irconv.load(tmp_path / "a.h5")
+
+
 def test_an_endless_loop(tmp_path):
     body = (
         "body (int64 i, bool c, float[1] a) => (bool d, float[1] b) { d = Identity(c) b = Neg(a) }"

@@ -19,6 +19,7 @@ from irconv.errors import InputError, NoShapesError, UnsupportedError
 from irconv.graph.metadata import Role, role
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Reading
+from irconv.options.values import Code
 from irconv.registry import Imported
 from irconv.weight_formats import Target, weight_formats
 
@@ -44,7 +45,7 @@ class Into:
         known = weight_formats()
         if name not in known:
             raise InputError(
-                f"--into {options.source} is a file of {name}, which irconv cannot fill.\n"
+                f"--into {_name(options)} is in the {name} format, which irconv cannot fill.\n"
                 f"It fills models and weights of {', '.join(known)}."
             )
         self.format = known[name]
@@ -123,14 +124,20 @@ class Into:
 
 def _weights_alone(options: Reading) -> Imported:
     if options.weights:
-        raise InputError(f"{options.source} holds the weights itself. Leave out --into-weights.")
+        raise InputError(f"{_name(options)} holds the weights itself. Leave out --into-weights.")
     if options.input_shapes:
-        events.warn(f"--into-shape has no effect, since {options.source} holds weights alone.")
+        events.warn(f"--into-shape has no effect, since {_name(options)} holds weights alone.")
         options = dataclasses.replace(options, input_shapes={}, input_types={})
     imported = read_alone(options) or load.read(options)
     if not is_weights_alone(imported.model):
         raise InputError(
-            f"irconv cannot write {options.source} back with other weights.\n"
+            f"irconv cannot write {_name(options)} back with other weights.\n"
             "Give --into the code that defines the model, as net.py:Net."
         )
     return imported
+
+
+def _name(options: Reading) -> str:
+    """A live model goes by its class: as text, it may be all of its weights."""
+    source = options.source
+    return str(source) if isinstance(source, Path | Code) else type(source).__name__

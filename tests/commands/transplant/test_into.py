@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import irconv
+from tests.support.graphs import parse
 
 from .support import (
     assert_close,
@@ -96,3 +97,8 @@ def test_a_file_of_weights_has_no_use_for_either(state_dict):
         irconv.transplant(state_dict, state_dict, into_weights=state_dict, dry_run=True)
     report = irconv.transplant(state_dict, state_dict, into_shape="x=1", dry_run=True)
     assert "--into-shape has no effect" in report.warnings[0]
+
+
+def test_a_live_model_is_named_by_its_class(caffe_net):
+    with pytest.raises(irconv.InputError, match=r"^--into ModelProto is in the onnx format"):
+        irconv.transplant(caffe_net, parse("(float[2] x) => (y) { y = Neg(x) }"), dry_run=True)
