@@ -54,12 +54,14 @@ def untraced_sizes(program: torch.export.ExportedProgram) -> Iterator[Untraced]:
 def _breaking(condition: Any, symbol: Any, traced: dict[Any, int]) -> list[int]:
     """A size at which a condition of the trace fails, such as `length % 2 == 0`, if one is found.
 
-    The likely ones are next to the traced sizes and to the condition's own numbers.
+    The likely ones are next to the traced sizes and to the condition's own numbers. One such as
+    `int(length * 0.01) == 0` fails only further off.
     """
     if symbol not in condition.free_symbols:
         return []
     numbers = [*traced.values(), *(abs(int(n)) for n in condition.atoms() if n.is_Integer)]
     likely = {number + step for number in numbers for step in (-1, 0, 1) if number + step > 0}
+    likely |= {2, *(traced[symbol] << shift for shift in range(1, 6))}
     for size in sorted(likely, key=lambda size: abs(size - traced[symbol])):
         sizes = {other: size if n == traced[symbol] else n for other, n in traced.items()}
         with suppress(ArithmeticError, TypeError):  # it divides by zero, or has other symbols

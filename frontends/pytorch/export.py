@@ -26,6 +26,7 @@ from .dropout import lost_dropout
 from .frozen import Probe, check_constant
 from .inputs import examples
 from .intercept import Interceptor
+from .keepdim import keepdim_table
 from .labels import ROOT, Labels, note_scopes
 from .network import Input, Network, to_array
 from .quiet import reason, root_cause
@@ -160,7 +161,7 @@ def _export_eager(
         tuple(tensors),
         dynamic_shapes=(axes,) if any(axes) else None,
         opset_version=_OPSET,
-        custom_translation_table=translation_table(),
+        custom_translation_table=translation_table() | keepdim_table(),
         optimize=False,  # it would fuse batch norm, drop zero biases and tie equal weights
         verbose=False,
     )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx_ir as ir
@@ -20,11 +21,13 @@ from irconv.files.stored import reading
 
 from ..onnx.file import read_model
 from .checkpoint import NeedsTrustError
+from .keepdim import keepdim_symbolics
 from .kinds import members
 from .labels import ROOT, SCOPES
 from .network import Input, Network, to_tensor
 from .pickles import SavedTensor, UnreadableTensorError, read_zip
 from .quiet import loading
+from .script_numbers import keeping_roundings
 from .stand_ins import script_symbolics
 
 _OPSET = 20
@@ -84,8 +87,14 @@ def export_script(
         }
         for index, port in enumerate(inputs)
     }
-    symbolics = script_symbolics(_OPSET) | dict.fromkeys(_DROPOUTS, _dropout)
-    with temporary_folder() as scratch:
+    symbolics = script_symbolics(_OPSET) | keepdim_symbolics(_OPSET)
+    symbolics |= dict.fromkeys(_DROPOUTS, _dropout)
+    with (
+        temporary_folder() as scratch,
+        keeping_roundings(),
+        # On failure the exporter logs the graph from C++, where `quietly` cannot mute it.
+        mock.patch.object(torch._C, "_jit_onnx_log", print),
+    ):
         path = Path(scratch, "model.onnx")
         try:
             for name, symbolic in symbolics.items():

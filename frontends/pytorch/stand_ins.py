@@ -47,7 +47,8 @@ def _record(name: str, operator: Any, /, *args: object, **kwargs: object) -> Any
     omitted = operator._schema.arguments[len(args) :] if hasattr(operator, "_schema") else []
     arguments = [*args, *(kwargs.get(formal.name, formal.default_value) for formal in omitted)]
     if not TRANSLATIONS[name].when(*arguments):
-        return default_registry[operator.name()].overloads[0](*args, **kwargs)
+        key = operator.name() if hasattr(operator, "name") else f"_operator::{operator.__name__}"
+        return default_registry[key].overloads[0](*args, **kwargs)
     tensors, text = _encode(arguments, ir.Value, rank)
     node = ir.node(name, tensors, {_ARGUMENTS: text}, domain=_DOMAIN, version=1)
     recorder: Any = evaluator.default()
@@ -83,6 +84,9 @@ def _symbolic(
         return result
     name, operator = by_count[len(args)]
     arguments = list(map(_literal, args, operator._schema.arguments))
+    for index, value in enumerate(graph.original_node.inputs()):
+        if str(value.type()) == "List[float]" and (numbers := value.toIValue()):
+            arguments[index] = numbers  # the exporter's own constant is in float32
     if not TRANSLATIONS[name].when(*arguments):
         return result
     tensors, text = _encode(arguments, torch.Value, symbolic_helper._get_tensor_rank)

@@ -4,7 +4,16 @@ A translation takes a builder and then the operator's arguments, in the order of
 Tensors are values; numbers, lists and strings are themselves.
 """
 
-from . import attention, elementwise, indexing, reductions
+from . import attention, elementwise, indexing, reductions, resizing, sizes
 from .table import TRANSLATIONS, Translation
 
-__all__ = ["TRANSLATIONS", "Translation", "attention", "elementwise", "indexing", "reductions"]
+__all__ = [
+    "TRANSLATIONS",
+    "Translation",
+    "attention",
+    "elementwise",
+    "indexing",
+    "reductions",
+    "resizing",
+    "sizes",
+]

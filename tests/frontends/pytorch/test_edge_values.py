@@ -238,3 +238,63 @@ def test_a_negative_size_is_divided_downwards(tmp_path, prepare):
     for length in 8, 9, 11:
         results = run(tmp_path / "net", report, [np.ones(length, np.float32)])
         assert [*map(len, results)] == [*map(len, Sizes()(torch.ones(length)))]
+
+
+class KeptAxes(nn.Module):
+    def forward(self, x):
+        return [
+            x.argmax(keepdim=True),
+            x.argmin(keepdim=True),
+            x.mean(None, keepdim=True),
+            x.mean(1, keepdim=True),
+            x.std(None, keepdim=True),
+            x.var(None, keepdim=True),
+            torch.linalg.norm(x, keepdim=True),
+            torch.linalg.vector_norm(x, keepdim=True),
+            torch.linalg.vector_norm(x, inf, keepdim=True),
+            torch.linalg.vector_norm(x, 1, [0], keepdim=True),
+        ]
+
+
+class Narrowed(nn.Module):
+    def forward(self, x):
+        return [x.narrow(1, -1, 1).squeeze(1), x.narrow(2, x.shape[2] - 1, 1).squeeze(2)]
+
+
+class DividedSizes(nn.Module):
+    def forward(self, x):
+        batch, channels, length = x.shape
+        return [
+            x.view(batch, channels // 2, int(length / 3), -1),
+            F.avg_pool1d(x, length // 2),
+            F.max_pool1d(x, int(length * 0.5)),
+            x.chunk(channels // 2, 1)[1] * (length / 4),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("module", "prepare", "batch"),
+    [
+        (KeptAxes, torch.jit.script, "batch"),
+        (KeptAxes, None, "batch"),
+        (Narrowed, torch.jit.script, "batch"),
+        (DividedSizes, torch.jit.script, 3),
+    ],
+)
+def test_shapes_of_results(tmp_path, module, prepare, batch):
+    source, path = prepare(module()) if prepare else module(), tmp_path / "net.onnx"
+    report = irconv.convert(source, output=path, input_shape=f"x={batch},4,6", verify=False)
+    x = np.random.default_rng(0).normal(size=(3, 4, 6)).astype(np.float32)
+    for actual, y in zip(run(path, report, [x]), module()(torch.from_numpy(x)), strict=True):
+        np.testing.assert_allclose(actual, y.numpy(), 1e-5, 1e-6, strict=True)
+
+
+class Untranslatable(nn.Module):
+    def forward(self, x):
+        return torch.lgamma(x)
+
+
+def test_a_failed_export_prints_no_graph(capfd):
+    with pytest.raises(irconv.UnsupportedError, match="lgamma"):
+        irconv.load(torch.jit.script(Untranslatable()), input_shape="x=2")
+    assert capfd.readouterr().out == ""
