@@ -52,5 +52,6 @@ def _runs_as_written(original: ir.Model, like: ir.Model) -> bool:
 
 
 def _nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for graph in model.graph, *model.functions.values():
-        yield from graph.all_nodes()
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()

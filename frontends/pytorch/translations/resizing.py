@@ -23,6 +23,11 @@ _SMALL_IMAGE = 128
 """Up to this height plus width of the result, PyTorch has a kernel that rounds otherwise."""
 _LONG_AXIS = 1 << 18
 _LAST_BITS = 2.0**-22
+_NEAREST = {
+    "mode": "nearest",
+    "nearest_mode": "floor",
+    "coordinate_transformation_mode": "asymmetric",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,21 +43,22 @@ class _Axis:
 
 @translates(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
 def nearest(b: Builder, x: ir.Value, sizes: Sizes, factors: Factors) -> ir.Value:
-    image = Expr(Ops(b.model, b._anchor), x)
+    image = _expression(b, x)
     return _nearest(image, _axes(image, sizes, factors), is_exact=False).value
 
 
 @translates(*(getattr(aten, f"_upsample_nearest_exact{rank}d").vec for rank in (1, 2, 3)))
 def nearest_exact(b: Builder, x: ir.Value, sizes: Sizes, factors: Factors) -> ir.Value:
-    image = Expr(Ops(b.model, b._anchor), x)
+    image = _expression(b, x)
     return _nearest(image, _axes(image, sizes, factors), is_exact=True).value
 
 
 def _is_rounded(factors: Factors) -> bool:
     """Whether float32 lacks one of them, as it does 0.7."""
-    return isinstance(factors, list | float) and bool(
-        (np.float32(factors) != np.array(factors)).any()
-    )
+    numbers = [
+        factor for factor in np.ravel(np.array(factors, object)) if isinstance(factor, float)
+    ]
+    return any(float(np.float32(factor)) != factor for factor in numbers)
 
 
 @translates(
@@ -60,13 +66,13 @@ def _is_rounded(factors: Factors) -> bool:
     when=lambda *args: _is_rounded(args[3]),
 )
 def linear(b: Builder, x: ir.Value, _sizes: None, aligns: bool, factors: Factors) -> ir.Value:
-    image = Expr(Ops(b.model, b._anchor), x)
+    image = _expression(b, x)
     return _interpolated(image, _axes(image, None, factors), "linear", aligns).value
 
 
 @translates(aten.upsample_bicubic2d.vec, when=lambda *args: _is_rounded(args[3]))
 def cubic(b: Builder, x: ir.Value, _sizes: None, aligns: bool, factors: Factors) -> ir.Value:
-    image = Expr(Ops(b.model, b._anchor), x)
+    image = _expression(b, x)
     return _interpolated(image, _axes(image, None, factors), "cubic", aligns).value
 
 
@@ -89,7 +95,7 @@ def interpolate(
     _antialias: bool,
 ) -> ir.Value:
     """In scripted code, `F.interpolate` is one operator."""
-    image = Expr(Ops(b.model, b._anchor), x)
+    image = _expression(b, x)
     axes = _axes(image, sizes, factors)
     if recomputes_factors:
         axes = [dataclasses.replace(axis, factor=None) for axis in axes]
@@ -98,6 +104,11 @@ def interpolate(
     return _interpolated(
         image, axes, "cubic" if mode == "bicubic" else "linear", bool(aligns)
     ).value
+
+
+def _expression(b: Builder, x: ir.Value) -> Expr:
+    assert b._anchor is not None
+    return Expr(Ops(b.model, b._anchor), x)
 
 
 def _axes(x: Expr, sizes: Sizes, factors: Factors) -> list[_Axis]:
@@ -126,17 +137,15 @@ def _nearest(x: Expr, axes: Sequence[_Axis], *, is_exact: bool) -> Expr:
     op = x.op
     pixels = [_pixels(x, axis, axes, is_exact=is_exact) for axis in axes]
     scales = [_equal_scale(*pair, is_exact=is_exact) for pair in zip(axes, pixels, strict=True)]
-    if None in scales:
+    if None in scales or x.dtype == DOUBLE:  # onnxruntime has no Resize for float64
         for axis, indices in zip(axes, pixels, strict=True):
             if axis.ratio != 1:
                 x = x.take(indices, axis.index)
         return x
+    resize = functools.partial(op.Resize, x, None, **_NEAREST)
     if axes[0].factor is None:
-        target = None, op.vector([*x.shape[:2], *(axis.new for axis in axes)])
-    else:
-        target = op.const([1, 1, *scales], FLOAT), None
-    mode = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return op.Resize(x, None, *target, mode="nearest", **mode)
+        return resize(None, [*x.shape[:2], *(axis.new for axis in axes)])
+    return resize(op.const([1, 1, *scales], FLOAT))
 
 
 def _pixels(x: Expr, axis: _Axis, axes: Sequence[_Axis], *, is_exact: bool) -> Expr:
