@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from irconv.graph.dims import declared, dims, is_anonymous
+from irconv.graph.dims import dims, is_untied
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import all_values
 from irconv.runtime.sessions import CannotRunError, Runner, has_data_race, open_session
@@ -45,7 +45,7 @@ def _runs_as_written(original: ir.Model, like: ir.Model) -> bool:
     sizes = (size for port in like.graph.inputs for size in dims(port) or ())
     return (
         len(like.graph.outputs) == len(original.graph.outputs)
-        and all(is_anonymous(size) or declared(size) == size for size in sizes)
+        and not any(map(is_untied, sizes))
         and not may_saturate(original)
         and not any(map(has_data_race, _nodes(original)))
     )

@@ -13,6 +13,7 @@ from onnxscript.function_libs.torch_lib.registration import default_registry
 from torch.onnx._internal.torchscript_exporter import registration, symbolic_helper
 
 aten = torch.ops.aten
+_reshape: Callable[..., ir.Value] = opset18.Reshape
 
 _EAGER = aten.argmax.default, aten.argmin.default, aten.mean.dim, aten.linalg_vector_norm.default
 _SCRIPTED = {
@@ -34,10 +35,10 @@ def _record(operator: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     if given.get("dim") is not None or not (given.get("keepdim") or operator is aten.mean.dim):
         return original(x, *args, **kwargs)
     dim = 0 if operator in (aten.argmax.default, aten.argmin.default) else [0]
-    flat = opset18.Reshape(x, [-1])
+    flat = _reshape(x, [-1])
     flat.dtype, flat.shape = x.dtype, ir.Shape([None])
     y = original(flat, **given | {"dim": dim, "keepdim": False})
-    return opset18.Reshape(y, [1] * len(x.shape)) if given.get("keepdim") and len(x.shape) else y
+    return _reshape(y, [1] * len(x.shape)) if given.get("keepdim") and len(x.shape) else y
 
 
 def keepdim_symbolics(opset: int) -> dict[str, Callable[..., Any]]:

@@ -39,6 +39,10 @@ def untied(name: str, number: int) -> str:
     return f"{name}#{number}"
 
 
+def is_untied(size: Dim) -> bool:
+    return bool(_COPY_NUMBER.search(str(size)))
+
+
 def declared(size: Dim) -> Dim | None:
     """A size as the user knows it: None if it has no name."""
     if isinstance(size, int):

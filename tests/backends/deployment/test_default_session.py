@@ -289,3 +289,16 @@ def test_axes_of_one_name_share_no_buffer(precision, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
     for port in *session.get_inputs(), *session.get_outputs():
         assert port.shape == ["batch", "length", 8]
+
+
+def test_the_optimisers_own_tensors_share_no_buffer(tmp_path):
+    text = """(float[N,free,free,16] a, float[N,free,free,16] b) => (y) {
+        t = Transpose<perm=[0,3,1,2]>(a)  c = Conv(t, w)  r = Relu(c)  e = Conv(r, w)
+        g = GlobalAveragePool(e)  u = Transpose<perm=[0,3,1,2]>(b)  v = Add(u, g)  y = Conv(v, w)
+    }"""
+    a, b, w = random(1, 4, 5, 16), random(1, 9, 7, 16), random(16, 16, 1, 1) / 4
+    np.savez(data := tmp_path / "inputs.npz", a=a, b=b)
+    [y] = converted(parse(text, w=w), tmp_path, [a, b], precision="int8", calibrate=data)
+    matrix = w[:, :, 0, 0].T
+    expected = (b + (np.maximum(a @ matrix, 0) @ matrix).mean((1, 2))) @ matrix
+    np.testing.assert_allclose(y, expected.transpose(0, 3, 1, 2), atol=0.05)
