@@ -22,6 +22,7 @@ from irconv.runtime.sessions import (
     open_default_session,
     open_session,
 )
+from irconv.runtime.unsigned import INTEGER_OPERATORS
 
 from .workarounds import with_workarounds
 
@@ -84,7 +85,10 @@ def _with_declared_ports(model: ir.Model) -> ir.Model:
     """Inputs and outputs get the source's dimension names back.
 
     Inner tensors keep the untied ones: onnxruntime gives tensors with equal names one buffer.
+    In a quantised model its optimiser makes new tensors, which would inherit the inputs' names.
     """
+    if any(node.op_type in INTEGER_OPERATORS for node in model.graph.all_nodes()):
+        return model
     model = model.clone()
     for port in *model.graph.inputs, *model.graph.outputs:
         if sizes := dims(port):

@@ -10,7 +10,7 @@ from contextlib import suppress
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.dims import dims, is_untied, rank
+from irconv.graph.dims import dims, rank
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.read import attr, behind, is_op, operand, producer, required, scalar
 from irconv.passes.older.forms import CannotLowerError, pad_all_axes, resize_all_axes
@@ -41,21 +41,8 @@ def with_workarounds(model: ir.Model) -> ir.Model:
         b = Builder(model, node)
         _survive_transposes(b, node)
         _avoid_wrong_integer_kernel(b, node)
-    for port in model.graph.inputs:
-        _separate_untied_sizes(model, port)
     remove_unused(model)
     return model
-
-
-def _separate_untied_sizes(model: ir.Model, port: ir.Value) -> None:
-    """The optimiser's own tensors take their dimension names from what they read, and tensors of
-    equal names share a buffer. So they must not read an input that will get a shared name back.
-    """
-    if port.dtype == ir.DataType.FLOAT and any(map(is_untied, dims(port) or ())):
-        readers = list(port.uses())
-        copy = Builder(model, model.graph[0]).Sum(port)
-        for reader, index in readers:
-            reader.replace_input_with(index, copy)
 
 
 def _survive_transposes(b: Builder, node: ir.Node) -> None:

@@ -43,13 +43,13 @@ class _Axis:
 
 @translates(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
 def nearest(b: Builder, x: ir.Value, sizes: Sizes, factors: Factors) -> ir.Value:
-    image = _expression(b, x)
+    image = Ops(b)(x)
     return _nearest(image, _axes(image, sizes, factors), is_exact=False).value
 
 
 @translates(*(getattr(aten, f"_upsample_nearest_exact{rank}d").vec for rank in (1, 2, 3)))
 def nearest_exact(b: Builder, x: ir.Value, sizes: Sizes, factors: Factors) -> ir.Value:
-    image = _expression(b, x)
+    image = Ops(b)(x)
     return _nearest(image, _axes(image, sizes, factors), is_exact=True).value
 
 
@@ -66,13 +66,13 @@ def _is_rounded(factors: Factors) -> bool:
     when=lambda *args: _is_rounded(args[3]),
 )
 def linear(b: Builder, x: ir.Value, _sizes: None, aligns: bool, factors: Factors) -> ir.Value:
-    image = _expression(b, x)
+    image = Ops(b)(x)
     return _interpolated(image, _axes(image, None, factors), "linear", aligns).value
 
 
 @translates(aten.upsample_bicubic2d.vec, when=lambda *args: _is_rounded(args[3]))
 def cubic(b: Builder, x: ir.Value, _sizes: None, aligns: bool, factors: Factors) -> ir.Value:
-    image = _expression(b, x)
+    image = Ops(b)(x)
     return _interpolated(image, _axes(image, None, factors), "cubic", aligns).value
 
 
@@ -95,7 +95,7 @@ def interpolate(
     _antialias: bool,
 ) -> ir.Value:
     """In scripted code, `F.interpolate` is one operator."""
-    image = _expression(b, x)
+    image = Ops(b)(x)
     axes = _axes(image, sizes, factors)
     if recomputes_factors:
         axes = [dataclasses.replace(axis, factor=None) for axis in axes]
@@ -104,11 +104,6 @@ def interpolate(
     return _interpolated(
         image, axes, "cubic" if mode == "bicubic" else "linear", bool(aligns)
     ).value
-
-
-def _expression(b: Builder, x: ir.Value) -> Expr:
-    assert b._anchor is not None
-    return Expr(Ops(b.model, b._anchor), x)
 
 
 def _axes(x: Expr, sizes: Sizes, factors: Factors) -> list[_Axis]:
@@ -122,7 +117,7 @@ def _axes(x: Expr, sizes: Sizes, factors: Factors) -> list[_Axis]:
     news: list[Size] = []
     names: list[Dim | None] = []
     for given in sizes if isinstance(sizes, Sequence) else [sizes]:
-        part = Expr(op, given).sizes() if isinstance(given, ir.Value) else [given]
+        part = op(given).sizes() if isinstance(given, ir.Value) else [given]
         news += part
         names += (contents(given) or [None] * len(part)) if isinstance(given, ir.Value) else [given]
     for index in range(2, x.rank):

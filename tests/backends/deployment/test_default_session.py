@@ -287,8 +287,8 @@ def test_axes_of_one_name_share_no_buffer(precision, tmp_path):
         results = as_user(tmp_path / "out.onnx", [first, second])
         np.testing.assert_allclose(results[0], expected, atol=0.2 if precision else 1e-5)
     session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
-    for port in *session.get_inputs(), *session.get_outputs():
-        assert port.shape == ["batch", "length", 8]
+    lengths = [port.shape[1] for port in (*session.get_inputs(), *session.get_outputs())]
+    assert lengths == ["length", *["length#2" if precision == "int8" else "length"] * 2]
 
 
 def test_the_optimisers_own_tensors_share_no_buffer(tmp_path):
