@@ -110,7 +110,7 @@ class Network:
 @dataclass(frozen=True)
 class Port:
     name: str
-    shape: Sequence[int | None] | None
+    shape: Sequence[int | str | None] | None
     dtype: str = "float32"
     is_keyed: bool = False
     """Whether a subclassed model takes it in a dict, under this name."""

@@ -13,7 +13,7 @@ from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import Role, role, set_layer_name
 from irconv.graph.moves import MOVES
 from irconv.graph.read import all_values, is_op, required
-from irconv.options import Shape
+from irconv.options.values import Shape
 
 from ..onnx.inputs import set_input_shapes
 from ..onnx.normalise import normalise
