@@ -59,13 +59,17 @@ class TorchBackend(Backend):
     def open(self, path: Path) -> Runner:
         import torch
 
+        from irconv.frontends.pytorch.network import to_array, to_tensor
+
         with torch.random.fork_rng(devices=[]):  # building layers draws from the caller's stream
             module = import_generated(path / "model.py").load()
 
         def run(inputs: Sequence[Array]) -> list[Array]:
             with torch.no_grad():
-                result = module(*(torch.from_numpy(array.copy()) for array in inputs))
-            return [value.numpy() for value in (result if isinstance(result, tuple) else [result])]
+                result = module(*(to_tensor(array) for array in inputs))
+            return [
+                to_array(value) for value in (result if isinstance(result, tuple) else [result])
+            ]
 
         return run
 

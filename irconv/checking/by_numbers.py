@@ -16,8 +16,9 @@ import onnx_ir as ir
 
 from irconv import passes
 from irconv.checking.causes import operator_kind
-from irconv.checking.decisions import is_random
+from irconv.checking.decisions import is_random, is_step
 from irconv.checking.measures import default_tolerance, difference
+from irconv.checking.noise import share_precision
 from irconv.checking.pair import Pair
 from irconv.checking.ports import Perm, rename
 from irconv.checking.segments import layer_results
@@ -52,6 +53,7 @@ def by_numbers(
     for name, twin in matcher.to_candidate.items():
         value = second.values[twin]
         names[value] = name
+        share_precision(first.values[name], value)
         if not value.is_graph_input() and not value.is_graph_output():
             metadata.set_perm(value, matcher.perm(name, twin))
     rename(second.model, names)
@@ -90,9 +92,11 @@ class _Traced:
         assert node is not None
         return node
 
+    def kind(self, name: str) -> str:
+        return operator_kind(self.node(name))
+
     def label(self, name: str) -> tuple[str, str]:
-        node = self.node(name)
-        return identifier(metadata.layer_name(node)).lower(), operator_kind(node)
+        return identifier(metadata.layer_name(self.node(name))).lower(), self.kind(name)
 
     def by_unique_label(self) -> dict[tuple[str, str], str]:
         names = defaultdict(list)
@@ -125,6 +129,7 @@ class _Matcher:
         for name in self._unpaired():
             if twins := list(self._in_same_place(name)):
                 self._pair(name, min(twins, key=lambda twin: self._error(name, twin)))
+        self._pair_inputs_of_steps()
         self._pair_lone_gaps()
 
     def _pair(self, name: str, twin: str) -> None:
@@ -147,9 +152,9 @@ class _Matcher:
                 by_size[candidate.tensors[twin].size].append((twin, _mass(candidate.tensors[twin])))
         for name in self._unpaired():
             tensor, label = reference.tensors[name], reference.label(name)
-            if not tensor.size or not tensor.min() < tensor.max() < math.inf:
+            mass, slack = _mass(tensor), self._tolerance * float(np.abs(tensor).max(initial=0))
+            if not tensor.size or not float(tensor.max()) - float(tensor.min()) > slack:
                 continue  # all constant tensors look alike
-            mass, slack = _mass(tensor), self._tolerance * float(np.abs(tensor).max())
             near = [twin for twin, other in by_size[tensor.size] if abs(other - mass) <= slack]
             near.sort(
                 key=lambda x: [p != q for p, q in zip(candidate.label(x), label, strict=True)]
@@ -159,10 +164,24 @@ class _Matcher:
                 self._pair(name, equal)
 
     def _random_numbers(self) -> Iterator[tuple[str, str]]:
-        """They have neither equal numbers nor, always, inputs. They go by their order."""
+        """They have neither equal numbers nor, always, inputs. They go by their kind and order."""
         sides = self._reference, self._candidate
-        first, second = ([x for x in side.layers if is_random(side.node(x))] for side in sides)
+        first, second = (
+            sorted((x for x in side.layers if is_random(side.node(x))), key=side.kind)
+            for side in sides
+        )
         return zip(first, second, strict=False)
+
+    def _pair_inputs_of_steps(self) -> None:
+        """What two paired step functions or random operators read is a pair, however it is made."""
+        for name in reversed(self._reference.layers):
+            if (twin := self.to_candidate.get(name)) not in self._candidate.tensors:
+                continue
+            node, other = self._reference.node(name), self._candidate.node(twin or "")
+            if node.op_type == other.op_type and (is_step(node) or is_random(node)):
+                for first, second in zip(node.inputs, other.inputs, strict=False):
+                    if first and second:
+                        self._pair_if_free(first.name or "", second.name or "")
 
     def _pair_lone_gaps(self) -> None:
         """One layer on either side, between paired ones, is a pair whatever it computes."""
@@ -188,7 +207,7 @@ class _Matcher:
                 return
             node = pending.popleft()
             free = [value for value in node.outputs if value.name not in self._to_reference]
-            if operator_kind(node) != operator_kind(reference.node(name)):
+            if operator_kind(node) != reference.kind(name):
                 if not is_op(node, "Shape", "Size"):
                     pending.extend(reader for value in free for reader in value.consumers())
                 continue

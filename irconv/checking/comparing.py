@@ -21,8 +21,11 @@ from irconv.checking.subject import Sample, Subject, Tensors
 from irconv.graph.dataflow import downstream
 from irconv.graph.dims import dims
 from irconv.graph.metadata import is_watched
+from irconv.graph.read import Array
 from irconv.runtime.sessions import CannotRunError
 from irconv.wording import counted, some_of
+
+_MOST_SETTINGS = 4
 
 
 def compare(
@@ -80,7 +83,7 @@ class _Checker:
             if faults := findings[-1].faults:
                 self._enter_mismatch(trial.sample, faults)
                 return found
-        self._conclude(findings)
+        self._conclude(trials, names, findings)
         if with_depth:
             self._examine(self._clearest_sample, ())
         return found
@@ -107,10 +110,10 @@ class _Checker:
     def _add_earlier_tensors(self, trials: Sequence[Trial]) -> list[str]:
         """The watched ones, and those before the outputs that cannot show a fault."""
         reference, samples, skipped = self._reference, self._samples, self._measure.skipped
-        outputs = {*hidden.uninformative_outputs(reference, samples)}
+        outputs = hidden.uninformative_outputs(reference, samples)
         outputs.update(name for name in reference.outputs if name in skipped)
         watched = [name for name, value in reference.values.items() if is_watched(value)]
-        if not outputs and not watched:
+        if not (outputs or watched or hidden.has_hiding_step(reference.model)):
             return []
         try:
             pair = self._pair
@@ -141,7 +144,7 @@ class _Checker:
         """All samples as one. A mismatch is then examined on the one that differs most."""
 
         def joined(sides: Sequence[Tensors]) -> Tensors:
-            return {name: np.concatenate([x[name].ravel() for x in sides]) for name in names}
+            return {name: _stacked([tensors[name] for tensors in sides]) for name in names}
 
         def error(trial: Trial) -> float:
             return max((trial.difference(name, self._measure).error for name in names), default=0)
@@ -162,21 +165,20 @@ class _Checker:
         real = trial.reversed(pair.graph) if pair.graph is pair.candidate else trial.of(pair.graph)
         return judge(pair, real, list(differences), measure)
 
-    def _conclude(self, findings: Sequence[Findings]) -> None:
+    def _conclude(
+        self, trials: Sequence[Trial], names: Sequence[str], findings: Sequence[Findings]
+    ) -> None:
         """Enter the error that came closest to its limit. A comparison of nothing is no pass."""
-        found, results = self._found, self._reference.run(self._samples)
+        found, measure = self._found, self._measure
         found.remarks += dict.fromkeys(remark for each in findings for remark in each.remarks)
-        empty = {
-            port.name
-            for port in self._reference.model.graph.outputs
-            if port.name in self._outputs and 0 not in (dims(port) or ())
-            if not any(getattr(tensors[port.name or ""], "size", 1) for tensors in results)
-        }
+        results = {name: [trial.computed[name] for trial in trials] for name in names}
+        always_empty = {v.name for v in self._reference.model.graph.outputs if 0 in (dims(v) or ())}
+        void = {n for n in names if n not in always_empty and not any(map(_has_number, results[n]))}
         limits = [
-            (error, self._measure.tolerance(name))
+            (error, measure.tolerance(name))
             for each in findings
             for name, error in each.errors.items()
-            if name not in empty
+            if name not in void
         ] or [
             (excused.error, excused.allowed or 0)
             for each in findings
@@ -187,13 +189,12 @@ class _Checker:
             found.error, found.tolerance = max(limits, key=lambda x: x[0] / (x[1] or 1))
         else:
             found.inconclusive = "; ".join(["no values were left to compare", *found.remarks])
-        if all(_is_all_zeros(sample) for sample in self._samples):
+        if all(map(_is_all_zeros, self._samples)):
             found.inconclusive = f"{found.samples[0]} holds only zeros, which hide the weights"
-        for name in self._outputs:
-            excuses = [each.excused.get(name) for each in findings]
-            if hidden.has_no_number(tensors[name] for tensors in results):
-                found.inconclusive = f"{name} is NaN or infinite throughout, on every sample"
-            elif name not in self._drawn and all(x and x.is_unsure for x in excuses):
+        for name in names:
+            if hidden.is_all_nan(results[name]):
+                found.inconclusive = f"{name} is NaN throughout, on every sample"
+            elif all(name in each.excused and each.excused[name].is_unsure for each in findings):
                 found.inconclusive = findings[0].excused[name].remark
 
     def _enter_mismatch(self, sample: Sample, faults: dict[str, Difference]) -> None:
@@ -218,13 +219,29 @@ class _Checker:
             return
         found.depth = list(examination.steps.values())
         if faulty and found.fault is None:
-            found.remarks.append("the layers agree one by one, so a runtime joins them wrongly")
+            found.remarks.append("in onnxruntime their layers agree one by one")
 
     def _output(self, name: str, found: Difference) -> Output:
         own, tolerance = self._own_names.get(name, name), self._measure.tolerance(name)
         return Output(name, own, found.worst, found.reason, tolerance)
 
 
+def _stacked(arrays: Sequence[Array]) -> Array:
+    is_even = len({array.shape for array in arrays}) == 1
+    return np.stack(arrays) if is_even else np.concatenate([array.ravel() for array in arrays])
+
+
+def _has_number(result: Array) -> bool:
+    if not isinstance(result, np.ndarray):
+        return True
+    return bool(np.isfinite(result).any() if result.dtype.kind == "f" else result.size)
+
+
 def _is_all_zeros(sample: Sample) -> bool:
-    tensors = [array for array in sample.inputs if array.size > 1 and array.dtype.kind == "f"]
-    return sample.is_given and bool(tensors) and not any(array.any() for array in sample.inputs)
+    """Apart from inputs so small that they are sizes or settings."""
+    data = [x for x in sample.inputs if x.size > _MOST_SETTINGS] or [
+        x for x in sample.inputs if x.size > 1
+    ]
+    return (
+        sample.is_given and bool(data) and all(x.dtype.kind in "iuf" and not x.any() for x in data)
+    )

@@ -53,7 +53,7 @@ def is_random(node: ir.Node) -> bool:
 
 
 def open_choices(node: ir.Node) -> list[ir.Value]:
-    """The outputs that may differ even for equal inputs. `is_fair_choice` judges them."""
+    """The outputs that may differ even for equal inputs. Each has an excuse of its own."""
     if is_random(node):
         return list(node.outputs)
     if is_op(node, "NonMaxSuppression", *QUANTISERS):
@@ -86,8 +86,8 @@ def is_fair_choice(
             given[0], computed, observed, attr(node, "axis", -1)
         )
     if is_op(node, *QUANTISERS):
-        return _rounds_alike(computed, observed)
-    return True
+        return _rounds_alike(computed, observed, given)
+    return False
 
 
 def _picks_alike(x: Array, computed: Array, observed: Array, axis: int) -> bool:
@@ -99,9 +99,13 @@ def _picks_alike(x: Array, computed: Array, observed: Array, axis: int) -> bool:
     return bool(is_distinct) and np.array_equal(next(picked), next(picked), equal_nan=True)
 
 
-def _rounds_alike(computed: Array, observed: Array) -> bool:
-    """Scaling is rounded too, so now and then an element lands on the next level."""
+def _rounds_alike(computed: Array, observed: Array, given: Sequence[Array | None]) -> bool:
+    """Scaling is rounded too, so an element midway between two levels may land on either."""
     gaps = np.abs(computed.astype(np.int64) - observed)
+    match given:
+        case [np.ndarray() as x, np.ndarray(size=1) as scale, *_]:
+            is_midway = np.abs(x.astype(float) / scale.item() % 1 - 0.5) <= _RARELY
+            return bool((gaps <= is_midway).all())
     is_rare = np.count_nonzero(gaps) <= max(_RARELY * gaps.size, 1)
     return bool(is_rare and gaps.max(initial=0) <= 1)
 

@@ -23,6 +23,8 @@ _NOISE_MARGIN, _SMALL_NOISE_MARGIN = 8, 64
 _SWAMPED = 0.1
 """An excuse for an error as large as this would excuse any fault."""
 _AS_GOOD_AS_ZERO = 1e-5
+_JUDGED_BY_INPUTS = ("NonMaxSuppression", "TopK", "QuantizeLinear")
+_DRAWS = 24
 _MANY_OUTCOMES = 4
 _SOME_LEVELS = 0.1
 
@@ -49,14 +51,15 @@ Excuse = Callable[[Trial, Faults, Measure], Iterator[Excused]]
 
 
 def open_choice(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused]:
-    """Random numbers, the order of equal scores, and a quantiser's rounding at a midpoint."""
+    """The order of equal scores, and a quantiser's rounding at a midpoint."""
     graph, values = trial.graph.model.graph, trial.graph.values
     nodes = {
         name: node
         for name in faults.keys() & values.keys()
         if (node := values[name].producer()) and values[name] in decisions.open_choices(node)
+        if not decisions.is_random(node)
     }
-    picking = [node for node in nodes.values() if is_op(node, "NonMaxSuppression", "TopK")]
+    picking = [node for node in nodes.values() if is_op(node, *_JUDGED_BY_INPUTS)]
     operands = [value.name or "" for node in picking for value in node.inputs if value]
     [known] = trial.graph.run([trial.sample], values.keys() & operands)
     given = zip(graph.inputs, trial.graph.prepare(trial.sample.inputs), strict=True)
@@ -70,15 +73,41 @@ def open_choice(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excu
         results = (in_own_layout(values[name], x[name]) for x in (trial.computed, trial.observed))
         inputs = list(map(elements, node.inputs)) if node in picking else []
         if decisions.is_fair_choice(node, next(results), next(results), inputs):
-            yield Excused(name, "" if decisions.is_random(node) else TIES)
+            yield Excused(name, TIES)
 
 
 def random_values(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused]:
-    """After random numbers that the graph could not be given, only type and rank must agree."""
-    for name in faults.keys() & downstream(trial.graph.model, decisions.is_random):
-        computed, observed = np.asarray(trial.computed[name]), np.asarray(trial.observed[name])
-        if (computed.dtype, computed.ndim) == (observed.dtype, observed.ndim):
-            yield Excused(name, f"{name} is random", allowed=math.inf, is_unsure=True)
+    """Random numbers, and what follows those that the graph could not be given.
+
+    They must lie among the values that further runs of the graph give.
+    """
+    if not (names := faults.keys() & downstream(trial.graph.model, decisions.is_random)):
+        return
+    run = trial.graph.open(names)
+    runs = [run(trial.sample) for _ in range(_DRAWS)]
+    for name in names:
+        if _is_likely(np.asarray(trial.observed[name]), [np.asarray(x[name]) for x in runs]):
+            node = trial.graph.values[name].producer() if name in trial.graph.values else None
+            if node and decisions.is_random(node):
+                yield Excused(name)
+            else:
+                remark = f"{name} is random, and only its spread was compared"
+                yield Excused(name, remark, allowed=measure.tolerance(name))
+
+
+def _is_likely(observed: Array, draws: Sequence[Array]) -> bool:
+    if (observed.dtype, observed.ndim) != (draws[0].dtype, draws[0].ndim):
+        return False
+    if len({draw.shape for draw in draws}) > 1 or observed.dtype.kind not in "biuf":
+        return True
+    if observed.shape != draws[0].shape:
+        return False
+    values = np.nan_to_num(np.array([observed, *draws], float), posinf=0, neginf=0)
+    gaps = np.abs(values - values[1:].mean(0)).reshape(len(values), -1)
+    if not gaps[1:].any():  # the other outcomes are rare
+        return True
+    is_spread = observed.size < 32 or gaps[0].mean() >= gaps[1:].mean(1).min() / 3
+    return bool(is_spread and gaps[0].max() <= 4 * gaps[1:].max())
 
 
 def rounding(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused]:
@@ -96,7 +125,10 @@ def rounding(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused
         moved = max(filter(math.isfinite, errors), default=0)
         if (error := difference(trial.observed[name], exact).error) <= _NOISE_MARGIN * moved:
             remark = f"on {trial.sample.description}, rounding alone moves {name} by {moved:.0e}"
-            is_zero = isinstance(exact, np.ndarray) and np.abs(exact).max() < _AS_GOOD_AS_ZERO
+            is_zero = all(
+                np.abs(x).max() < _AS_GOOD_AS_ZERO
+                for x in (exact if isinstance(exact, list) else [exact])
+            )
             is_unsure = error > _SWAMPED and not is_zero
             yield Excused(name, remark, error, _NOISE_MARGIN * moved, is_unsure)
 
@@ -124,10 +156,12 @@ def one_level_off(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Ex
         level = _level(trial.graph.values[name])
         if level is None or (computed.shape, computed.dtype) != (observed.shape, observed.dtype):
             continue
-        gaps = np.abs(computed.astype(float) - observed) / level
-        is_off = gaps > 1e-3
+        gaps = (computed.astype(float) - observed) / level
+        gaps = gaps[np.abs(gaps) > 1e-3]
         free = np.count_nonzero(computed != computed.min())  # a ReLU's zeros cannot be off
-        if np.allclose(gaps[is_off], 1, 1e-3) and is_off.sum() <= max(_SOME_LEVELS * free, 2):
+        is_few = gaps.size <= max(_SOME_LEVELS * free, 2)
+        is_biased = gaps.size > max(_SOME_LEVELS**2 * free, 1) and len(set(np.sign(gaps))) == 1
+        if np.allclose(np.abs(gaps), 1, 1e-3) and is_few and not is_biased:
             yield Excused(name, f"{name} is quantised, and a few elements are one level off")
 
 
@@ -136,7 +170,8 @@ def _level(value: ir.Value) -> float | None:
     node = origin(value)
     if node and is_op(node, "DequantizeLinear"):
         return scalar(operand(node, 1))
-    return 1 if is_op(node, *decisions.QUANTISERS) else None
+    is_observed = node and is_op(node, "QuantizeLinear") and not _decides(node)  # so is its input
+    return 1 if is_op(node, *decisions.QUANTISERS) and not is_observed else None
 
 
 def near_tie(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused]:

@@ -8,65 +8,83 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv.checking.decisions import is_random, is_step
+from irconv.checking.decisions import QUANTISERS, is_random, is_step
 from irconv.checking.measures import finite_part, in_pieces, magnitude
 from irconv.checking.segments import in_batches
 from irconv.checking.subject import Sample, Subject, is_float
 from irconv.graph.dataflow import data_inputs, downstream, upstream
-from irconv.graph.moves import origin
+from irconv.graph.moves import MOVES, origin
 from irconv.graph.read import Array, is_op
 
 _STILL = 0.01
 """A tensor that other inputs move by less than this part of its size is as good as constant."""
 _NEAR = 1e-3
+_ROUNDED = 1e-5
 _MOSTLY = 0.75
 _BOUNDED = ("Sigmoid", "Tanh", "HardSigmoid", "LSTM", "GRU", "RNN")
 
 
-def uninformative_outputs(subject: Subject, samples: Sequence[Sample]) -> list[str]:
-    """The outputs that would agree on these samples however wrong the layers before them are."""
+def uninformative_outputs(subject: Subject, samples: Sequence[Sample]) -> set[str]:
+    """The outputs that would agree on these samples however wrong some layer before them is."""
     results, drawn = subject.run(samples), downstream(subject.model, is_random)
-    return [
+    return {
         name
         for port in subject.model.graph.outputs
         if (name := port.name or "") in results[0]
-        if name in drawn or not _is_informative(port, [tensors[name] for tensors in results])
-    ]
+        for arrays in [[tensors[name] for tensors in results]]
+        if name in drawn or not _is_informative(port, arrays) or _is_partly_saturated(port, arrays)
+    }
+
+
+def has_hiding_step(model: ir.Model) -> bool:
+    """Whether some floats reach the outputs only through a step function."""
+    visible = set(model.graph.outputs)
+    for node in reversed(model.graph):
+        if not visible.isdisjoint(node.outputs) and not _hides(node):
+            visible.update(data_inputs(node))
+    return any(
+        value and value.producer() and is_float(value) and value not in visible
+        for node in filter(_hides, model.graph)
+        for value in node.inputs
+    )
 
 
 def earlier_tensors(
     graph: Subject, samples: Sequence[Sample], outputs: Collection[str], among: Collection[str]
 ) -> list[str]:
-    """The last informative tensors before these outputs."""
-    ends = [port for port in graph.model.graph.outputs if port.name in outputs]
-    nodes, drawn = upstream(ends).nodes[::-1], downstream(graph.model, is_random)
-    usable = {
-        value: value.name
-        for node in nodes
-        for value in reversed(node.outputs)
-        if value.name and value.name in among and is_float(value)
-        if value.name not in drawn and value.name not in outputs
-    }
-    batches = in_batches(graph, list(usable.values()), samples, first=8)
-    wanted, found, seen = set(ends), list[str](), dict[str, list[Array]]()
+    """The last informative tensors before these outputs, and before the step functions."""
+    ports = graph.model.graph.outputs
+    nodes, drawn = upstream(ports).nodes[::-1], downstream(graph.model, is_random)
+    usable = [
+        v for node in nodes for v in reversed(node.outputs) if v.name in among and is_float(v)
+    ]
+    names = [value.name or "" for value in usable if value.name not in drawn]
+    hidden = {port for port in ports if port.name in outputs}
+    visible, found, seen = set(ports) - hidden, list[str](), dict[str, list[Array]]()
     for node in nodes:
-        for value in reversed([value for value in node.outputs if value in wanted]):
-            while (name := usable.get(value)) and name not in seen:
-                seen = _trace(graph, samples, next(batches))
-            # Once inner tensors are needed, more cost little: each sample should be informative.
-            if name and all(_is_informative(value, x) for x in (seen[name], *zip(seen[name]))):
+        for value in (x for x in reversed(node.outputs) if x in hidden and x not in visible):
+            if (name := value.name or "") in names and name not in seen:
+                later = names[names.index(name) :]
+                seen = _trace(graph, samples, next(in_batches(graph, later, samples, first=8)))
+            if name in seen and (_shows_faults(value, seen[name]) or is_all_nan(seen[name])):
                 found.append(name)
+                visible.add(value)
                 for sample, array in zip(samples, seen[name], strict=True):
                     graph.remember(sample, {name: array})
             else:
-                wanted.update(data_inputs(node))
+                hidden.update(data_inputs(node))
+        # A fault before an earlier quantiser that does not show at the last one is as good as none.
+        is_passed = is_op(node, *QUANTISERS) and bool(found)
+        if not visible.isdisjoint(node.outputs) and not is_passed:
+            (hidden if _hides(node) else visible).update(data_inputs(node))
     return found[::-1]
 
 
-def has_no_number(arrays: Iterable[Array]) -> bool:
-    """Whether a tensor has elements on some sample, and all of them are NaN or infinite."""
-    full = [array for array in arrays if isinstance(array, np.ndarray) and array.size]
-    return bool(full) and all(x.dtype.kind == "f" and not finite_part(x) for x in full)
+def is_all_nan(results: Iterable[Array]) -> bool:
+    """Whether a tensor holds NaN, and no finite number on any sample."""
+    arrays = [x for each in results for x in (each if isinstance(each, list) else [each])]
+    floats = [x for x in arrays if isinstance(x, np.ndarray) and x.size and x.dtype.kind == "f"]
+    return not any(map(finite_part, floats)) and any(np.isnan(x).any() for x in floats)
 
 
 def _trace(graph: Subject, samples: Sequence[Sample], names: list[str]) -> dict[str, list[Array]]:
@@ -74,11 +92,41 @@ def _trace(graph: Subject, samples: Sequence[Sample], names: list[str]) -> dict[
     return {name: [tensors[name] for tensors in results] for name in names}
 
 
+def _hides(node: ir.Node) -> bool:
+    return is_step(node) and not is_op(node, "RoiAlign", "MaxPool", "GridSample")
+
+
+def _shows_faults(value: ir.Value, arrays: Sequence[Array]) -> bool:
+    """Once inner tensors are needed, more cost little: each sample should be informative."""
+    is_informative = all(_is_informative(value, each) for each in (arrays, *zip(arrays)))
+    return is_informative and not _is_partly_saturated(value, arrays)
+
+
+def _is_partly_saturated(value: ir.Value, arrays: Sequence[Array]) -> bool:
+    """Whether a Sigmoid or Tanh gives some of its elements, and some are at a limit every time."""
+
+    def moved(node: ir.Node) -> Iterable[ir.Value]:
+        return data_inputs(node) if is_op(node, *MOVES, "Mul") else ()
+
+    if not any(is_op(node, "Sigmoid", "Tanh") for node in upstream([value], (), moved).nodes):
+        return False
+    return all(
+        isinstance(x, np.ndarray) and x.dtype.kind == "f" and (_at_limit(x) < _ROUNDED).any()
+        for x in arrays
+    )
+
+
+def _at_limit(array: Array) -> Array:
+    """How far each element is from 0, 1 or -1."""
+    distances: Array = np.minimum(np.abs(array), np.abs(1 - np.abs(array)))
+    return distances
+
+
 def _is_informative(value: ir.Value, arrays: Sequence[Array]) -> bool:
     if not isinstance(value.type, ir.TensorType):
         return True
     node = origin(value)
-    if not is_float(value) or (node and is_step(node) and not is_op(node, "RoiAlign")):
+    if not is_float(value) or (node and _hides(node)):
         return False
     alive = [array for array in arrays if array.size and finite_part(array) > 0.5]
     if all(_is_saturated(node, array) for array in alive):

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.checking.decisions import is_choice, is_random
+from irconv.checking.subject import fits_numpy, is_float
 from irconv.graph.dataflow import downstream
 from irconv.graph.moves import MOVES, origin
 from irconv.graph.read import Array, is_op, is_stored
@@ -21,6 +22,10 @@ _EXPONENTS = range(-100, 129)
 """Of the powers of two that group values by size. Smaller values count to the first."""
 _SMALL = 5
 """A value is small beside one whose exponent is larger by this."""
+_MIXING = ("Concat", "Mul", "Add", "Gemm", "MatMul")
+"""Operators whose columns may have units of their own. After others, small ones are just off."""
+_COLUMN = 16
+"""So many values must be small before their column counts as small."""
 _LEAST_SPREAD = 0.05
 """A tensor is taken to vary by this part of its size at least, since int8's range includes zero."""
 
@@ -100,28 +105,32 @@ class QuantisedMeasure(Measure):
 
     The largest gap tells little: at a near tie, sound quantisation moves a probability by a half.
     A tensor that has lost the signal scores 1 or more. What follows a choice is not judged.
+    Columns of an output that are small on every sample, as scores beside boxes, are judged apart.
     """
 
     is_pooled = True
 
     def __init__(self, model: ir.Model, *, tolerance: float | None = None) -> None:
         super().__init__(tolerance=INT8 if tolerance is None else tolerance)
-        self.skipped = downstream(model, lambda node: is_choice(node) or is_random(node)) | {
-            port.name or ""
-            for port in model.graph.outputs
-            if not (port.dtype and port.dtype.is_floating_point())
-        }
+        outputs = model.graph.outputs
+        self.skipped = downstream(model, lambda node: is_choice(node) or is_random(node))
+        self.skipped |= {v.name or "" for v in outputs if not (fits_numpy(v) and is_float(v))}
+        self._mixed = {port.name for port in outputs if is_op(origin(port), *_MIXING)}
 
     def difference(self, name: str, candidate: Array, reference: Array) -> Difference:
         if reference.dtype.kind != "f" or candidate.shape != reference.shape:
             return difference(candidate, reference)
         finite = np.isfinite(reference)
-        candidate, reference = candidate[finite], reference[finite]
-        if not np.isfinite(candidate).all():
+        if not np.isfinite(candidate[finite]).all():
             return Difference(math.inf, "has NaN or infinity in other places")
-        mean = reference.sum(dtype=float) / max(reference.size, 1)
-        spread = max(_rms(reference - mean), _LEAST_SPREAD * _rms(reference))
-        return Difference(_rms(candidate - reference) / (spread or 1))
+        parts = [finite]
+        sizes = np.where(finite, np.abs(reference), 0)
+        axes = [n for n, size in enumerate(reference.shape) if reference.size >= _COLUMN * size]
+        for axis in filter(None, axes) if name in self._mixed else ():
+            others = tuple(other for other in range(reference.ndim) if other != axis)
+            largest = sizes.max(others, keepdims=True, initial=0)
+            parts.append(finite & (largest > 0) & (largest < largest.max(initial=0) / 2**_SMALL))
+        return Difference(max(_noise(candidate[part], reference[part]) for part in parts))
 
 
 def default_tolerance(model: ir.Model) -> float:
@@ -179,7 +188,9 @@ def _small_gaps(
         for exponent, gap in gaps.items()
         if exponent <= top - _SMALL
         if gap > max(tolerance * (top - exponent) * 2.0**exponent, floor)
-        if is_probability or all(gap > 2 * gaps[e] for e in gaps if e >= exponent + _SMALL)
+        if is_probability
+        or gap > tolerance / 8 * 2.0**top
+        or all(gap > 2 * gaps[larger] for larger in gaps if larger >= exponent + _SMALL)
     }
 
 
@@ -235,6 +246,12 @@ def _of_sequences(candidate: object, reference: object) -> Difference:
         parts = map(difference, candidate, reference)
         return max(parts, key=lambda part: part.error, default=Difference(0.0))
     return Difference(math.inf, "is a sequence of another length, or none")
+
+
+def _noise(candidate: Array, reference: Array) -> float:
+    mean = reference.sum(dtype=float) / max(reference.size, 1)
+    spread = max(_rms(reference - mean), _LEAST_SPREAD * _rms(reference))
+    return _rms(candidate - reference) / (spread or 1)
 
 
 def _rms(array: Array) -> float:

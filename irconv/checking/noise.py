@@ -16,17 +16,26 @@ from irconv.checking.subject import Sample, Subject, Tensors, fits_numpy, is_flo
 from irconv.graph.build import Builder
 from irconv.graph.dataflow import data_inputs, downstream
 from irconv.graph.edit import remove_unused
-from irconv.graph.moves import MOVES
-from irconv.graph.read import Array, attr, is_op, is_used, required
+from irconv.graph.moves import MOVES, origin
+from irconv.graph.read import Array, attr, is_op, is_stored, is_used, required
 from irconv.runtime.sessions import CannotRunError
 
 _FLOAT = ir.DataType.FLOAT
 _TRIALS = 4
 _SHAKES = (1, 0.1, 0.01) * 10
-_ROUNDING = {_FLOAT: 2.0**-23, ir.DataType.FLOAT16: 2.0**-11, ir.DataType.BFLOAT16: 2.0**-8}
+_INEXACT = "irconv.inexact"
+_MASKING = 5e3
+_ROUNDING = {ir.DataType.FLOAT16: 2.0**-11, ir.DataType.BFLOAT16: 2.0**-8}
+_ROUNDING |= dict.fromkeys([_FLOAT, ir.DataType.DOUBLE], 2.0**-23)  # attributes are float32
 _SATURATING = {"Sigmoid", "Tanh", "Erf", "LSTM", "GRU", "RNN", "Elu", "Selu", "Celu", "Softplus"}
 _GATED = {"SiLU", "Swish", "Gelu", "Mish"}
 """Runtimes compute these, and the former, to a fixed number of places, however small the result."""
+
+
+def share_precision(value: ir.Value, twin: ir.Value) -> None:
+    """A tensor is no more exact than the saturating function that gives its twin."""
+    if is_op(origin(twin), *_SATURATING):
+        value.metadata_props[_INEXACT] = "true"
 
 
 def with_rounding(
@@ -39,17 +48,18 @@ def with_rounding(
     model = graph.model.clone()
     ports = set(model.graph.inputs)
     data = downstream(model, lambda node: not ports.isdisjoint(data_inputs(node)))
-    nodes, noise = list(model.graph), _Noise(model)
-    for node, following in itertools.zip_longest(nodes, nodes[1:]):
+    bodies, noise = [list(body) for body in model.graphs()], _Noise()
+    for node, following in (x for nodes in bodies for x in itertools.zip_longest(nodes, nodes[1:])):
         is_exact = not operands or is_step(node) or is_op(node, *MOVES, "Shape", "Size")
         for index, x in enumerate(() if is_exact else node.inputs):
-            if x and x.dtype in _ROUNDING and (x in ports or x.name in data):
+            if x and x.dtype in _ROUNDING and (x in ports or x.name in data or _is_inner(x, model)):
                 b = Builder(model, node)
                 reach = b.Mul(b.Cast(x, to=_FLOAT), _ROUNDING[x.dtype])
                 node.replace_input_with(index, noise.added(b, x, reach))
-        for y in node.outputs if node.op_type in _SATURATING | _GATED else ():
-            if y.dtype in _ROUNDING and is_used(y):
-                b = Builder(model, following)
+        for y in node.outputs:
+            is_inexact = node.op_type in _SATURATING | _GATED or _INEXACT in y.metadata_props
+            if is_inexact and y.dtype in _ROUNDING and is_used(y):
+                b = Builder(model, following or node.graph)
                 size = (
                     b.Cast(required(node), to=_FLOAT) if node.op_type in _GATED else b.constant(1.0)
                 )
@@ -58,20 +68,25 @@ def with_rounding(
     return [run(sample) for _ in range(_TRIALS)]
 
 
+def _is_inner(value: ir.Value, model: ir.Model) -> bool:
+    return value.graph is not model.graph and not is_stored(value)
+
+
 def with_shaken_steps(
     graph: Subject, sample: Sample, names: Collection[str], tolerance: float
 ) -> list[Tensors]:
     """Many runs in which the inputs of step functions are off by up to the tolerance."""
     model = graph.model.clone()
-    strength, noise = Builder(model).input("strength of the shake", ()), _Noise(model)
+    strength, noise = Builder(model).input("strength of the shake", ()), _Noise()
     for node in filter(is_step, list(model.graph.all_nodes())):
         b = Builder(model, node)
         for index, x in enumerate(node.inputs):
             if x and x.producer() and is_float(x) and fits_numpy(x):
                 size = b.Abs(b.Cast(x, to=_FLOAT))
                 finite = b.Where(b.Less(size, math.inf), size, 0.0)
-                # An exact zero, such as a ReLU gives, is no near tie.
-                reach = b.Mul(b.Sign(finite), b.Mul(b.ReduceMax(finite, keepdims=0), strength))
+                # A mask's huge values set no scale, and a ReLU's exact zero is no near tie.
+                usual = b.ReduceMax(b.Where(b.Less(size, _MASKING), size, 0.0), keepdims=0)
+                reach = b.Mul(b.Sign(finite), b.Mul(b.Max(finite, usual), strength))
                 node.replace_input_with(index, noise.added(b, x, reach))
     run, inputs = Subject(graph.label, model).open(names), graph.prepare(sample.inputs)
     strengths = (np.array(part * tolerance, np.float32) for part in _SHAKES)
@@ -81,8 +96,8 @@ def with_shaken_steps(
 class _Noise:
     """Seeded, and other in each run of a session."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self._outputs, self._seeds = model.graph.outputs, itertools.count()
+    def __init__(self) -> None:
+        self._seeds = itertools.count()
 
     def added(self, b: Builder, x: ir.Value, reach: ir.Value) -> ir.Value:
         wide = b.Cast(x, to=_FLOAT)
@@ -96,8 +111,8 @@ class _Noise:
         readers, noisy = list(y.uses()), self.added(b, y, reach)
         for reader, index in readers:
             reader.replace_input_with(index, noisy)
-        for index in [index for index, port in enumerate(self._outputs) if port is y]:
-            self._outputs[index] = noisy
+        for index in [index for index, port in enumerate(b.graph.outputs) if port is y]:
+            b.graph.outputs[index] = noisy
         noisy.metadata_props.update(y.metadata_props)
         noisy.name, y.name = y.name, f"{y.name} (exact)"
 

@@ -138,5 +138,7 @@ def format_error(error: float) -> str:
 def _capitalised(text: str) -> str:
     """Unless it starts with a name from the model."""
     return (
-        text[0].upper() + text[1:] if text.startswith(("the ", "on ", "near ", "both ")) else text
+        text[0].upper() + text[1:]
+        if text.startswith(("the ", "on ", "near ", "both ", "in "))
+        else text
     )

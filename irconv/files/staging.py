@@ -257,9 +257,3 @@ def staged(path: Path, sources: Sequence[Path], *, force: bool) -> Iterator[Path
     """`Staging`, for one output."""
     with Staging(list(sources)) as staging:
         yield staging.add(path, force=force)
-
-
-@contextmanager
-def staged_report(path: Path, sources: Sequence[Path], *, force: bool | None) -> Iterator[Path]:
-    with Staging(list(sources)) as staging:
-        yield staging.add_report(path, force=force)

@@ -59,13 +59,15 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 
 SWITCH = Kind(bool, "true or false", bool)
 TEXT = Kind(str, "a string")
-PATH = Kind(FilePath, "a string", Path, Path)
+PATH = Kind(FilePath, "a path", Path, Path)
 NUMBER = Kind(float, "a number", float)
 WHOLE_NUMBER = Kind(int, "a whole number", int)
-NAMES = Kind(str | list[str], "names", parse=parse_names)
-PER_CHANNEL = Kind(FilePath | _Array | float | list[float], "numbers or a file")
+NAMES = Kind(str | list[str], "a list of names", parse=parse_names)
+PER_CHANNEL = Kind(
+    FilePath | _Array | float | list[float | list[Any] | _Array], "numbers or a file"
+)
 SHAPES = Kind(
-    str | Mapping[str, str | list[int | str]] | list[str],
+    str | Mapping[str, str | list[int | float | str | None]] | list[str],
     "a table of shapes, such as { data = [1, 3, 224, 224] }",
     list[str],
     parse_shapes,

@@ -59,7 +59,8 @@ def test_each_output_has_the_tolerance_of_its_own_type():
 def test_bfloat16_inputs_and_outputs_are_checked(tmp_path, monkeypatch):
     text = """(bfloat16[4] x) => (bfloat16[4] y) {
         f = Cast<to=1>(x)  m = Mul(f, w)  y = Cast<to=16>(m) }"""
-    assert all(check.made for check in convert(parse(text, w=(4,)), tmp_path / "sound").checks)
+    for target in "onnx", "torch":
+        assert all(x.made for x in convert(parse(text, w=(4,)), tmp_path / target, target).checks)
     tamper(monkeypatch, alter_weight("w", lambda w: np.negative(w, out=w)))
     with pytest.raises(irconv.MismatchError):
         convert(parse(text, w=(4,)), tmp_path)
@@ -181,9 +182,75 @@ def test_a_quantiser_that_floors_is_no_near_tie(tmp_path, depth):
 def test_a_few_quantised_outputs_may_be_one_level_off(tmp_path):
     model, x = quantised(0, 1), random(1, 256)
     [y], sample = reference(model, [x]), saved(tmp_path, "x", x=x)
-    level = np.float32(0.02) * (np.arange(256) % 40 == 0)
+    level = np.float32(0.02) * np.select([np.arange(256) % 64 == n for n in (0, 1)], [1, -1])
     irconv.verify(model, sample=sample, expect=saved(tmp_path, "one", y=y + level))
     differs(model, sample=sample, expect=saved(tmp_path, "two", y=y + 2 * level))
+    differs(model, sample=sample, expect=saved(tmp_path, "biased", y=y + np.abs(level)))
+
+
+HIDING = {
+    "an index as a float": "i = ArgMax<axis=1>(z)  y = Cast<to=1>(i)",
+    "a lookup": "i = ArgMax<axis=1>(z)  y = GatherElements<axis=1>(x, i)",
+    "a threshold": "c = Greater(z, x)  n = Neg(x)  y = Where(c, x, n)",
+    "scores beside boxes": "l = Sub(z, far)  p = Sigmoid(l)  y = Concat<axis=1>(x, x, x, p)",
+}
+
+
+@pytest.mark.parametrize("case", HIDING)
+def test_a_varied_output_can_hide_a_layer_too(case):
+    text = f"(float[6,4] x) => (float[6,N] y) {{ [fc] z = MatMul(x, w)  {HIDING[case]} }}"
+    a, b = (parse(text, w=random(4, 4) * gain, far=np.float32(25)) for gain in f32(1, 1.002))
+    irconv.verify(a, a)
+    assert differs(a, b).layer == "fc"
+
+
+def test_random_values_must_have_the_same_spread(tmp_path):
+    text = """(float[8,8] x) => (float[8,8] y) {
+        [draw] e = RandomNormalLike<scale=%s>(x)  y = Add(x, e) }"""
+    a, x = parse(text % "0.1"), random(8, 8)
+    assert differs(a, parse(text % "9.0")).layer == "draw"
+    sample, noise = saved(tmp_path, "x", x=x), np.random.default_rng(0).normal(0, 0.1, x.shape)
+    irconv.verify(a, sample=sample, expect=saved(tmp_path, "near", y=x + noise))
+    differs(a, sample=sample, expect=saved(tmp_path, "far", y=x + noise + 9))
+
+
+def test_a_mask_makes_no_near_tie(tmp_path):
+    text = "(float[1,4] x) => (int64[1,1] y) { z = Add(x, mask)  y = ArgMax<axis=1>(z) }"
+    model, sample = parse(text, mask=f32(0, 0, 0, -1e9)), saved(tmp_path, "x", x=[[1, 2, 3, 4]])
+    irconv.verify(model, sample=sample, expect=saved(tmp_path, "best", y=[[2]]))
+    differs(model, sample=sample, expect=saved(tmp_path, "worst", y=[[0]]))
+
+
+def test_a_grey_sample_does_not_hide_swapped_colours(tmp_path):
+    text, w = "(float[1,3,4,4] x) => (float[1,2,4,4] y) { y = Conv(x, w) }", random(2, 3, 1, 1)
+    grey = saved(tmp_path, "x", x=random(1, 1, 4, 4).repeat(3, 1))
+    differs(parse(text, w=w), parse(text, w=w[:, ::-1].copy()), sample=grey)
+
+
+def test_either_side_may_have_the_saturated_sigmoid():
+    text = "(float[2,4] x) => (float[2,4] y) { z = Add(x, b)  %s }"
+    stored = {"b": np.float32(-15), "one": np.float32(1)}
+    spelled = parse(text % "n = Neg(z)  e = Exp(n)  d = Add(e, one)  y = Div(one, d)", **stored)
+    irconv.verify(spelled, parse(text % "y = Sigmoid(z)", **stored))
+
+
+def test_an_output_that_is_given_twice_is_compared_twice():
+    a = parse("(float[4] x) => (float[4] y, float[4] y) { y = Relu(x) }")
+    differs(a, parse("(float[4] x) => (float[4] y, float[4] z) { y = Relu(x)  z = Tanh(x) }"))
+
+
+def test_a_misspelt_output_in_a_recording_is_refused(tmp_path):
+    model, x = parse("(float[4] x) => (float[4] y) { t = Neg(x)  y = Abs(t) }"), random(4)
+    expect = saved(tmp_path, "y", t=-x, yy=x)
+    with pytest.raises(irconv.InputError, match=r"holds yy, .* lacks its output y"):
+        irconv.verify(model, sample=saved(tmp_path, "x", x=x), expect=expect)
+
+
+def test_int8_that_loses_the_scores_beside_boxes_fails(tmp_path):
+    text = "(float[N,8] x) => (float[N,4] y) { y = MatMul(x, w) }"
+    model, data = parse(text, w=random(8, 4) * f32(640, 640, 640, 1)), random(40, 8)
+    with pytest.raises(irconv.MismatchError):
+        convert(model, tmp_path, precision="int8", calibrate=saved(tmp_path, "x", x=data))
 
 
 @pytest.mark.parametrize(

@@ -73,9 +73,16 @@ def read_expected(
             f"Its outputs are {', '.join(outputs)}."
         )
     inputs = {port.name for port in model.graph.inputs}
-    if unknown := [name for name in arrays if name not in known and name not in inputs]:
+    unknown = [name for name in arrays if name not in known and name not in inputs]
+    unchecked = [name for name in outputs if name not in tensors]
+    if unknown and unchecked:
+        raise InputError(
+            f"{path} holds {', '.join(unknown)}, which the model does not compute, and lacks its "
+            f"output {', '.join(unchecked)}.\nRename the arrays after its tensors."
+        )
+    if unknown:
         events.warn(f"{path.name} holds {', '.join(unknown)}, which the model does not compute.")
-    if unchecked := [name for name in outputs if name not in tensors]:
+    if unchecked:
         events.warn(f"{path.name} lacks the output {', '.join(unchecked)}.")
     return Recording(f"the tensors in {path.name}", model, tensors)
 

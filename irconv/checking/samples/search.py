@@ -9,7 +9,7 @@ import numpy as np
 
 from irconv import events
 from irconv.checking.decisions import is_random, is_step
-from irconv.checking.hidden import has_no_number
+from irconv.checking.hidden import is_all_nan
 from irconv.checking.measures import default_tolerance, finite_part
 from irconv.checking.noise import lrn_drift, nudge_noise
 from irconv.checking.samples.ranges import draw, ranges_to_try
@@ -24,6 +24,7 @@ from irconv.runtime.sessions import Allowance, CannotRunError, TooLargeError, we
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8
+_TINY = 1e-3
 _HEADROOM = 8
 """A sample is steady if rounding moves the outputs by no more than this part of the tolerance."""
 
@@ -55,11 +56,19 @@ def find_samples(subject: Subject, given: Sample | None = None) -> list[Sample]:
 
 
 def hides_weights(array: Array) -> bool:
-    """Whether an input is mostly one value, as zeros are, or holds NaN."""
-    if array.size < 2 or array.dtype.kind not in "iuf":
+    """Whether an input is unlike varied data: it holds NaN, is tiny, or is even in some part."""
+    if not array.size or array.dtype.kind not in "biuf":
         return False
-    middle = np.partition(array, array.size // 2, axis=None)[array.size // 2]
-    return bool(not np.isfinite(array).all() or np.mean(array == middle) > 0.5)
+    if array.dtype.kind == "f" and not (np.isfinite(array).all() and array.max() > _TINY):
+        return True
+    if np.count_nonzero(array) <= array.size * 2 / 3:
+        return True
+    for axis in (axis for axis, size in enumerate(array.shape) if size > 1):
+        slices = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
+        is_flat = slices.shape[1] > 1 and (slices == slices[:, :1]).all(1).any()
+        if is_flat or (slices == slices[:1]).all():  # as in a black channel, or a grey picture
+            return True
+    return False
 
 
 def describe(shapes: Shapes) -> str:
@@ -149,7 +158,7 @@ class _Search:
     def completed(self, given: Sample) -> Iterator[Sample]:
         """The given sample, with made-up values in each input that hides the weights."""
         [outputs] = self._subject.run([given])
-        is_lost = any(has_no_number([output]) for output in outputs.values())
+        is_lost = any(is_all_nan([output]) for output in outputs.values())
         replaced = [(is_lost and x.dtype.kind == "f") or hides_weights(x) for x in given.inputs]
         for drawn in self.drawn(turn=0, only=_shapes(given)) if any(replaced) else ():
             choices = zip(replaced, drawn.inputs, given.inputs, strict=True)

@@ -66,7 +66,7 @@ def _describe(fault: ErrorDetails) -> str:
         return f"`{place}` is a table. Put a name with dots in quotes."
     if is_entry and is_misplaced and isinstance(value, bool | list):
         return f"`{key}` stands in `{table}`. Move it above the first table."
-    return f"`{place}`{fault['ctx']['error']}"
+    return f"`{table if '[key]' in fault['loc'] else place}`{fault['ctx']['error']}"
 
 
 def _place(parts: list[int | str]) -> str:

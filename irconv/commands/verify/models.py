@@ -115,7 +115,12 @@ def edited(opened: Model, options: Editing) -> Model:
 
 def _running(label: str, graph: ir.Model, runner: Runner) -> Subject:
     """The outputs come from `runner`, and inner tensors from onnxruntime."""
-    count, runner = len(graph.graph.outputs), as_failure_to_run()(runner)
+    outputs, runner = graph.graph.outputs, as_failure_to_run()(runner)
+    for index, port in enumerate(outputs):
+        if outputs.index(port) < index:  # each needs a partner of its own
+            outputs[index] = Builder(graph).Identity(port)
+            outputs[index].name = f"{port.name} ({index + 1})"
+    count = len(outputs)
     return Subject(
         label, graph, lambda m: runner if len(m.graph.outputs) == count else open_session(m)
     )
