@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from irconv.checking.measures import Difference, Measure
 from irconv.checking.segments import cut, layer_results, without_sizes
-from irconv.checking.subject import Recording, Sample, Subject, Tensors, as_type
+from irconv.checking.subject import Recording, Sample, Subject, Tensors, as_type, is_float
 from irconv.graph import metadata
 from irconv.graph.dataflow import upstream
-from irconv.graph.read import Array, reads
+from irconv.graph.moves import MOVES
+from irconv.graph.read import Array, is_op, reads
 
 _NUMBERED = re.compile(r"val_\d+")
 
@@ -62,7 +63,19 @@ class Pair:
             if name in self.other.values and self._is_same(value, self.other.values[name])
         }
         """The inner tensors that mean the same on both sides, in the order of computing."""
-        self.layers = [name for name in layer_results(self.graph.model) if name in self.shared]
+        results = set(layer_results(self.graph.model))
+        self.layers = [
+            name
+            for name, value in self.shared.items()
+            if name in results or (is_float(value) and self._stands_for_its_layer(value))
+        ]
+        """Those of them at which it is worth cutting."""
+
+    def _stands_for_its_layer(self, value: ir.Value) -> bool:
+        """A framework may show a layer's result only once it has been transposed or reshaped."""
+        node = value.producer()
+        unarranged = node.inputs[0] if node and is_op(node, *MOVES) else None
+        return bool(unarranged and unarranged.producer() and unarranged.name not in self.shared)
 
     def _is_same(self, first: ir.Value, second: ir.Value) -> bool:
         """A pass may give a numbered name out again."""

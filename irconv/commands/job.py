@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,7 +50,7 @@ class Job:
         self._staging, self._outputs, self._report, self._force = staging, outputs, report, force
         self._wants_page = report is not None and report.suffix.lower() == ".html"
         self.checklist = Checklist(checking.tolerance, with_depth=self._wants_page)
-        places = [path.resolve() for path in (*outputs, report) if path]
+        places = [Path(os.path.realpath(path)) for path in (*outputs, report) if path]
         if report and any(places[-1].is_relative_to(place) for place in places[:-1]):
             raise InputError(
                 "--report lies in the output, and needs a file of its own. "

@@ -67,7 +67,7 @@ PER_CHANNEL = Kind(
     FilePath | _Array | float | list[float | list[Any] | _Array], "numbers or a file"
 )
 SHAPES = Kind(
-    str | Mapping[str, str | list[int | float | str | None]] | list[str],
+    str | Mapping[str, str | list[int | str | None]] | list[str],
     "a table of shapes, such as { data = [1, 3, 224, 224] }",
     list[str],
     parse_shapes,

@@ -41,7 +41,7 @@ def test_the_limit_on_memory_holds_where_the_machine_has_more(tmp_path, monkeypa
 @pytest.mark.parametrize("verb", ["convert", "verify"])
 def test_an_endless_loop_is_stopped(tmp_path, verb):
     onnx.save(parse(ENDLESS, go=np.array(True)), source := tmp_path / "a.onnx")
-    code = "from irconv import cli; from irconv.graph import runtime; sessions.LEAST_SECONDS = 1"
+    code = "from irconv import cli; from irconv.runtime import sessions; sessions.LEAST_SECONDS = 1"
     rest = ["-o", tmp_path / "b.onnx"] if verb == "convert" else [source]
     done = capped_python("-c", f"{code}; cli.main()", verb, source, *rest)
     assert done.returncode == 2, done.stderr

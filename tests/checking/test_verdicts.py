@@ -182,7 +182,7 @@ def test_a_quantiser_that_floors_is_no_near_tie(tmp_path, depth):
 def test_a_few_quantised_outputs_may_be_one_level_off(tmp_path):
     model, x = quantised(0, 1), random(1, 256)
     [y], sample = reference(model, [x]), saved(tmp_path, "x", x=x)
-    level = np.float32(0.02) * np.select([np.arange(256) % 64 == n for n in (0, 1)], [1, -1])
+    level = np.float32(0.02) * np.select([np.arange(256) % 24 == n for n in (0, 1)], [1, -1])
     irconv.verify(model, sample=sample, expect=saved(tmp_path, "one", y=y + level))
     differs(model, sample=sample, expect=saved(tmp_path, "two", y=y + 2 * level))
     differs(model, sample=sample, expect=saved(tmp_path, "biased", y=y + np.abs(level)))

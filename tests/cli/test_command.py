@@ -127,7 +127,7 @@ def test_bad_input_is_exit_2_with_no_traceback(tmp_path):
 
 def test_a_bug_is_exit_3_and_leaves_nothing(tmp_path):
     onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path / "a.onnx")
-    code = "from irconv import cli, passes; passes.fold_constants = lambda m: 1 / 0; cli.main()"
+    code = "from irconv import cli, passes; passes.TIDYING = [lambda m: 1 / 0]; cli.main()"
     done = python(code, "convert", tmp_path / "a.onnx", "-o", tmp_path / "b.onnx")
     assert done.returncode == 3
     assert "ZeroDivisionError" in done.stderr

@@ -25,7 +25,7 @@ def test_values_as_programs_have_them():
         ({"layout": "hwc"}, "--layout is nchw or nhwc, not 'hwc'"),
         ({"opset": 12.5}, "--opset is a whole number"),
         ({"weights": 3}, "--weights is a path"),
-        ({"input_shape": {"data": [1, 2.5]}}, "has the axis '2.5'"),
+        ({"input_shape": {"data": [1, 2.5]}}, "--input-shape is a table of shapes"),
     ],
 )
 def test_a_value_of_the_wrong_kind_names_its_flag(tmp_path, given, message):

@@ -18,7 +18,7 @@ from irconv.runtime.onnx_writer import write_onnx
 from tests.fuzzing.models import check_source
 from tests.fuzzing.mutation import INTEGERS, mutate_bytes, mutate_text
 
-RECORDED = Path(__file__).parents[1] / "weights_alone" / "recorded"
+RECORDED = Path(__file__).parents[1] / "frontends" / "weights" / "recorded"
 
 _BARE = [opcode.code.encode("latin1") for opcode in pickletools.opcodes if opcode.arg is None]
 _WORDS = [b"", b"O8", b"f2", b"f16", b"c8", b"b1", b"u8", b"S0", b"U3", b"V4", b">", b"F", b"cfg"]

@@ -124,6 +124,7 @@ def weight_files():
     Path("net.py").write_text(COLOUR_MODULE)
     arrays = [random(4, 3, 8, 8), random(4), random(4, 2), random(2)]
     Path("params.pkl").write_bytes(pickle.dumps(arrays))
+    Path("lasagne.toml").write_text(blocks("docs/weight-files.md", "toml")[0])
     _checkpoint("model.ckpt-1234")
 
 
