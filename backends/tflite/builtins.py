@@ -5,10 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused, replace_node
-from irconv.graph.expr import Ops
 from irconv.graph.read import attr, is_op
 from irconv.passes.lowering import lower
-from irconv.passes.lowering.rules import apply
+from irconv.passes.lowering.rules import NodeOps, apply
 
 from ..keras import lower_for_keras
 from .formulas import FORMULAS
@@ -25,7 +24,7 @@ def lower_for_tflite(model: ir.Model) -> None:
     """
     lower(model, lambda node: not _is_padded_3d_pool(node))
     for node in list(model.graph.all_nodes()):
-        if is_op(node, *FORMULAS) and (new := apply(FORMULAS[node.op_type], Ops(model, node))):
+        if is_op(node, *FORMULAS) and (new := apply(FORMULAS[node.op_type], NodeOps(model, node))):
             replace_node(model, node, new)
     remove_unused(model)
     lower(model, lambda node: not is_op(node, *_MISSING))

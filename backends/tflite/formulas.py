@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from irconv.graph import formulas
 from irconv.graph.expr import Expr, Ops
+from irconv.graph.formulas import log1p, polynomial
 from irconv.passes.lowering.pooling import combined_slices
-from irconv.passes.lowering.rules import Rule
+from irconv.passes.lowering.rules import NodeOps, Rule
 from irconv.passes.lowering.windows import window_of
 
 _SMALL = 0.25
@@ -29,21 +28,15 @@ _ATAN = [1, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393, -0.0752896
 _ATAN += [-0.0161657367, 0.0028662257]
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """The constant comes first."""
-    *others, second, last = coefficients
-    return functools.reduce(lambda y, c: y * x + c, reversed(others), x * last + second)
-
-
 def _odd(op: Ops, x: Expr, of_size: Expr, series: Sequence[float]) -> Expr:
     """An odd function, from its value at |x| and the coefficients of x, x^3 and so on."""
-    return op.Where(op.Abs(x) < _SMALL, x * _polynomial(x * x, series), of_size * op.Sign(x))
+    return op.Where(op.Abs(x) < _SMALL, x * polynomial(x * x, series), of_size * op.Sign(x))
 
 
 def erf(op: Ops, x: Expr) -> Expr:
     t = 1 / (op.Abs(x) * _ERF_SCALE + 1)
     series = [(-1) ** n / math.factorial(n) / (n + 0.5) / math.sqrt(math.pi) for n in range(_TERMS)]
-    return _odd(op, x, 1 - t * _polynomial(t, _ERF) * op.Exp(-(x * x)), series)
+    return _odd(op, x, 1 - t * polynomial(t, _ERF) * op.Exp(-(x * x)), series)
 
 
 def sinh(op: Ops, x: Expr) -> Expr:
@@ -70,7 +63,7 @@ def atanh(op: Ops, x: Expr) -> Expr:
 def atan(op: Ops, x: Expr) -> Expr:
     size = op.Abs(x)
     t = op.Min(size, 1) / op.Max(size, 1)
-    angle = t * _polynomial(t * t, _ATAN)
+    angle = t * polynomial(t * t, _ATAN)
     return op.Where(size > 1, math.pi / 2 - angle, angle) * op.Sign(x)
 
 
@@ -82,7 +75,7 @@ def mish(op: Ops, x: Expr) -> Expr:
 
 
 def softplus(op: Ops, x: Expr) -> Expr:
-    return op.Relu(x) + Expr(op, formulas.log1p(op.builder, op.Exp(-op.Abs(x)).value))
+    return op.Relu(x) + log1p(op.builder, op.Exp(-op.Abs(x)))
 
 
 def sigmoid(op: Ops, x: Expr) -> Expr | None:
@@ -93,7 +86,7 @@ def sigmoid(op: Ops, x: Expr) -> Expr | None:
     return op.Sigmoid(op.Clip(x, -_UNDERFLOWS, _UNDERFLOWS))
 
 
-def pool_3d(op: Ops, x: Expr, *, auto_pad: str, ceil_mode: int, **_: Any) -> Expr | None:
+def pool_3d(op: NodeOps, x: Expr, *, auto_pad: str, ceil_mode: int, **_: Any) -> Expr | None:
     is_padded = ceil_mode or auto_pad.startswith("SAME") or any(window_of(op).pads)
     return combined_slices(op, x) if x.rank == 5 and not is_padded else None
 

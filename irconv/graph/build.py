@@ -65,6 +65,10 @@ class Builder:
         self.graph = model.graph if graph is None else graph
         self._layer = layer_name(self._anchor) if self._anchor else ""
 
+    @property
+    def current_layer(self) -> str:
+        return self._layer
+
     @contextmanager
     def layer(self, name: str) -> Iterator[None]:
         outer, self._layer = self._layer, name

@@ -22,8 +22,8 @@ from irconv.graph.build import Builder, Operand, Tensor, ValueWrapper
 from irconv.graph.contents import contents
 from irconv.graph.dims import Dims, dims
 from irconv.graph.eager import EAGER, evaluate
-from irconv.graph.metadata import Role, layer_name, role
-from irconv.graph.read import Array, array, is_used
+from irconv.graph.metadata import Role, role
+from irconv.graph.read import Array, array
 from irconv.limits import MAX_UNROLLED, LimitError
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
@@ -32,10 +32,6 @@ END = 2**63 - 1
 """As the end of a Slice, it reaches past any axis."""
 
 Port = tuple[str, Dims | None, ir.DataType]
-
-
-class CannotLowerError(Exception):
-    """A rule does not cover this form of its operator."""
 
 
 class ExprError(UnsupportedError):
@@ -230,29 +226,12 @@ def larger(a: Size, b: Size) -> Size:
     return b.op.Max(b, a) if isinstance(b, Expr) else max(a, b)
 
 
-class _RecordingBuilder(Builder):
-    def __init__(self, model: ir.Model, before: ir.Node | ir.Graph) -> None:
-        super().__init__(model, before)
-        self.added: list[ir.Node] = []
-
-    def node(self, *operands: Any, **attributes: Any) -> ir.Node:
-        self.added.append(node := super().node(*operands, **attributes))
-        return node
-
-
 class Ops:
     """Builds expressions with a builder: `op.Conv(x, w, strides=[2, 2])`."""
 
-    def __init__(
-        self, builder: Builder | ir.Model, node: ir.Node | None = None, *, folds: bool = True
-    ) -> None:
+    def __init__(self, builder: Builder, *, folds: bool = True) -> None:
         """Without `folds`, arithmetic on constants adds nodes like any other."""
-        if isinstance(builder, ir.Model):
-            assert node is not None
-            self.node, self.opset = node, builder.opset_imports[""]
-            builder = _RecordingBuilder(builder, node)
-        self.builder: Any = builder
-        self._folds = folds
+        self.builder, self._folds = builder, folds
 
     def __call__(self, x: Tensor) -> Expr:
         if isinstance(x, Expr) and x.op is self:
@@ -262,22 +241,15 @@ class Ops:
     def subgraph(self, build: Callable[..., Sequence[Expr]], *inputs: Port) -> ir.Graph:
         """The body of a Loop or Scan. `build` may read outer tensors, but not measure them."""
         outer, body = self.builder, ir.Graph([], [], nodes=[], name="body")
-        self.builder = b = _RecordingBuilder(outer.model, body)
+        self.builder = b = Builder(outer.model, body)
         try:
-            with b.layer(layer_name(self.node)):
+            with b.layer(outer.current_layer):
                 formals = [Expr(self, b.input(name, sizes, dtype)) for name, sizes, dtype in inputs]
                 for index, result in enumerate(build(*formals)):
                     b.output(result, f"result_{index}")
         finally:
             self.builder = outer
         return body
-
-    @functools.cached_property
-    def inputs(self) -> list[Expr | None]:
-        return [None if value is None else Expr(self, value) for value in self.node.inputs]
-
-    def wants(self, output: int) -> bool:
-        return output < len(self.node.outputs) and is_used(self.node.outputs[output])
 
     def __getattr__(self, op_type: str) -> Callable[..., Expr]:
         if not op_type[0].isupper():
@@ -300,12 +272,6 @@ class Ops:
             if (result := evaluate(op_type, arrays, attributes)) is not None:
                 return [Expr(self, result)]
         node = self.builder.node(op_type, *inputs, outputs=outputs, **attributes)
-        return [Expr(self, value) for value in node.outputs]
-
-    def again(self, *operands: Expr | None, **changes: Any) -> list[Expr]:
-        """The node once more, with other attributes (None drops one) or fewer `outputs`."""
-        options = {"outputs": len(self.node.outputs), **self.node.attributes, **changes}
-        node = self.builder.node(self.node.op_type, *operands, **options)
         return [Expr(self, value) for value in node.outputs]
 
     def const(self, data: Any, dtype: ir.DataType) -> Expr:

@@ -15,9 +15,10 @@ from irconv.graph import refusals
 from irconv.graph.build import Builder
 from irconv.graph.dims import set_dims
 from irconv.graph.edit import Replacement, rewrite
-from irconv.graph.expr import Expr, ExprError, Ops
+from irconv.graph.expr import Expr, ExprError
 from irconv.graph.inference import infer
 from irconv.graph.read import attr
+from irconv.passes.lowering.rules import NodeOps
 
 from . import elementwise, indexing, scattering
 from .table import TRANSLATIONS
@@ -70,7 +71,7 @@ def _expand(b: Builder, node: ir.Node) -> Replacement:
         refusals.attach(node, UnsupportedError(f"tf2onnx has no {node.op_type}"))
         return None
     _declare_ranks(node)
-    translation, op = TRANSLATIONS[node.op_type], Ops(b.model, node)
+    translation, op = TRANSLATIONS[node.op_type], NodeOps(b.model, node)
     wanted = inspect.signature(translation).parameters.keys() & node.attributes.keys()
     try:
         results = translation(op, *op.inputs, **{name: attr(node, name) for name in wanted})

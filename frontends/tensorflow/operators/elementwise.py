@@ -11,7 +11,7 @@ from irconv.graph.contents import contents
 from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops, total
 from irconv.graph.patterns import match
 from irconv.graph.patterns import op as pattern
-from irconv.passes.lowering.rules import Rule
+from irconv.passes.lowering.rules import NodeOps, Rule
 
 from .table import TRANSLATIONS, translates
 
@@ -48,7 +48,7 @@ TRANSLATIONS.update(
 
 
 @translates("Erfc")
-def erfc(op: Ops, x: Expr) -> Expr:
+def erfc(op: NodeOps, x: Expr) -> Expr:
     """In a GELU it takes the short form, which is how that is recognised later."""
     negated = pattern.Mul(pattern.Neg("x"), math.sqrt(0.5))
     source, readers = x.value.producer(), op.node.outputs[0].consumers()
@@ -70,7 +70,7 @@ def l2_normalisation(op: Ops, x: Expr) -> Expr:
 
 
 @translates("Greater", "Less")
-def compare(op: Ops, x: Expr, y: Expr) -> Expr:
+def compare(op: NodeOps, x: Expr, y: Expr) -> Expr:
     """tf2onnx compares integers as float32. It also widens a loop's counter, but not its limit."""
     if x.dtype != y.dtype:
         x, y = x.cast(INT64), y.cast(INT64)
@@ -78,7 +78,7 @@ def compare(op: Ops, x: Expr, y: Expr) -> Expr:
 
 
 @translates("FloorDiv", "ExactFloorDiv")
-def floor_divide(op: Ops, x: Expr, y: Expr) -> Expr:
+def floor_divide(op: NodeOps, x: Expr, y: Expr) -> Expr:
     """TensorFlow rounds the quotient to its type before it takes the floor. TFLite does not."""
     if x.dtype.is_floating_point() and op.node.op_type == "FloorDiv":
         return op.Floor(x / y)
@@ -93,7 +93,7 @@ def _are_sizes(x: Expr) -> bool:
 
 
 @translates("LeftShift", "RightShift")
-def shift(op: Ops, x: Expr, count: Expr) -> Expr:
+def shift(op: NodeOps, x: Expr, count: Expr) -> Expr:
     """ONNX shifts only unsigned integers, and TensorFlow clamps the count."""
     bits, is_left = x.dtype.bitwidth, op.node.op_type == "LeftShift"
     count = op.Clip(count.cast(INT64), 0, bits - 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from irconv.errors import UnsupportedError
 from irconv.graph.expr import BOOL, END, INT32, INT64, Expr, Ops
+from irconv.passes.lowering.rules import NodeOps
 
 from .elementwise import select
 from .table import result_type, translates
@@ -50,7 +51,7 @@ def slice_(op: Ops, x: Expr, begin: Expr, size: Expr) -> Expr:
 
 
 @translates("TopKV2")
-def top_k(op: Ops, x: Expr, k: Expr) -> list[Expr]:
+def top_k(op: NodeOps, x: Expr, k: Expr) -> list[Expr]:
     """tf2onnx sorts every type as float32."""
     wide = x.cast(INT64) if x.dtype.is_integer() and x.dtype != INT32 else x
     values, indices = op.emit("TopK", wide, k.sizes(), outputs=2)
@@ -58,7 +59,7 @@ def top_k(op: Ops, x: Expr, k: Expr) -> list[Expr]:
 
 
 @translates("Unique", "UniqueWithCounts")
-def unique(op: Ops, x: Expr) -> list[Expr]:
+def unique(op: NodeOps, x: Expr) -> list[Expr]:
     wide = x.cast(INT64) if x.dtype.is_integer() or x.dtype == BOOL else x
     values, _, indices, counts = op.emit("Unique", wide, outputs=4, sorted=0)
     results = [values, indices, counts][: len(op.node.outputs)]

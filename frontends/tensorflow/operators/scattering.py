@@ -12,6 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops, Size, product, total
+from irconv.passes.lowering.rules import NodeOps
 
 from .elementwise import select
 from .indexing import IGNORE, is_inside
@@ -71,7 +72,7 @@ def scatter_nd(
 
 @translates(*(f"TensorScatter{kind}" for kind in _REDUCTIONS))
 def tensor_scatter(
-    op: Ops, x: Expr, indices: Expr, updates: Expr, *, bad_indices_policy: str = ""
+    op: NodeOps, x: Expr, indices: Expr, updates: Expr, *, bad_indices_policy: str = ""
 ) -> Expr:
     kind = op.node.op_type.removeprefix("TensorScatter")
     updates = -updates if kind == "Sub" else updates
@@ -79,14 +80,14 @@ def tensor_scatter(
 
 
 @translates(*(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Max", "Min")))
-def unsorted_segments(op: Ops, data: Expr, ids: Expr, count: Expr) -> Expr:
+def unsorted_segments(op: NodeOps, data: Expr, ids: Expr, count: Expr) -> Expr:
     """The maximum of an empty segment is the least finite number."""
     kind = op.node.op_type.removeprefix("UnsortedSegment")
     return _reduce_segments(op, kind, data, ids, count.sizes()[0], is_finite=True)
 
 
 @translates(*(f"Segment{kind}" for kind in ("Sum", "Prod", "Max", "Min", "Mean")))
-def sorted_segments(op: Ops, data: Expr, ids: Expr) -> Expr:
+def sorted_segments(op: NodeOps, data: Expr, ids: Expr) -> Expr:
     """The maximum of an empty segment is zero."""
     kind, count = op.node.op_type.removeprefix("Segment"), _count_of(op, ids)
     y = _reduce_segments(op, kind, data, ids, count)
@@ -98,7 +99,7 @@ def sorted_segments(op: Ops, data: Expr, ids: Expr) -> Expr:
 @translates(*(f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")))
 @translates(*(f"SparseSegment{kind}WithNumSegments" for kind in ("Sum", "Mean", "SqrtN")))
 def sparse_segments(
-    op: Ops, table: Expr, indices: Expr, ids: Expr, count: Expr | None = None
+    op: NodeOps, table: Expr, indices: Expr, ids: Expr, count: Expr | None = None
 ) -> Expr:
     kind = op.node.op_type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
     rows = _count_of(op, ids) if count is None else count.sizes()[0]
@@ -136,7 +137,7 @@ def _lengths(op: Ops, ids: Expr, count: Size) -> Expr:
 
 
 @translates("Bincount", "DenseBincount")
-def bincount(op: Ops, ids: Expr, size: Expr, weights: Expr, *, binary_output: int = 0) -> Expr:
+def bincount(op: NodeOps, ids: Expr, size: Expr, weights: Expr, *, binary_output: int = 0) -> Expr:
     """Empty weights are all one. DenseBincount counts each row of a matrix apart."""
     ids, count, dtype = ids.cast(INT64), size.sizes()[0], result_type(op)
     if binary_output or 0 in weights.dims:

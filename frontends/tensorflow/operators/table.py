@@ -1,6 +1,6 @@
 """The table of irconv's own translations.
 
-A translation is written like a lowering rule: it takes an `Ops` to build with, then TensorFlow's
+A translation is written like a lowering rule: it takes a `NodeOps` to build with, then TensorFlow's
 inputs, then by keyword the attributes that it needs.
 """
 
@@ -11,8 +11,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from irconv.graph.expr import Ops
-from irconv.passes.lowering.rules import Rule
+from irconv.passes.lowering.rules import NodeOps, Rule
 
 _Rule = TypeVar("_Rule", bound=Rule)
 
@@ -27,7 +26,7 @@ def translates(*op_types: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def result_type(op: Ops, index: int = 0) -> ir.DataType:
+def result_type(op: NodeOps, index: int = 0) -> ir.DataType:
     """The type that TensorFlow gives an output of the node."""
     dtype = op.node.outputs[index].dtype
     assert dtype is not None

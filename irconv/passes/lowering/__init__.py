@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from irconv.graph.edit import remove_unused, replace_node
-from irconv.graph.expr import CannotLowerError, ExprError, Ops
+from irconv.graph.expr import ExprError
 from irconv.graph.inference import ShapeError
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import is_stored, is_used, subgraphs
@@ -30,7 +30,7 @@ from irconv.passes.lowering import (  # noqa: F401  (importing a family register
     signals,
 )
 from irconv.passes.lowering.bodies import defined_operators, expand_body
-from irconv.passes.lowering.rules import RULES, apply
+from irconv.passes.lowering.rules import RULES, CannotLowerError, NodeOps, apply
 
 Accepts = Callable[[ir.Node], bool]
 
@@ -71,7 +71,7 @@ def _lower_nodes(model: ir.Model, nodes: Iterable[ir.Node], accepts: Accepts) ->
 def _take_step(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
     """Replace a node by the first rule that takes it; return the nodes that stand for it."""
     for rule in RULES.get(node.op_type, [expand_body]):
-        op = Ops(model, node)
+        op = NodeOps(model, node)
         try:
             results = apply(rule, op)
         except (CannotLowerError, ExprError):
@@ -84,7 +84,7 @@ def _take_step(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
             continue  # a branch that is never taken need not fit
         if results is not None:
             replace_node(model, node, results)
-            return list(op.builder.added)
+            return op.added
     return None
 
 

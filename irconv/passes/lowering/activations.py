@@ -10,7 +10,7 @@ import numpy as np
 
 from irconv.graph.expr import BOOL, DOUBLE, Expr, Ops, total
 from irconv.graph.formulas import log1p
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import NodeOps, Outputs, rule
 
 _SOFTPLUS_IS_LINEAR = 40  # from here on, even in float64
 
@@ -119,7 +119,7 @@ def mean(op: Ops, *terms: Expr) -> Expr:
 
 
 @rule("Max", "Min")
-def pairwise(op: Ops, *terms: Expr) -> Expr | None:
+def pairwise(op: NodeOps, *terms: Expr) -> Expr | None:
     return functools.reduce(lambda a, b: op.again(a, b)[0], terms) if len(terms) > 2 else None
 
 
@@ -130,7 +130,7 @@ def cast_like(op: Ops, x: Expr, like: Expr, **options: Any) -> Expr:
 
 @rule("Dropout")
 def dropout_mask(
-    op: Ops, x: Expr, ratio: Expr | None = None, training: Expr | None = None, **_: Any
+    op: NodeOps, x: Expr, ratio: Expr | None = None, training: Expr | None = None, **_: Any
 ) -> Outputs:
     """Outside training the mask keeps everything."""
     if len(op.node.outputs) == 1 or (training is not None and any(training.ints())):

@@ -10,9 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.expr import CannotLowerError, Expr, Ops
+from irconv.graph.expr import Expr
 from irconv.graph.read import is_used
 from irconv.graph.standard_inference import find_schema
+from irconv.passes.lowering.rules import CannotLowerError, NodeOps
 
 _Scope = MutableMapping[str, ir.Value | None]
 
@@ -34,7 +35,7 @@ def _versions(schema: Any) -> list[int]:
     return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
 
 
-def expand_body(op: Ops, *inputs: Expr | None, **_: Any) -> list[Expr | None]:
+def expand_body(op: NodeOps, *inputs: Expr | None, **_: Any) -> list[Expr | None]:
     schema = find_schema(op.node.op_type, op.opset)
     function = _function(op, schema)
     defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
@@ -46,7 +47,7 @@ def expand_body(op: Ops, *inputs: Expr | None, **_: Any) -> list[Expr | None]:
     return [None if value is None else Expr(op, value) for value in results]
 
 
-def _function(op: Ops, schema: Any) -> onnx.FunctionProto:
+def _function(op: NodeOps, schema: Any) -> onnx.FunctionProto:
     """The newest body that the model's opset allows, made for the node's types and options."""
     version = max((v for v in _versions(schema) if v <= op.opset), default=None)
     if version is None or any(x is not None and x.type is None for x in op.node.inputs):
@@ -80,7 +81,7 @@ def _type_proto(value: ir.Value | None) -> onnx.TypeProto:
 
 
 def _copy_nodes(
-    op: Ops, nodes: Sequence[onnx.NodeProto], scope: _Scope, given: dict[str, ir.Attr]
+    op: NodeOps, nodes: Sequence[onnx.NodeProto], scope: _Scope, given: dict[str, ir.Attr]
 ) -> None:
     for node in nodes:
         attributes: dict[str, Any] = {}
@@ -110,7 +111,7 @@ def _constant(b: Builder, attribute: ir.Attr) -> ir.Value:
 
 
 def _copy_graph(
-    op: Ops, graph: onnx.GraphProto, outer: _Scope, given: dict[str, ir.Attr]
+    op: NodeOps, graph: onnx.GraphProto, outer: _Scope, given: dict[str, ir.Attr]
 ) -> ir.Graph:
     def build(*formals: Expr) -> list[Expr]:
         scope: _Scope = ChainMap({}, outer)

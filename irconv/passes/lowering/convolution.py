@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from irconv.graph.expr import Expr, Ops, Size, larger
+from irconv.graph.expr import Expr, Size, larger
 from irconv.graph.read import attr
 from irconv.passes.lowering.padding import Margins, pad, spatial
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import NodeOps, Outputs, rule
 from irconv.passes.lowering.windows import UNPADDED, as_pads, declared_margins, is_padded, window_of
 
 _FEW_GROUPS = 4
@@ -15,13 +15,13 @@ _UNCROPPED: dict[str, Any] = {**UNPADDED, "output_shape": None, "output_padding"
 
 
 @rule("Conv")
-def pad_first(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+def pad_first(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
     margins = declared_margins(op, x)
     return op.again(pad(x, margins), w, bias, **UNPADDED) if is_padded(margins) else None
 
 
 @rule("Conv")
-def stride_afterwards(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+def stride_afterwards(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
     window = window_of(op)
     if max(window.strides) == 1 or max(window.dilations) == 1:
         return None
@@ -31,7 +31,7 @@ def stride_afterwards(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: 
     return y
 
 
-def _crops(op: Ops, x: Expr) -> Margins:
+def _crops(op: NodeOps, x: Expr) -> Margins:
     """What a ConvTranspose cuts from its full result. At the end, that may be negative."""
     window, auto_pad = window_of(op), attr(op.node, "auto_pad", "NOTSET")
     count = len(window.kernel)
@@ -54,7 +54,7 @@ def _crops(op: Ops, x: Expr) -> Margins:
 
 
 @rule("ConvTranspose")
-def symmetric_pads(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+def symmetric_pads(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
     """Say any cropping as equal pads and an `output_padding`, where that can say it."""
     window, crops = window_of(op), as_pads(_crops(op, x))
     is_implicit = attr(op.node, "auto_pad", "NOTSET") != "NOTSET" or attr(op.node, "output_shape")
@@ -69,7 +69,7 @@ def symmetric_pads(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any
 
 
 @rule("ConvTranspose")
-def crop_afterwards(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
+def crop_afterwards(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
     crops = _crops(op, x)
     if not is_padded(crops) and not any(window_of(op).pads):
         return None
@@ -87,7 +87,7 @@ def crop_afterwards(op: Ops, x: Expr, w: Expr, bias: Expr | None = None, **_: An
 
 @rule("ConvTranspose")
 def group_by_group(
-    op: Ops, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
+    op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
 ) -> Outputs:
     if not 1 < group <= _FEW_GROUPS:
         return None
@@ -98,7 +98,7 @@ def group_by_group(
 
 @rule("ConvTranspose")
 def as_convolution(
-    op: Ops, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
+    op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
 ) -> Outputs:
     """Put zeros between the pixels, and convolve with the mirrored kernel."""
     window = window_of(op)
@@ -122,7 +122,7 @@ def as_convolution(
 
 @rule("Gemm")
 def gemm(
-    op: Ops,
+    op: NodeOps,
     a: Expr,
     b: Expr,
     c: Expr | None = None,

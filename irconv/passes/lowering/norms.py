@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from irconv.graph.expr import Expr, Ops, product, total, unrolled
 from irconv.passes.lowering.padding import pad
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import NodeOps, Outputs, rule
 
 
 def _moments(x: Expr, axes: Iterable[int]) -> tuple[Expr, Expr, Expr]:
@@ -69,7 +69,7 @@ def group_norm(
 
 @rule("LayerNormalization")
 def layer_norm(
-    op: Ops,
+    op: NodeOps,
     x: Expr,
     scale: Expr,
     bias: Expr | None = None,

@@ -11,7 +11,7 @@ import numpy as np
 from irconv.graph.expr import FLOAT, Expr, Ops, product, total, unrolled
 from irconv.graph.window import Window
 from irconv.passes.lowering.padding import Margins, pad
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import NodeOps, Outputs, rule
 from irconv.passes.lowering.windows import (
     UNPADDED,
     as_pads,
@@ -28,7 +28,7 @@ _PLAIN: dict[str, Any] = {**UNPADDED, "ceil_mode": None}
 
 
 @rule("MaxPool")
-def pool_as_floats(op: Ops, x: Expr, **_: Any) -> Outputs:
+def pool_as_floats(op: NodeOps, x: Expr, **_: Any) -> Outputs:
     if x.dtype.is_floating_point():
         return None
     y, *indices = op.again(x.cast(FLOAT))  # exact: the integers have 8 bits
@@ -36,7 +36,7 @@ def pool_as_floats(op: Ops, x: Expr, **_: Any) -> Outputs:
 
 
 @rule("MaxPool")
-def max_pool_indices(op: Ops, x: Expr, *, storage_order: int, **_: Any) -> Outputs:
+def max_pool_indices(op: NodeOps, x: Expr, *, storage_order: int, **_: Any) -> Outputs:
     if len(op.node.outputs) == 1:
         return None
     (y,) = op.again(x, outputs=1, storage_order=None)
@@ -63,7 +63,7 @@ def max_pool_indices(op: Ops, x: Expr, *, storage_order: int, **_: Any) -> Outpu
 
 
 @rule("AveragePool")
-def counted_padding(op: Ops, x: Expr, *, count_include_pad: int, **_: Any) -> Outputs:
+def counted_padding(op: NodeOps, x: Expr, *, count_include_pad: int, **_: Any) -> Outputs:
     """Padding counts towards the divisor, but what `ceil_mode` adds beyond it does not."""
     if not count_include_pad:
         return None
@@ -79,7 +79,7 @@ def counted_padding(op: Ops, x: Expr, *, count_include_pad: int, **_: Any) -> Ou
 
 
 @rule("MaxPool", "AveragePool")
-def round_down(op: Ops, x: Expr, *, ceil_mode: int, **_: Any) -> Outputs:
+def round_down(op: NodeOps, x: Expr, *, ceil_mode: int, **_: Any) -> Outputs:
     pads = as_pads(reached_margins(op, x))
     if not ceil_mode or pads is None or not fits_pool(window_of(op), pads):
         return None
@@ -87,18 +87,18 @@ def round_down(op: Ops, x: Expr, *, ceil_mode: int, **_: Any) -> Outputs:
 
 
 @rule("MaxPool")
-def pad_with_lowest(op: Ops, x: Expr, **_: Any) -> Outputs:
+def pad_with_lowest(op: NodeOps, x: Expr, **_: Any) -> Outputs:
     margins = reached_margins(op, x)
     return op.again(pad(x, margins, -np.inf), **_PLAIN) if is_padded(margins) else None
 
 
 @rule("AveragePool")
-def uncounted_padding(op: Ops, x: Expr, **_: Any) -> Outputs:
+def uncounted_padding(op: NodeOps, x: Expr, **_: Any) -> Outputs:
     margins = reached_margins(op, x)
     return _mean_of_pixels(op, x, margins) if is_padded(margins) else None
 
 
-def _mean_of_pixels(op: Ops, x: Expr, margins: Margins) -> Expr:
+def _mean_of_pixels(op: NodeOps, x: Expr, margins: Margins) -> Expr:
     """The mean with zeros for padding, over the share of each window that is no padding."""
     ones = op.full([1, 1, *x.shape[2:]], 1, x.dtype)
     mean, share = (
@@ -108,11 +108,11 @@ def _mean_of_pixels(op: Ops, x: Expr, margins: Margins) -> Expr:
 
 
 @rule("MaxPool", "AveragePool")
-def dilated_pool(op: Ops, x: Expr, **_: Any) -> Outputs:
+def dilated_pool(op: NodeOps, x: Expr, **_: Any) -> Outputs:
     return combined_slices(op, x) if max(window_of(op).dilations) > 1 else None
 
 
-def combined_slices(op: Ops, x: Expr) -> Expr:
+def combined_slices(op: NodeOps, x: Expr) -> Expr:
     """A pool without padding, an axis at a time: combine one strided slice for each tap."""
     window = window_of(op)
     for axis, (kernel, stride, dilation) in enumerate(
@@ -125,7 +125,7 @@ def combined_slices(op: Ops, x: Expr) -> Expr:
 
 
 @rule("LpPool")
-def lp_pool(op: Ops, x: Expr, *, p: int, **_: Any) -> Expr:
+def lp_pool(op: NodeOps, x: Expr, *, p: int, **_: Any) -> Expr:
     window = window_of(op)
     mean = op.AveragePool(
         pad(_power(x, p), reached_margins(op, x)),

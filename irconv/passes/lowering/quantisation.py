@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from irconv.graph.expr import FLOAT, INT32, CannotLowerError, Expr, Ops, total
+from irconv.graph.expr import FLOAT, INT32, Expr, Ops, total
 from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
 from irconv.graph.read import Array, required
 from irconv.graph.tensors import derived
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
 
 _EXACT = 2**24  # float32 holds every integer up to this
 _SPAN = 256  # an 8-bit integer less its zero point is smaller than this
@@ -80,7 +80,7 @@ def quantise(
 
 @rule("DequantizeLinear")
 def dequantise_weight(
-    op: Ops,
+    op: NodeOps,
     x: Expr,
     scale: Expr,
     zero: Expr | None = None,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from irconv.graph.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Port, total
+from irconv.graph.expr import BOOL, INT64, Expr, Port, total
 from irconv.graph.read import attr
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
 
 _RECURRENT = ("RNN", "GRU", "LSTM")
 _LENGTHS, _STATES = 4, (5, 6)  # positions among the inputs
@@ -45,7 +45,7 @@ class _Activation:
         return function(x, **self.parameters)
 
 
-def _activations(op: Ops, directions: int) -> list[_Activation]:
+def _activations(op: NodeOps, directions: int) -> list[_Activation]:
     """Each takes the alpha and the beta that it needs from the front of their lists."""
     defaults = _DEFAULTS[op.node.op_type] * directions
     spelling = {name.lower(): name for name in _PARAMETERS}
@@ -70,7 +70,7 @@ def _changed(
 
 
 @rule(*_RECURRENT)
-def time_first(op: Ops, *inputs: Expr | None, layout: int, **_: Any) -> Outputs:
+def time_first(op: NodeOps, *inputs: Expr | None, layout: int, **_: Any) -> Outputs:
     if not layout:
         return None
     y, *states = op.again(
@@ -80,7 +80,7 @@ def time_first(op: Ops, *inputs: Expr | None, layout: int, **_: Any) -> Outputs:
 
 
 @rule(*_RECURRENT)
-def whole_sequences(op: Ops, x: Expr, *others: Expr | None, **_: Any) -> Outputs:
+def whole_sequences(op: NodeOps, x: Expr, *others: Expr | None, **_: Any) -> Outputs:
     lengths = others[_LENGTHS - 1] if len(others) >= _LENGTHS else None
     if lengths is None or any(length != x.dims[0] for length in lengths.ints()):
         return None
@@ -88,7 +88,7 @@ def whole_sequences(op: Ops, x: Expr, *others: Expr | None, **_: Any) -> Outputs
 
 
 @rule(*_RECURRENT)
-def one_direction(op: Ops, x: Expr, *others: Expr | None, direction: str, **_: Any) -> Outputs:
+def one_direction(op: NodeOps, x: Expr, *others: Expr | None, direction: str, **_: Any) -> Outputs:
     if direction != "bidirectional":
         return None
     activations = _activations(op, 2)
@@ -109,7 +109,7 @@ def one_direction(op: Ops, x: Expr, *others: Expr | None, direction: str, **_: A
 
 
 @rule(*_RECURRENT)
-def forwards(op: Ops, x: Expr, *others: Expr | None, direction: str, **_: Any) -> Outputs:
+def forwards(op: NodeOps, x: Expr, *others: Expr | None, direction: str, **_: Any) -> Outputs:
     if direction != "reverse":
         return None
     lengths = others[_LENGTHS - 1] if len(others) >= _LENGTHS else None
@@ -123,7 +123,7 @@ def forwards(op: Ops, x: Expr, *others: Expr | None, direction: str, **_: Any) -
 
 @rule("RNN")
 def rnn(
-    op: Ops,
+    op: NodeOps,
     x: Expr,
     w: Expr,
     r: Expr,
@@ -139,7 +139,7 @@ def rnn(
 
 @rule("GRU")
 def gru(
-    op: Ops,
+    op: NodeOps,
     x: Expr,
     w: Expr,
     r: Expr,
@@ -175,7 +175,7 @@ def _blend(share: Expr, old: Expr, new: Expr) -> Expr:
 
 @rule("LSTM")
 def lstm(
-    op: Ops,
+    op: NodeOps,
     x: Expr,
     w: Expr,
     r: Expr,

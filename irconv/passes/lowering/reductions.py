@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from irconv.graph.expr import DOUBLE, Expr, Ops
-from irconv.passes.lowering.rules import rule
+from irconv.passes.lowering.rules import NodeOps, rule
 
 
 def _real(x: Expr) -> Expr:
@@ -49,7 +49,7 @@ def reduce_log_sum_exp(op: Ops, x: Expr, axes: Expr | None = None, **options: An
 
 @rule("ArgMax", "ArgMin")
 def last_index(
-    op: Ops, x: Expr, *, axis: int, keepdims: int, select_last_index: int
+    op: NodeOps, x: Expr, *, axis: int, keepdims: int, select_last_index: int
 ) -> Expr | None:
     if not select_last_index:
         return None

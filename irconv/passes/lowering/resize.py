@@ -12,17 +12,8 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from irconv.graph.contents import contents
-from irconv.graph.expr import (
-    DOUBLE,
-    FLOAT,
-    INT64,
-    CannotLowerError,
-    Expr,
-    Ops,
-    Size,
-    total,
-)
-from irconv.passes.lowering.rules import rule
+from irconv.graph.expr import DOUBLE, FLOAT, INT64, Expr, Ops, Size, total
+from irconv.passes.lowering.rules import CannotLowerError, rule
 
 _TIE = 1e-6
 _FEW_TAPS = 4

@@ -10,7 +10,7 @@ import numpy as np
 
 from irconv.graph.expr import INT64, Expr, Ops, Size, larger, product, total
 from irconv.passes.lowering.resize import cubic_weight
-from irconv.passes.lowering.rules import rule
+from irconv.passes.lowering.rules import NodeOps, rule
 from irconv.passes.lowering.windows import taps, window_of
 
 _Taps = tuple[Expr, Expr]
@@ -71,7 +71,7 @@ def grid_sample(
 
 @rule("DeformConv")
 def deform_conv(
-    op: Ops,
+    op: NodeOps,
     x: Expr,
     w: Expr,
     offset: Expr,

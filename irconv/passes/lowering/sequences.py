@@ -11,10 +11,10 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from irconv.graph.expr import BOOL, INT64, CannotLowerError, Expr, Ops, Size
+from irconv.graph.expr import BOOL, INT64, Expr, Ops, Size
 from irconv.graph.read import attr, operand, producer, required
 from irconv.limits import MAX_UNROLLED
-from irconv.passes.lowering.rules import rule
+from irconv.passes.lowering.rules import CannotLowerError, rule
 
 _Element = Callable[[], Expr]
 """Lazy, so that reading one piece of a split adds no nodes for the others."""

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from irconv.graph.expr import CannotLowerError, Expr, Ops, Size, larger
+from irconv.graph.expr import Expr, Ops, Size, larger
 from irconv.graph.read import attr
 from irconv.graph.window import Window
 from irconv.passes.lowering.padding import Margins, spatial
-from irconv.passes.lowering.rules import Outputs, rule
+from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
 
 UNPADDED: dict[str, Any] = {"auto_pad": None, "pads": None}
 
 
-def window_of(op: Ops) -> Window:
+def window_of(op: NodeOps) -> Window:
     if (window := Window.of_node(op.node)) is None:
         raise CannotLowerError
     return window
 
 
-def declared_margins(op: Ops, x: Expr) -> Margins:
+def declared_margins(op: NodeOps, x: Expr) -> Margins:
     """The padding that `pads` or `auto_pad` asks for.
 
     SAME covers the dilated kernel, as the standard says; onnxruntime pads a pool as if undilated.
@@ -38,7 +38,7 @@ def declared_margins(op: Ops, x: Expr) -> Margins:
     return margins
 
 
-def reached_margins(op: Ops, x: Expr) -> Margins:
+def reached_margins(op: NodeOps, x: Expr) -> Margins:
     """The padding with which rounding down gives the node's windows, even under `ceil_mode`."""
     margins = declared_margins(op, x)
     if not attr(op.node, "ceil_mode") or attr(op.node, "auto_pad", "").startswith("SAME"):
@@ -83,7 +83,7 @@ def flat_taps(positions: list[Expr], steps: list[Size]) -> Expr:
 
 
 @rule("Conv", "MaxPool", "AveragePool", "LpPool")
-def explicit_pads(op: Ops, x: Expr, *others: Expr | None, auto_pad: str, **_: Any) -> Outputs:
+def explicit_pads(op: NodeOps, x: Expr, *others: Expr | None, auto_pad: str, **_: Any) -> Outputs:
     if auto_pad == "NOTSET" or (pads := as_pads(declared_margins(op, x))) is None:
         return None
     if op.node.op_type != "Conv" and not fits_pool(window_of(op), pads):
