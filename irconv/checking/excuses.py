@@ -26,7 +26,8 @@ _AS_GOOD_AS_ZERO = 1e-5
 _JUDGED_BY_INPUTS = ("NonMaxSuppression", "TopK", "QuantizeLinear")
 _DRAWS = 24
 _MANY_OUTCOMES = 4
-_SOME_LEVELS = 0.1
+_SOME_LEVELS, _BIASED_LEVELS = 0.1, 0.01
+"""The part of a tensor that may be one level off, and that may be so in one direction."""
 
 Faults = dict[str, Difference]
 
@@ -125,10 +126,8 @@ def rounding(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused
         moved = max(filter(math.isfinite, errors), default=0)
         if (error := difference(trial.observed[name], exact).error) <= _NOISE_MARGIN * moved:
             remark = f"on {trial.sample.description}, rounding alone moves {name} by {moved:.0e}"
-            is_zero = all(
-                np.abs(x).max() < _AS_GOOD_AS_ZERO
-                for x in (exact if isinstance(exact, list) else [exact])
-            )
+            parts = exact if isinstance(exact, list) else [exact]
+            is_zero = all(np.abs(part).max(initial=0) < _AS_GOOD_AS_ZERO for part in parts)
             is_unsure = error > _SWAMPED and not is_zero
             yield Excused(name, remark, error, _NOISE_MARGIN * moved, is_unsure)
 
@@ -160,7 +159,7 @@ def one_level_off(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Ex
         gaps = gaps[np.abs(gaps) > 1e-3]
         free = np.count_nonzero(computed != computed.min())  # a ReLU's zeros cannot be off
         is_few = gaps.size <= max(_SOME_LEVELS * free, 2)
-        is_biased = gaps.size > max(_SOME_LEVELS**2 * free, 1) and len(set(np.sign(gaps))) == 1
+        is_biased = gaps.size > max(_BIASED_LEVELS * free, 1) and len(set(np.sign(gaps))) == 1
         if np.allclose(np.abs(gaps), 1, 1e-3) and is_few and not is_biased:
             yield Excused(name, f"{name} is quantised, and a few elements are one level off")
 
@@ -170,8 +169,9 @@ def _level(value: ir.Value) -> float | None:
     node = origin(value)
     if node and is_op(node, "DequantizeLinear"):
         return scalar(operand(node, 1))
-    is_observed = node and is_op(node, "QuantizeLinear") and not _decides(node)  # so is its input
-    return 1 if is_op(node, *decisions.QUANTISERS) and not is_observed else None
+    if node and is_op(node, "QuantizeLinear") and not _decides(node):
+        return None  # both sides quantised the same floats, and no integer kernel ran
+    return 1 if is_op(node, *decisions.QUANTISERS) else None
 
 
 def near_tie(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused]:
@@ -183,11 +183,8 @@ def near_tie(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused
     runs = noise.with_shaken_steps(trial.graph, trial.sample, names, tolerance)
     quantised = downstream(model, lambda node: is_op(node, *decisions.QUANTISERS))
     for name in names:
-        exact, observed, outcomes = (
-            trial.computed[name],
-            trial.observed[name],
-            [r[name] for r in runs],
-        )
+        exact, observed = trial.computed[name], trial.observed[name]
+        outcomes = [run[name] for run in runs]
         differences = (measure.difference(name, observed, outcome) for outcome in outcomes)
         if not all(measure.is_fault(name, each) for each in differences) or (
             not faults[name].small

@@ -18,22 +18,23 @@ from irconv.graph.read import Array, is_op
 
 _STILL = 0.01
 """A tensor that other inputs move by less than this part of its size is as good as constant."""
-_NEAR = 1e-3
+_NEAR, _MOSTLY = 1e-3, 0.75
+"""A tensor is saturated if this part of its elements is this near a limit."""
 _ROUNDED = 1e-5
-_MOSTLY = 0.75
+"""So near a limit, a Sigmoid or Tanh shows next to nothing of its input."""
 _BOUNDED = ("Sigmoid", "Tanh", "HardSigmoid", "LSTM", "GRU", "RNN")
 
 
 def uninformative_outputs(subject: Subject, samples: Sequence[Sample]) -> set[str]:
     """The outputs that would agree on these samples however wrong some layer before them is."""
     results, drawn = subject.run(samples), downstream(subject.model, is_random)
-    return {
-        name
-        for port in subject.model.graph.outputs
-        if (name := port.name or "") in results[0]
-        for arrays in [[tensors[name] for tensors in results]]
-        if name in drawn or not _is_informative(port, arrays) or _is_partly_saturated(port, arrays)
-    }
+    ports = {v.name or "": v for v in subject.model.graph.outputs if v.name in results[0]}
+
+    def hides_faults(name: str) -> bool:
+        port, arrays = ports[name], [tensors[name] for tensors in results]
+        return not _is_informative(port, arrays) or _is_partly_saturated(port, arrays)
+
+    return {name for name in ports if name in drawn or hides_faults(name)}
 
 
 def has_hiding_step(model: ir.Model) -> bool:
@@ -55,10 +56,8 @@ def earlier_tensors(
     """The last informative tensors before these outputs, and before the step functions."""
     ports = graph.model.graph.outputs
     nodes, drawn = upstream(ports).nodes[::-1], downstream(graph.model, is_random)
-    usable = [
-        v for node in nodes for v in reversed(node.outputs) if v.name in among and is_float(v)
-    ]
-    names = [value.name or "" for value in usable if value.name not in drawn]
+    floats = (value.name for node in nodes for value in reversed(node.outputs) if is_float(value))
+    names = [name for name in floats if name and name in among and name not in drawn]
     hidden = {port for port in ports if port.name in outputs}
     visible, found, seen = set(ports) - hidden, list[str](), dict[str, list[Array]]()
     for node in nodes:
@@ -73,9 +72,9 @@ def earlier_tensors(
                     graph.remember(sample, {name: array})
             else:
                 hidden.update(data_inputs(node))
-        # A fault before an earlier quantiser that does not show at the last one is as good as none.
-        is_passed = is_op(node, *QUANTISERS) and bool(found)
-        if not visible.isdisjoint(node.outputs) and not is_passed:
+        # A quantised network has one after every layer, and looking before the last is enough.
+        is_inner_quantiser = is_op(node, *QUANTISERS) and bool(found)
+        if not visible.isdisjoint(node.outputs) and not is_inner_quantiser:
             (hidden if _hides(node) else visible).update(data_inputs(node))
     return found[::-1]
 
@@ -111,12 +110,14 @@ def _is_partly_saturated(value: ir.Value, arrays: Sequence[Array]) -> bool:
     if not any(is_op(node, "Sigmoid", "Tanh") for node in upstream([value], (), moved).nodes):
         return False
     return all(
-        isinstance(x, np.ndarray) and x.dtype.kind == "f" and (_at_limit(x) < _ROUNDED).any()
+        isinstance(x, np.ndarray)
+        and x.dtype.kind == "f"
+        and (_distance_to_limit(x) < _ROUNDED).any()
         for x in arrays
     )
 
 
-def _at_limit(array: Array) -> Array:
+def _distance_to_limit(array: Array) -> Array:
     """How far each element is from 0, 1 or -1."""
     distances: Array = np.minimum(np.abs(array), np.abs(1 - np.abs(array)))
     return distances

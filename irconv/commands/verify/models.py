@@ -120,10 +120,11 @@ def _running(label: str, graph: ir.Model, runner: Runner) -> Subject:
         if outputs.index(port) < index:  # each needs a partner of its own
             outputs[index] = Builder(graph).Identity(port)
             outputs[index].name = f"{port.name} ({index + 1})"
-    count = len(outputs)
-    return Subject(
-        label, graph, lambda m: runner if len(m.graph.outputs) == count else open_session(m)
-    )
+
+    def open_variant(variant: ir.Model) -> Runner:
+        return runner if len(variant.graph.outputs) == len(outputs) else open_session(variant)
+
+    return Subject(label, graph, open_variant)
 
 
 def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -> Model:
@@ -151,10 +152,8 @@ def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -
     why_not = "irconv does not run that framework. Record its outputs, and give --expect"
     if imported.reference:
         try:
-            subject = _running(
-                label, graph, _runner(imported, options, is_reference=options is hints)
-            )
-            return opened(subject, facts | {"run by": _IN_FRAMEWORK})
+            runner = _runner(imported, options, is_reference=options is hints)
+            return opened(_running(label, graph, runner), facts | {"run by": _IN_FRAMEWORK})
         except CannotRunError as error:
             why_not = f"it does not load there: {error}"
     try:
