@@ -63,8 +63,9 @@ def earlier_tensors(
     for node in nodes:
         for value in (x for x in reversed(node.outputs) if x in hidden and x not in visible):
             if (name := value.name or "") in names and name not in seen:
-                later = names[names.index(name) :]
-                seen = _trace(graph, samples, next(in_batches(graph, later, samples, first=8)))
+                # The last few tensors mostly do. If not, opening a session costs more than they.
+                later, first = names[names.index(name) :], None if seen else 8
+                seen = _trace(graph, samples, next(in_batches(graph, later, samples, first)))
             if name in seen and (_shows_faults(value, seen[name]) or is_all_nan(seen[name])):
                 found.append(name)
                 visible.add(value)
