@@ -25,7 +25,11 @@ def clone(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x.name == "detectron.md")) for x in PAGES],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run(page, clone):
     given = stand_ins.FOR_PAGE.get(page.name, dict)() or {}
     for words in commands(page):

@@ -139,6 +139,7 @@ def test_a_job_that_hangs_or_crashes_costs_only_itself(tmp_path, save):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
     from distributed import LocalCluster
 
