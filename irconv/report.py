@@ -47,6 +47,25 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """Of the layers, the weights or the branches."""
+
+    total: int = 0
+    exercised: int = 0
+    missed: list[str] = field(default_factory=list)
+    """The names of the others."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What influenced a tensor that was compared, or was itself found equal on both sides."""
+
+    layers: Tally
+    weights: Tally
+    branches: Tally
+
+
+@dataclass(frozen=True)
 class PassRecord:
     name: str
     changed: bool
@@ -81,6 +100,8 @@ class Report:
     passes: list[PassRecord] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    coverage: Coverage | None = None
+    """Of all checks together; None if none was made."""
     engine: str | None = None
     precision: str | None = None
     size: int | None = None

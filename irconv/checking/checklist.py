@@ -10,7 +10,7 @@ from irconv.checking.measures import Measure
 from irconv.checking.pair import Pairing, by_name
 from irconv.checking.results import Comparison
 from irconv.checking.subject import Sample, Subject
-from irconv.report import Check
+from irconv.report import Check, Coverage, Tally
 
 _NOT_WRITTEN = "Nothing was written."
 
@@ -44,6 +44,15 @@ class Checklist:
         if conclusion:
             found.require_conclusion(", or write it unchecked with --no-verify")
 
+    @property
+    def coverage(self) -> Coverage | None:
+        """A part counts if every comparison exercised it."""
+        found = [each.coverage for each in self.comparisons if each.coverage]
+        if not found:
+            return None
+        kinds = zip(*((x.layers, x.weights, x.branches) for x in found), strict=True)
+        return Coverage(*map(_in_all, kinds))
+
     def skip(self, name: str, reason: str) -> None:
         self.checks.append(Check(name, detail=reason))
 
@@ -51,3 +60,10 @@ class Checklist:
         """On the last check."""
         last = self.checks[-1]
         self.checks[-1] = dataclasses.replace(last, detail=f"{last.detail}; {text}")
+
+
+def _in_all(tallies: Sequence[Tally]) -> Tally:
+    """Counted in the first graph, which is nearest to the source."""
+    missed = list(dict.fromkeys(name for tally in tallies for name in tally.missed))
+    total = max(tallies[0].total, len(missed))
+    return Tally(total, total - len(missed), missed)

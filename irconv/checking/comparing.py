@@ -217,7 +217,7 @@ class _Checker:
         except CannotRunError as error:
             found.remarks.append(f"the layers were not compared: {error}")
             return
-        found.depth = list(examination.steps.values())
+        found.depth, found.segment = list(examination.steps.values()), examination.segment
         if faulty and found.fault is None:
             found.remarks.append("in onnxruntime their layers agree one by one")
 

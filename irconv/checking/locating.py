@@ -6,13 +6,15 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from irconv.checking import excuses
 from irconv.checking.causes import Suspect, operator_kind
 from irconv.checking.decisions import is_random
 from irconv.checking.measures import Measure
 from irconv.checking.pair import Pair, Trial
 from irconv.checking.results import Fault, Step
-from irconv.checking.segments import in_batches
+from irconv.checking.segments import Segment, in_batches
 from irconv.checking.subject import Sample
 from irconv.graph.dataflow import downstream, upstream
 from irconv.graph.metadata import layer_name
@@ -31,6 +33,8 @@ class Examination:
         self._drawn = downstream(pair.graph.model, is_random)
         self._cuts = set(pair.layers)
         self.steps: dict[str, Step] = {}
+        self.segment: Segment | None = None
+        """The layer that `first_fault` found."""
         wanted = {*pair.layers, *faulty}
         names = [name for name in dict.fromkeys([*pair.shared, *faulty]) if name in wanted]
         try:
@@ -71,6 +75,8 @@ class Examination:
         with suppress(CannotRunError):
             alone = self._errors(pair.isolate(whole, [name], starts), [name])[name]
             step = self.steps[name] = dataclasses.replace(step, isolated=alone)
+        if isinstance(whole.observed[name], np.ndarray):
+            self.segment = pair.segment(whole, [name], starts)
         nodes = upstream([pair.values[name]], self._cuts).nodes
         has_own_graph = pair.other.is_graph and name in pair.other.values
         others = upstream([pair.other.values[name]], self._cuts).nodes if has_own_graph else []

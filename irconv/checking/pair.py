@@ -10,12 +10,20 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.checking.measures import Difference, Measure
-from irconv.checking.segments import cut, layer_results, without_sizes
-from irconv.checking.subject import Recording, Sample, Subject, Tensors, as_type, is_float
+from irconv.checking.segments import Segment, cut, layer_results, without_sizes
+from irconv.checking.subject import (
+    Recording,
+    Sample,
+    Subject,
+    Tensors,
+    as_type,
+    in_own_layout,
+    is_float,
+)
 from irconv.graph import metadata
 from irconv.graph.dataflow import upstream
 from irconv.graph.moves import MOVES
-from irconv.graph.read import Array, is_op, reads
+from irconv.graph.read import Array, is_op, is_used, reads
 
 _NUMBERED = re.compile(r"val_\d+")
 
@@ -104,6 +112,18 @@ class Pair:
         inputs = [*self.graph.prepare(whole.sample.inputs), *given]
         sample = dataclasses.replace(whole.sample, inputs=inputs)
         return Trial(graph, sample, graph.run([sample])[0], whole.observed, whole.is_reference)
+
+    def segment(self, whole: Trial, ends: Sequence[str], starts: Sequence[str]) -> Segment:
+        """What `isolate` runs, without the inputs that it does not read."""
+        model = cut(self.graph.model, ends, starts)
+        ports = model.graph.inputs
+        arrays = [*self.graph.prepare(whole.sample.inputs), *(whole.observed[x] for x in starts)]
+        read = {port: x for port, x in zip(ports, arrays, strict=True) if is_used(port)}
+        ports.clear()
+        ports.extend(read)
+        inputs = {port.name or "": in_own_layout(port, x) for port, x in read.items()}
+        results = {name: in_own_layout(self.values[name], whole.observed[name]) for name in ends}
+        return Segment(model, inputs, results, whole.is_reference)
 
     def layer_names(self, name: str) -> tuple[str, str]:
         """The layer that computes a tensor, in the reference and in the candidate."""

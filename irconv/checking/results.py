@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from irconv.checking.segments import Segment
 from irconv.errors import InputError, MismatchError
-from irconv.report import Check
+from irconv.report import Check, Coverage
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,10 @@ class Comparison:
     """After a mismatch: the tensor that shows it, and the sample."""
     inconclusive: str = ""
     """Why it is no pass, although no difference was found."""
+    coverage: Coverage | None = None
+    """Measured where the two agree."""
+    segment: Segment | None = field(default=None, repr=False)
+    """After a mismatch: the smallest piece that was found to show it. No report holds it."""
 
     @property
     def name(self) -> str:

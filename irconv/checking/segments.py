@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from irconv.checking.decisions import deciding_tensors
-from irconv.checking.subject import Sample, Subject, is_float, named_values
+from irconv.checking.subject import Sample, Subject, Tensors, is_float, named_values
 from irconv.graph import metadata
 from irconv.graph.dims import Dim, dims
 from irconv.graph.edit import remove_unused
@@ -20,6 +21,20 @@ _ARRANGING = MOVES - {"Concat"} | {"Pad"}
 _BATCH_ELEMENTS = 1 << 26
 _GROWTH = 32
 """A guess at how much larger than the input a tensor of unknown size is."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A piece of one side's graph, with inputs on which the other side gave `observed`.
+
+    The arrays are in the piece's own layout, under the names of its inputs and outputs.
+    """
+
+    model: ir.Model
+    inputs: Tensors
+    observed: Tensors
+    is_reference: bool
+    """Whether the piece is of the reference, rather than of the candidate."""
 
 
 def layer_results(model: ir.Model) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from irconv.checking.results import Comparison
 from irconv.errors import MismatchError
@@ -30,10 +30,11 @@ class Verdict:
         """JSON has no infinity, so an infinite error is the string "inf"."""
 
         def plain(items: list[tuple[str, object]]) -> dict[str, object]:
-            return {key: "inf" if value == math.inf else value for key, value in items}
+            return {key: "inf" if x == math.inf else x for key, x in items if key != "segment"}
 
+        shown = replace(self, comparisons=[replace(x, segment=None) for x in self.comparisons])
         head = {"version": VERSION, "agrees": self.mismatch is None}
-        return json.dumps(head | asdict(self, dict_factory=plain), indent=1) + "\n"
+        return json.dumps(head | asdict(shown, dict_factory=plain), indent=1) + "\n"
 
 
 class ModelsDifferError(MismatchError):
