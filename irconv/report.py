@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from irconv.files.ownership import REPORT_NAME, stored_report
 from irconv.graph import metadata
 from irconv.graph.dims import declared, dims
+from irconv.wording import some_of
 
 VERSION = 1
 FILE_NAME = REPORT_NAME
@@ -63,6 +64,17 @@ class Coverage:
     layers: Tally
     weights: Tally
     branches: Tally
+
+    def by_kind(self) -> dict[str, Tally]:
+        """Branches only where there are some."""
+        kinds = {"layers": self.layers, "weights": self.weights}
+        return kinds | ({"branches": self.branches} if self.branches.total else {})
+
+    def describe(self) -> str:
+        kinds = self.by_kind()
+        counts = ", ".join(f"{x.exercised:,} of {x.total:,} {kind}" for kind, x in kinds.items())
+        missed = dict.fromkeys(name for tally in kinds.values() for name in tally.missed)
+        return f"{counts}; not reached: {some_of(missed)}" if missed else counts
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from irconv.concurrency import stopping
 from irconv.errors import InputError
 
 if TYPE_CHECKING:
-    from irconv.report import Check, Port, Report
+    from irconv.report import Check, Coverage, Port, Report
 
 _STDERR = 2
 
@@ -77,7 +77,7 @@ def print_summary(report: Report, output: Path) -> None:
         reduced = f" in {report.precision}" if report.precision else ""
         before = f", from {_bytes(report.float_size)}" if report.float_size else ""
         lines.append(("size", f"{_bytes(report.size)}{reduced}{before}"))
-    lines += map(describe_check, report.checks)
+    lines += [*map(describe_check, report.checks), *describe_coverage(report.coverage)]
     if report.needs_source:
         lines.append(("to load", "import its model.py first, or call model.load()"))
     print(f"Wrote {printable(str(output))} ({report.source['format']}{dialect} to {report.target})")
@@ -88,6 +88,10 @@ def describe_check(check: Check) -> tuple[str, str]:
     if check.made:
         return "checked", f"{check.name}: error {check.error:.1e} ({check.detail})"
     return "not checked", f"{check.name}: {check.detail}"
+
+
+def describe_coverage(coverage: Coverage | None) -> list[tuple[str, str]]:
+    return [("coverage", one_line(coverage.describe()))] if coverage else []
 
 
 def print_labelled(lines: Iterable[tuple[str, str]]) -> None:
@@ -124,6 +128,10 @@ def print_error(message: str) -> None:
 def printable(text: str) -> str:
     """Names come from the model, and a terminal would obey the control characters in them."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n")
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: int = 0) -> None:

@@ -9,6 +9,7 @@ from irconv import api, options
 from irconv.cli.flags import Source, flags_of
 from irconv.cli.terminal import (
     describe_check,
+    describe_coverage,
     print_labelled,
     print_table,
     print_warnings,
@@ -49,7 +50,7 @@ def transplant(
     _print_mapping(result)
     if result.files:
         print(f"Wrote {output} ({result.source['format']} to {result.target})")
-    print_labelled(map(describe_check, result.checks))
+    print_labelled([*map(describe_check, result.checks), *describe_coverage(result.coverage)])
 
 
 def _print_mapping(report: "TransplantReport") -> None:

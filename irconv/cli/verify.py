@@ -6,7 +6,7 @@ import typer
 
 from irconv import api, options
 from irconv.cli.flags import flags_of
-from irconv.cli.terminal import print_table, print_warnings, printable, progress
+from irconv.cli.terminal import describe_coverage, print_table, print_warnings, printable, progress
 
 if TYPE_CHECKING:
     from irconv.commands.verify.verdict import Verdict
@@ -55,7 +55,7 @@ def _print(verdict: "Verdict") -> None:
             name = x.name if x.name == x.other_name else f"{x.name} (as {x.other_name})"
             rows.append((f"  {name}", x.reason or f"error {x.error:.1e}"))
     rows += [("not checked", f"{check.name}: {check.detail}") for check in verdict.not_checked]
-    print_table(rows)
+    print_table([*rows, *describe_coverage(verdict.coverage)])
     for found in verdict.comparisons:
         if found is not verdict.mismatch:
             print(*map(printable, found.describe()), sep="\n  ", flush=True)

@@ -13,7 +13,7 @@ from irconv.checking.results import Comparison
 from irconv.page.depth import Depth
 from irconv.page.markup import Child, Markup, tag
 from irconv.page.plot import plot
-from irconv.report import Check, Layer, PassRecord, Port, Report
+from irconv.report import Check, Coverage, Layer, PassRecord, Port, Report
 
 Outcome = Literal["agrees", "differs", "unchecked"]
 
@@ -33,6 +33,7 @@ class Page:
     checks: Sequence[Check]
     comparisons: Sequence[Comparison]
     """Those of the checks that were made."""
+    coverage: Coverage | None
     layers: Sequence[Layer]
     warnings: Sequence[str]
     conversion: Report | None = None
@@ -73,6 +74,8 @@ class Page:
             return "unchecked", ["No check was made."]
         findings = ["Every check that could be made passed."]
         findings.append(f"The largest error is {max(errors):.1e}.")
+        if self.coverage:
+            findings.append(f"Coverage: {self.coverage.describe()}.")
         if skipped := [check.name for check in self.checks if not check.made]:
             findings.append(f"Not checked: {'; '.join(skipped)}.")
         return "agrees", findings
@@ -85,6 +88,8 @@ class Page:
         made = [_check(check) for check in self.checks if check.made]
         yield "Checks", _table(("check", "on", "error", "tolerance"), made, numbers=2)
         yield "Not checked", _list(f"{c.name}: {c.detail}" for c in self.checks if not c.made)
+        for kind, tally in self.coverage.by_kind().items() if self.coverage else ():
+            yield f"{kind.capitalize()} not reached", _list(tally.missed)
         yield "Warnings", _list(self.warnings)
         if report := self.conversion:
             ports = [_port("input", port) for port in report.inputs]

@@ -62,6 +62,7 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
                 with checks_of(imported, edits, model, checking, job.checklist) as check_artifact:
                     _describe(report, model, backend.write(model, path), path)
                     check_artifact(backend, path)
+            report.coverage = job.checklist.coverage
             _list_files(report, path, writing.path)
     return report
 
@@ -131,6 +132,7 @@ def _page(report: Report, job: Job, imported: Imported, backend: Backend, output
         subtitle=f"From {report.source['format']} to {report.target}",
         checks=report.checks,
         comparisons=job.checklist.comparisons,
+        coverage=report.coverage,
         layers=layers_of(imported.model),
         warnings=report.warnings,
         conversion=report,

@@ -124,6 +124,7 @@ class _Transplant:
             else:
                 self._write(path := job.stage(self._writing.output))
                 result.files = _settle_companions(path, self._writing.output)
+                result.coverage = job.checklist.coverage
 
     def _page(self) -> Page:
         result, imported, output = self.report, self._source.imported, self._writing.output
@@ -133,6 +134,7 @@ class _Transplant:
             subtitle=f"The weights of {result.source['format']}, for {result.target}",
             checks=result.checks,
             comparisons=self._job.checklist.comparisons,
+            coverage=result.coverage,
             layers=layers_of(imported.model),
             warnings=result.warnings,
             filled=[(x.layer, x.source, ", ".join(x.changes)) for x in result.filled],

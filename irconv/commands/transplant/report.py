@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from irconv.commands.transplant.layers import Layer
 from irconv.commands.transplant.plan import Plan
 from irconv.commands.transplant.recipe import Recipe
-from irconv.report import Check
+from irconv.report import Check, Coverage
 from irconv.wording import some_of
 
 VERSION = 1
@@ -50,6 +50,8 @@ class TransplantReport:
     files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    coverage: Coverage | None = None
+    """Of all checks together; None if no graph was run."""
 
     @property
     def gaps(self) -> list[Omitted]:

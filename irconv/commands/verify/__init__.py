@@ -45,6 +45,7 @@ def verify(
                 raise ModelsDifferError(verdict)
             for found in verdict.comparisons:
                 found.require_conclusion()
+            verdict.coverage = job.checklist.coverage
     return verdict
 
 
@@ -59,6 +60,7 @@ def _page(verdict: Verdict, a: Model, b: Model) -> Page:
         ),
         checks=[*(found.as_check() for found in verdict.comparisons), *verdict.not_checked],
         comparisons=verdict.comparisons,
+        coverage=verdict.coverage,
         layers=layers_of(a.subject.model),
         warnings=verdict.warnings,
         conversion=origin.report if origin else None,

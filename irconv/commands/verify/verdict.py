@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 
 from irconv.checking.results import Comparison
 from irconv.errors import MismatchError
-from irconv.report import Check
+from irconv.report import Check, Coverage
 
 VERSION = 1
 
@@ -21,6 +21,8 @@ class Verdict:
     comparisons: list[Comparison]
     not_checked: list[Check]
     warnings: list[str]
+    coverage: Coverage | None = None
+    """Of all comparisons together; None after a mismatch."""
 
     @property
     def mismatch(self) -> Comparison | None:
