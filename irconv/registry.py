@@ -167,6 +167,14 @@ class Backend(Format):
     def open(self, path: Path) -> Runner:
         """Load the artifact from disk, as its user would."""
 
+    def read_graph(self, path: Path) -> ir.Model | None:
+        """The artifact's own graph, if it is ONNX: with mapped weights, and no pass applied."""
+        return None
+
+    def open_graph(self, model: ir.Model) -> Runner:
+        """Load what `read_graph` gave, or a piece of it, as `open` loads the artifact."""
+        raise NotImplementedError
+
     def build(self, path: Path) -> object:
         """With `code_is_a_copy`: the live model that the artifact's code gives."""
         raise NotImplementedError

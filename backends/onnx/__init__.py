@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from irconv.errors import UnsupportedError
+from irconv.files.snapshot import uncopied_unless_source
 from irconv.graph.dims import declared, dims
 from irconv.graph.inference import infer_shapes
 from irconv.registry import Backend, Reduction, Written
@@ -61,19 +62,32 @@ class OnnxBackend(Backend):
         )
 
     def open(self, path: Path) -> Runner:
-        with _as_unsupported(path):
-            return _as_unsupported(path)(open_default_session(path))
+        return _open(path)
+
+    def read_graph(self, path: Path) -> ir.Model:
+        from irconv.frontends.onnx.file import read_model
+
+        with uncopied_unless_source(path):
+            return read_model(path)[0]
+
+    def open_graph(self, model: ir.Model) -> Runner:
+        return _open(model)
+
+
+def _open(model: ir.Model | Path) -> Runner:
+    with _as_unsupported(model):
+        return _as_unsupported(model)(open_default_session(model))
 
 
 @contextmanager
-def _as_unsupported(path: Path) -> Iterator[None]:
+def _as_unsupported(model: ir.Model | Path) -> Iterator[None]:
     """What fails only when it is optimised is a form that we have no workaround for."""
     try:
         yield
     except TooLargeError:
         raise
     except CannotRunError as error:
-        open_session(path)
+        open_session(model)
         raise UnsupportedError(
             f"The ONNX file fails in a default onnxruntime session: {error}\n"
             "Try another --opset or --layout. --no-verify writes it anyway, for a session with a "

@@ -35,6 +35,9 @@ class Snapshot:
             if isinstance(path, Path) and (version := _version(path)):
                 self._versions.setdefault(path.absolute(), version)
 
+    def is_watching(self, path: Path) -> bool:
+        return path.absolute() in self._versions
+
     def check(self) -> None:
         """A file that has gone is no fault: nothing else can have been read in its place."""
         for path, version in list(self._versions.items()):
@@ -76,6 +79,12 @@ def check_unchanged() -> None:
 def probing() -> AbstractContextManager[None]:
     """For a look at files that may not be the sources: they are neither copied nor watched."""
     return _using(None)
+
+
+def uncopied_unless_source(path: Path) -> AbstractContextManager[None]:
+    """For a file that irconv may have written itself, and that nothing else would then change."""
+    opened = _current.get()
+    return _using(opened if opened and opened.is_watching(path) else None)
 
 
 def mapping_of(path: Path, file: IO[bytes]) -> memoryview:

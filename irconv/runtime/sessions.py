@@ -88,9 +88,13 @@ def open_session(model: ir.Model | Path) -> Runner:
         return _Session(path, weight_bytes(model), lent, is_serial=is_serial)
 
 
-def open_default_session(path: Path) -> Runner:
+def open_default_session(model: ir.Model | Path) -> Runner:
     """As `open_session`, but optimised: it computes what `InferenceSession(path)` does."""
-    return _Session(path, _bytes_on_disk(path), is_optimised=True)
+    if isinstance(model, Path):
+        return _Session(model, _bytes_on_disk(model), is_optimised=True)
+    with temporary_folder() as scratch:
+        write_onnx(model, path := Path(scratch, "model.onnx"))
+        return _Session(path, weight_bytes(model), is_optimised=True)
 
 
 def has_data_race(node: ir.Node) -> bool:

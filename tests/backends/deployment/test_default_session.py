@@ -302,3 +302,12 @@ def test_the_optimisers_own_tensors_share_no_buffer(tmp_path):
     matrix = w[:, :, 0, 0].T
     expected = (b + (np.maximum(a @ matrix, 0) @ matrix).mean((1, 2))) @ matrix
     np.testing.assert_allclose(y, expected.transpose(0, 3, 1, 2), atol=0.05)
+
+
+def test_the_written_graph_is_read_back_as_it_is_and_opens_as_the_file_does(tmp_path):
+    source = quantised("r = Conv(d, kernel)")
+    irconv.convert(source, output=(path := tmp_path / "written.onnx"), verify=False)
+    target, inputs = backend.OnnxBackend(), [random(2, 16, 8, 8)]
+    read = target.read_graph(path)
+    assert [n.op_type for n in read.graph] == [n.op_type for n in onnx.load(path).graph.node]
+    np.testing.assert_array_equal(target.open_graph(read)(inputs), target.open(path)(inputs))
