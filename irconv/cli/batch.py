@@ -8,7 +8,8 @@ import typer
 
 from irconv import api, options
 from irconv.cli.flags import flags_of
-from irconv.cli.terminal import print_error, print_table, print_warnings, printable, progress
+from irconv.cli.progress import progress
+from irconv.cli.terminal import print_error, print_table, print_warnings, printable
 
 if TYPE_CHECKING:
     from irconv.commands.batch.summary import Summary

@@ -4,7 +4,8 @@ from typing import Any
 
 from irconv import api, options
 from irconv.cli.flags import Source, flags_of
-from irconv.cli.terminal import print_summary, progress
+from irconv.cli.progress import progress
+from irconv.cli.terminal import print_summary
 
 
 @flags_of(api.convert, *options.CONVERTING)

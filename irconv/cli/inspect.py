@@ -9,13 +9,13 @@ import typer
 
 from irconv import api, options
 from irconv.cli.flags import Source, flags_of
+from irconv.cli.progress import progress
 from irconv.cli.terminal import (
     describe_port,
     format_shape,
     print_table,
     print_warnings,
     printable,
-    progress,
 )
 
 if TYPE_CHECKING:

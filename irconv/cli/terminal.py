@@ -1,62 +1,14 @@
-"""What the user sees: progress, a summary, and none of the frameworks' log noise."""
+"""What the user sees when a command ends: a summary, warnings and errors."""
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
-
-from irconv import events
-from irconv.cli.streams import text_stream
-from irconv.concurrency import stopping
-from irconv.errors import InputError
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from irconv.report import Check, Coverage, Port, Report
-
-_STDERR = 2
-
-
-@contextmanager
-def progress(output: Path | None = None) -> Iterator[None]:
-    """Hide what libraries log, and show the current step if there is a terminal to show it on.
-
-    The command has succeeded as soon as `output` is in place.
-    """
-    stopping.finish_with(output)
-    with ExitStack() as stack:
-        screen = sys.stderr if os.environ.get("IRCONV_DEBUG") else stack.enter_context(_hushed())
-        if screen.isatty():
-            from rich.console import Console
-
-            status = stack.enter_context(Console(file=screen).status("Starting"))
-            stack.enter_context(events.on_step(status.update))
-        try:
-            yield
-        except SystemExit as error:  # its code would pass for ours
-            raise InputError(f"The model's code called sys.exit({error.code!r}).") from error
-
-
-@contextmanager
-def _hushed() -> Iterator[TextIO]:
-    """Divert stderr, which C++ libraries write to directly, and yield the real one."""
-    from irconv.files.scratch import Workspace
-
-    log = Workspace.current.log if Workspace.current else Path(os.devnull)
-    sys.stderr.flush()
-    screen = os.dup(_STDERR)
-    try:
-        with log.open("ab") as file:
-            os.dup2(file.fileno(), _STDERR)
-        with text_stream(screen, sys.stderr.encoding) as stream:
-            yield stream
-    finally:
-        sys.stderr.flush()
-        os.dup2(screen, _STDERR)
-        os.close(screen)
 
 
 def restore_cursor() -> None:

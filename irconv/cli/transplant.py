@@ -7,13 +7,13 @@ import typer
 import irconv
 from irconv import api, options
 from irconv.cli.flags import Source, flags_of
+from irconv.cli.progress import progress
 from irconv.cli.terminal import (
     describe_check,
     describe_coverage,
     print_labelled,
     print_table,
     print_warnings,
-    progress,
 )
 
 if TYPE_CHECKING:

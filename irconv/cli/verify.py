@@ -6,7 +6,8 @@ import typer
 
 from irconv import api, options
 from irconv.cli.flags import flags_of
-from irconv.cli.terminal import describe_coverage, print_table, print_warnings, printable, progress
+from irconv.cli.progress import progress
+from irconv.cli.terminal import describe_coverage, print_table, print_warnings, printable
 
 if TYPE_CHECKING:
     from irconv.commands.verify.verdict import Verdict

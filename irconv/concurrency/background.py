@@ -24,16 +24,31 @@ class _Abandoned(BaseException):
 def in_background(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Yield a function that waits for the result, and only then passes on warnings and errors.
 
+    The work's steps are passed on while the caller waits, and has none of its own.
     If the block ends first, the work ends at its next `stop_if_abandoned`.
     """
     abandoned, warnings = threading.Event(), list[str]()
+    lock, is_awaited, latest = threading.Lock(), False, ""
+    caller = contextvars.copy_context()
+
+    def begin(step: str) -> None:
+        nonlocal latest
+        with lock:
+            latest = step
+            if is_awaited:
+                caller.run(events.step, step)
 
     def run() -> Result:
         _abandoned.set(abandoned)
-        with events.on_warning(warnings.append), events.on_step(lambda step: None):
+        with events.on_warning(warnings.append), events.on_step(begin):
             return work()
 
     def wait() -> Result:
+        nonlocal is_awaited
+        with lock:
+            is_awaited = True
+            if latest and not outcome.done():
+                events.step(latest)
         try:
             return outcome.result()
         finally:

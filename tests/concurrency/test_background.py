@@ -23,6 +23,28 @@ def test_warnings_come_in_the_order_of_waiting():
     assert warnings == ["from the caller", "from the thread"]
 
 
+def test_steps_are_passed_on_only_while_the_caller_waits():
+    has_begun, is_awaited, steps = threading.Event(), threading.Event(), []
+
+    def work():
+        events.step("unseen")
+        events.step("current")
+        has_begun.set()
+        is_awaited.wait()
+        events.step("later")
+
+    def show(step):
+        steps.append(step)
+        if step == "current":
+            is_awaited.set()
+
+    with events.on_step(show), in_background(work) as result:
+        has_begun.wait()
+        events.step("the caller's")
+        result()
+    assert steps == ["the caller's", "current", "later"]
+
+
 def test_an_error_waits_for_the_caller():
     with in_background(lambda: 1 / 0) as result, pytest.raises(ZeroDivisionError):
         result()

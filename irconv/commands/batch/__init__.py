@@ -18,6 +18,7 @@ from irconv.commands.batch.summary import Summary
 from irconv.concurrency import stopping
 from irconv.errors import InputError
 from irconv.options import Batching, Checking
+from irconv.wording import some_of
 
 _DEFAULT_JOBS = 4  # each worker may hold a framework and a model in memory
 
@@ -54,9 +55,17 @@ def _cluster(address: str, output: Path) -> Executor:
 def _run(
     due: Sequence[Job], folder: OutputFolder, executor: Executor, timeout: float | None
 ) -> None:
-    failed = 0
-    events.step(f"Converting: 0 of {len(due)} done")
-    for done, result in enumerate(executor.results(due, timeout), 1):
+    waiting, failed = dict.fromkeys(job.output for job in due), 0
+
+    def tell() -> None:
+        """Jobs start in their order, so the first that are not done are those that run."""
+        text = f"Converting: {len(due) - len(waiting)} of {len(due)} done"
+        text += f", {failed} failed" * bool(failed)
+        events.step(text + f"; waiting for {some_of(waiting, 2)}" * bool(waiting))
+
+    tell()
+    for result in executor.results(due, timeout):
         folder.record(result)
         failed += result.exit_code != 0
-        events.step(f"Converting: {done} of {len(due)} done" + f", {failed} failed" * bool(failed))
+        del waiting[result.output]
+        tell()
