@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -71,7 +72,7 @@ class Edits:
     def passes(self) -> Iterator[Callable[[ir.Model], object]]:
         """The swap comes after the mean, and so reorders it with the weights."""
         if self.options.decode_boxes:
-            yield self.decode_boxes
+            yield functools.partial(passes.decode_boxes, nms=self.options.nms, **self.thresholds)
         if self.options.fuse_bn or self.options.precision == "int8":
             yield passes.fuse_batch_norm
         if self._normalised:
@@ -81,19 +82,11 @@ class Edits:
         if self._swapped:
             yield functools.partial(passes.swap_rb, pictures=self._swapped)
 
-    def decode_boxes(self, model: ir.Model) -> None:
-        """Its tensors are named in order, so that checks find them in the unedited graph too."""
-        given = {
-            name: value
-            for name in ("score_threshold", "iou_threshold", "nms")
-            if (value := getattr(self.options, name)) is not None
-        }
-        old = set(model.graph)
-        passes.decode_boxes(model, **given)
-        for index, node in enumerate(node for node in model.graph if node not in old):
-            for position, value in enumerate(node.outputs):
-                if not value.is_graph_output():
-                    value.name = f"decode_{node.op_type}_{index}_{position}"
+    @property
+    def thresholds(self) -> dict[str, Any]:
+        """Those of `--decode-boxes` that the user gave."""
+        names = "score_threshold", "iou_threshold"
+        return {name: x for name in names if (x := getattr(self.options, name)) is not None}
 
     @property
     def largest_statistic(self) -> float | None:
@@ -105,12 +98,6 @@ class Edits:
     @property
     def changes_ports(self) -> bool:
         return bool(self._swapped or self._normalised or self.options.decode_boxes)
-
-    def comparable(self, source: ir.Model) -> ir.Model:
-        """The unedited graph, with the outputs of the edited one."""
-        if self.options.decode_boxes:
-            self.decode_boxes(source := source.clone())
-        return source
 
     def source_inputs(self, inputs: Sequence[Array]) -> list[Array]:
         """What the source must be fed to compute what the edited graph does for `inputs`."""

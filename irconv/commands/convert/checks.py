@@ -23,9 +23,10 @@ from irconv.checking.samples.given import read_expected, read_sample
 from irconv.checking.samples.search import find_samples
 from irconv.checking.subject import Sample, Subject, in_its_framework
 from irconv.commands import load
+from irconv.commands.convert.decoding import DECODING, check_in_halves
 from irconv.concurrency.background import in_background
 from irconv.edits import Edits
-from irconv.errors import Error, UnsupportedError
+from irconv.errors import Error, InputError, UnsupportedError
 from irconv.limits import LimitError
 from irconv.options import Checking, Reading
 from irconv.registry import Backend, Imported
@@ -52,7 +53,8 @@ def checks_of(
     What is yielded takes the artifact, and makes the rest. It raises if a check fails.
     """
     if not options.verify:
-        for name in _READING, _REWRITING, f"{label.removeprefix('the ')} against rewritten IR":
+        last = f"{label.removeprefix('the ')} against rewritten IR"
+        for name in _READING, _REWRITING, *[DECODING] * edits.options.decode_boxes, last:
             checklist.skip(name, "--no-verify was given")
         yield lambda backend, path: None
         return
@@ -158,14 +160,21 @@ class _Chain:
 
     def _check_rewriting(self) -> None:
         assert self._rewritten is not None
-        edits, unedited = self._edits, self._read
+        edits, unedited, rewritten = self._edits, self._read, self._rewritten
         if edits.changes_ports:
-            model = edits.comparable(unedited.model)
-            unedited = Subject(unedited.label, model, prepare=edits.source_inputs)
-            self._samples = find_samples(unedited, self._given and self._edited(self._given))
-        self._list.require(self._list.compare(unedited, self._rewritten, self._samples))
+            unedited = Subject(unedited.label, unedited.model, prepare=edits.source_inputs)
+            self._samples = self._edited_samples(unedited, rewritten)
         if edits.options.decode_boxes:
-            self._list.remark("both decode boxes alike")
+            check_in_halves(unedited, rewritten.model, edits, self._samples, self._list)
+        else:
+            self._list.require(self._list.compare(unedited, rewritten, self._samples))
+
+    def _edited_samples(self, unedited: Subject, rewritten: Subject) -> list[Sample]:
+        given = self._given and self._edited(self._given)
+        if self._edits.options.decode_boxes:  # the artifact's check wants finite detections
+            with suppress(InputError):  # the unedited graph tells whose fault that is
+                return find_samples(rewritten, given)
+        return find_samples(unedited, given)
 
     def _do_without_graphs(self, reason: str) -> None:
         """The artifact can still be held to the source itself, or to a recording of it."""

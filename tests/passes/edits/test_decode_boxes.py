@@ -1,4 +1,4 @@
-"""A conversion's own check decodes both sides alike, so these hold the decoding to others."""
+"""The decoding is held to the formula and to Darknet; tests/checking has its own check."""
 
 import numpy as np
 import pytest
@@ -49,4 +49,3 @@ def test_the_artifact_finds_what_darknet_found(tmp_path):
     boxes, scores, classes, images = run(output, report, [recorded["input"]])
     got = np.column_stack([images, classes, scores, boxes])
     np.testing.assert_allclose(got, recorded["detections"], atol=1e-4)
-    assert "both decode boxes alike" in report.checks[1].detail
