@@ -58,6 +58,7 @@ def convert(
     expect: FilePath | None = None,
     tolerance: float | None = None,
     report: FilePath | None = None,
+    reproducer: FilePath | None = None,
     dump_passes: FilePath | None = None,
     force: bool = False,
 ) -> Report:
@@ -102,6 +103,7 @@ def transplant(
     pixels: str | None = None,
     tolerance: float | None = None,
     report: FilePath | None = None,
+    reproducer: FilePath | None = None,
     force: bool = False,
 ) -> TransplantReport:
     """Write the weights of `source` for another model of the same network, and check them.
@@ -188,6 +190,7 @@ def verify(
     expect: FilePath | None = None,
     tolerance: float | None = None,
     report: FilePath | None = None,
+    reproducer: FilePath | None = None,
 ) -> Verdict:
     """Compare `b` with `a`, and `a` with the tensors in `expect`.
 

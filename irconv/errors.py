@@ -45,9 +45,9 @@ class MismatchError(Error):
 
     exit_code = 1
 
-    def __init__(self, message: str, layer: str | None = None) -> None:
+    def __init__(self, message: str, layer: str | None = None, check: str | None = None) -> None:
         super().__init__(message)
-        self.layer = layer
+        self.layer, self.check = layer, check
 
 
 class ConversionWarning(UserWarning):
@@ -60,6 +60,10 @@ def as_input_error(error: Exception) -> Exception:
         return error
     place = f"{error.filename}: " if error.filename else ""
     return InputError(f"{place}{error.strerror}.")
+
+
+def is_bug(error: Exception) -> bool:
+    return not isinstance(as_input_error(error), Error)
 
 
 def describe_exit(status: int) -> str:

@@ -81,6 +81,7 @@ class _Checker:
         for trial, each in zip(trials, differences, strict=True):
             findings.append(self._judge(trial, each))
             if faults := findings[-1].faults:
+                found.trial = trial
                 self._enter_mismatch(trial.sample, faults)
                 return found
         self._conclude(trials, names, findings)

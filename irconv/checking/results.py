@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from irconv.checking.pair import Trial
 from irconv.checking.segments import Segment
 from irconv.errors import InputError, MismatchError
 from irconv.report import Check, Coverage
@@ -95,6 +96,8 @@ class Comparison:
     """Measured where the two agree."""
     segment: Segment | None = field(default=None, repr=False)
     """After a mismatch: the smallest piece that was found to show it. No report holds it."""
+    trial: Trial | None = field(default=None, repr=False)
+    """Likewise: the sample that shows it, with the results of both sides."""
 
     @property
     def name(self) -> str:
@@ -129,7 +132,8 @@ class Comparison:
     def require_agreement(self, advice: str = "") -> None:
         """`advice` is for a mismatch."""
         if not self.agrees:
-            raise MismatchError("\n".join([*self.describe(), advice]).rstrip(), self.layer)
+            message = "\n".join([*self.describe(), advice]).rstrip()
+            raise MismatchError(message, self.layer, self.name)
 
     def require_conclusion(self, advice: str = "") -> None:
         if self.inconclusive:

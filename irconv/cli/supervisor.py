@@ -10,16 +10,18 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 from irconv.cli.terminal import print_error, restore_cursor
 from irconv.concurrency import stopping
-from irconv.errors import BUG, describe_exit
+from irconv.errors import BUG, Error, describe_exit
 from irconv.files.scratch import Workspace
 
 _UNDECIDED = 255
+_MESSAGE_BYTES = 1 << 16
 _FAULTS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP")
 
 
@@ -35,12 +37,22 @@ def supervised(command: Callable[[], int]) -> int:
         return command()
     outcome = mmap.mmap(-1, 1)  # shared: the exit code, from the moment that it is certain
     outcome[0] = _UNDECIDED
+    failure = mmap.mmap(
+        -1, _MESSAGE_BYTES
+    )  # likewise an error's code and text, until it is printed
     watched, held = os.pipe()
     if child := os.fork():
-        _exit(_wait(child, workspace, outcome))
+        _exit(_wait(child, workspace, outcome, failure))
 
     def decide(code: int = 0) -> None:
         outcome[0] = code
+
+    def remember(error: Exception) -> None:
+        code, text = BUG, "".join(traceback.format_exception(error)) + "This is a bug in irconv."
+        if isinstance(error, Error):
+            code, text = error.exit_code, str(error)
+        record = bytes([code]) + text.encode(errors="replace")[1 - _MESSAGE_BYTES :]
+        failure[: len(record)] = record
 
     def stop_with_parent() -> None:
         os.read(watched, 1)
@@ -49,7 +61,7 @@ def supervised(command: Callable[[], int]) -> int:
     parent = os.getppid()
     os.close(held)
     workspace.adopt()
-    stopping.state.on_written = decide
+    stopping.state.on_written, stopping.state.on_failed = decide, remember
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
@@ -60,7 +72,7 @@ def supervised(command: Callable[[], int]) -> int:
     return outcome[0]
 
 
-def _wait(child: int, workspace: Workspace, outcome: mmap.mmap) -> int:
+def _wait(child: int, workspace: Workspace, outcome: mmap.mmap, failure: mmap.mmap) -> int:
     """The exit code, or minus the signal to die of."""
     received: list[int] = []
 
@@ -83,9 +95,18 @@ def _wait(child: int, workspace: Workspace, outcome: mmap.mmap) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, [*signals, signal.SIGALRM])
     said = workspace.last_words()
     workspace.remove()
-    if outcome[0] != _UNDECIDED:
+    is_decided = outcome[0] != _UNDECIDED
+    if not is_decided:
+        restore_cursor()
+    if failure[0] and outcome[0] > 128:  # the child did not get to print it
+        text = failure[1:].rstrip(b"\0").decode(errors="replace")
+        if received or is_decided:
+            print_error(text)
+        else:
+            print_error(f"{text}\nLooking for a reproducer, irconv {describe_exit(status)}.")
+            return failure[0]
+    if is_decided:
         return outcome[0]
-    restore_cursor()
     if received:
         return 128 + received[0]
     if status < 0 and -status not in (getattr(signal, name) for name in _FAULTS):

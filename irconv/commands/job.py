@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Protocol
 
 from irconv import events
 from irconv.checking.checklist import Checklist
+from irconv.commands.reproducer import Reproducer
 from irconv.errors import InputError, MismatchError
 from irconv.files.snapshot import check_unchanged, snapshot
 from irconv.files.staging import Staging, check_destination, check_report_destination
-from irconv.options import Checking
+from irconv.options import Checking, Writing
 from irconv.options.values import Code
 
 if TYPE_CHECKING:
@@ -26,14 +27,20 @@ class Result(Protocol):
 
 @contextmanager
 def run_job(
-    checking: Checking, outputs: Sequence[Path | None], report: Path | None, force: bool | None
+    checking: Checking, writing: Writing, outputs: Sequence[Path | None], force: bool | None
 ) -> Iterator[Job]:
     """If the block ends well, all that it staged appears at once. `force` is None if no flag."""
-    with events.collected_warnings() as warnings, Staging([]) as staging, snapshot():
-        job = Job(staging, warnings, checking, list(filter(None, outputs)), report, force)
-        job.sources += filter(None, [checking.sample, checking.expect])
-        yield job
-        check_unchanged()
+    job = None
+    try:
+        with events.collected_warnings() as warnings, Staging([]) as staging, snapshot():
+            job = Job(staging, warnings, checking, writing, list(filter(None, outputs)), force)
+            job.sources += filter(None, [checking.sample, checking.expect])
+            yield job
+            check_unchanged()
+    except Exception as error:  # out here, a changed source or a full disk is exit 2 already
+        if job:
+            job.reproducer.add_to(error, job.checklist.comparisons, job.sources)
+        raise
 
 
 class Job:
@@ -42,10 +49,12 @@ class Job:
         staging: Staging,
         warnings: list[str],
         checking: Checking,
+        writing: Writing,
         outputs: Sequence[Path],
-        report: Path | None,
         force: bool | None,
     ) -> None:
+        report = writing.report
+        self.reproducer = Reproducer(writing.reproducer, checking, force)
         self.warnings, self.sources = warnings, staging.sources
         self._staging, self._outputs, self._report, self._force = staging, outputs, report, force
         self._wants_page = report is not None and report.suffix.lower() == ".html"
@@ -67,6 +76,9 @@ class Job:
             check_destination(path, self.sources, force=bool(self._force))
         if self._report:
             check_report_destination(self._report, self.sources, force=self._force)
+        self.reproducer.check_destinations(
+            self.sources, [*self._outputs, *filter(None, [self._report])]
+        )
 
     def stage(self, path: Path) -> Path:
         """A stand-in for an output."""

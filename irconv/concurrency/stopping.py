@@ -23,6 +23,8 @@ class _State:
     output: Path | None = None
     is_written: bool = False
     on_written: Callable[[], object] = lambda: None
+    on_failed: Callable[[Exception], object] = lambda error: None
+    """Told of an error that is certain, if more work is to be done before it is printed."""
 
 
 state = _State()

@@ -7,11 +7,13 @@ import io
 import tokenize
 import warnings
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
+from numpy.typing import NDArray
 
 from irconv.files.archives import Archive
 from irconv.files.diagnose import head, is_zip
@@ -52,6 +54,14 @@ def read_npz(path: Path) -> dict[str, object]:
         check_arrays(len(members := archive.infolist()))
         archive.verify_checksums()
         return {m.filename.removesuffix(".npy"): _member(archive, m, path) for m in members}
+
+
+def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """`numpy.savez` would add a suffix, and take an array called `file` for its argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy_format.write_array(member, array, allow_pickle=False)
 
 
 def _member(archive: Archive, member: zipfile.ZipInfo, path: Path) -> object:

@@ -54,6 +54,12 @@ def check_destination(path: Path, sources: Iterable[Path], *, force: bool) -> No
             )
 
 
+def check_writable(path: Path) -> None:
+    """For a file that is staged only when the work is done."""
+    with _writing(path), scratch_in(path.resolve().parent):
+        pass
+
+
 def check_report_destination(path: Path, sources: Iterable[Path], *, force: bool | None) -> None:
     """A report replaces only an earlier one, unless `force`; that is None if there is no flag."""
     with _writing(path):

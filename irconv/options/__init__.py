@@ -31,6 +31,7 @@ from irconv.options.values import (
     Shape,
     parse_pixels,
     parse_report,
+    parse_reproducer,
     parse_source,
     parse_types,
 )
@@ -43,6 +44,7 @@ _SAMPLE = Option(PATH, "Real inputs: .npz, .npy or a picture.", "FILE")
 _TYPES = dataclasses.replace(SHAPES, parse=parse_types)
 _PIXELS = dataclasses.replace(TEXT, parse=parse_pixels)
 _REPORT = dataclasses.replace(PATH, parse=parse_report)
+_REPRODUCER = dataclasses.replace(PATH, parse=parse_reproducer)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,6 +142,9 @@ class Writing:
     )
     force: bool = switch("Replace OUT if it exists.")
     report: Path | None = option(_REPORT, "Write the report here too.", "FILE.json|.html")
+    reproducer: Path | None = option(
+        _REPRODUCER, "After a mismatch or a bug, write a small piece that shows it.", "FILE.onnx"
+    )
     engine: str | None = option(TEXT, "What writes savedmodel and tflite.", "keras|onnx2tf")
     dump_passes: Path | None = option(
         PATH, "Write the graph here after each pass that changes it.", "DIR"

@@ -58,6 +58,12 @@ def parse_report(given: FilePath) -> Path:
     return path
 
 
+def parse_reproducer(given: FilePath) -> Path:
+    if (path := Path(given)).suffix.lower() != ".onnx":
+        raise InputError(f"--reproducer writes an .onnx file, and {path} is none.")
+    return path
+
+
 def parse_pixels(text: str) -> Pixels:
     from irconv.files.pictures import Pixels  # which imports numpy
 

@@ -24,12 +24,6 @@ class ChainerWeights(WeightFormat):
     def write(
         self, tensors: Tensors, path: Path, like: Path | None, wrapper: Wrapper | None
     ) -> None:
-        import zipfile
+        from irconv.files.npy import write_npz
 
-        import numpy as np
-
-        # `numpy.savez` would add a suffix, and take a tensor called `file` for its argument.
-        with zipfile.ZipFile(path, "w") as archive:
-            for key, array in tensors.items():
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+        write_npz(path, tensors)

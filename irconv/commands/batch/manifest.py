@@ -21,7 +21,7 @@ MAX_EXPANDED = 16 << 20
 """The characters of the defaults, times the number of models."""
 
 _TOP_KEYS = ("version", "output", "defaults", "models")
-_NOT_FOR_A_BATCH = ("output", "force", "report", "dump_passes")
+_NOT_FOR_A_BATCH = ("output", "force", "report", "reproducer", "dump_passes")
 _NAME_PART = re.compile(r"\w[^/\\:\x00-\x1f]*")
 # Of the 255 and the 1,024 bytes that file systems allow, some are needed for endings and folders.
 _MAX_PART_BYTES, _MAX_NAME_BYTES = 220, 768

@@ -15,6 +15,8 @@ from irconv.commands.convert.checks import checks_of
 from irconv.commands.convert.precision import Reducer
 from irconv.commands.inspect import layers_of
 from irconv.commands.job import Job, run_job
+from irconv.commands.reproducer.command import converting
+from irconv.commands.reproducer.search import Suspect
 from irconv.commands.rewriting import apply_passes, prepare_dump
 from irconv.edits import Edits
 from irconv.errors import InputError
@@ -29,11 +31,13 @@ from irconv.report import FILE_NAME, Report, describe_port
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
     backend = choose_backend(editing, checking, writing)
-    with run_job(checking, [writing.path], writing.report, writing.force) as job:
+    with run_job(checking, writing, [writing.path], writing.force) as job:
         events.step("Reading the source")
         job.protect(reading.source, reading.weights, editing.calibrate)
         imported = load.read(reading)
         load.require_graph(imported)
+        commands = converting(backend, editing, checking, writing)
+        job.reproducer.suspects.append(Suspect(imported.model, commands))
         edits = Edits(editing, imported.model)
         job.protect(*imported.files, *edits.files)
         reducer = Reducer(imported, edits, backend, checking) if editing.precision else None

@@ -14,6 +14,8 @@ from irconv.checking.ports import match_ports, sizes_fit
 from irconv.commands import load
 from irconv.commands.inspect import layers_of
 from irconv.commands.job import Job, run_job
+from irconv.commands.reproducer.command import transplanting
+from irconv.commands.reproducer.search import Suspect
 from irconv.commands.transplant import flipping, report
 from irconv.commands.transplant.checks import FILLED, Checks
 from irconv.commands.transplant.destination import Into
@@ -52,7 +54,7 @@ def transplant(
     def attempt(recipe: Recipe) -> TransplantReport:
         outputs, work = [None if options.dry_run else writing.output, options.save_recipe], None
         try:
-            with run_job(checking, outputs, writing.report, writing.force) as job:
+            with run_job(checking, writing, outputs, writing.force) as job:
                 job.protect(reading.source, reading.weights, recipe_path)
                 work = _Transplant(job, reading, checking, writing, options, recipe)
                 work.finish()
@@ -83,6 +85,9 @@ class _Transplant:
         events.step("Reading the target")
         self._into = into = Into(options.into) if options.into else None
         self._to = self._choose_format(recipe)
+        editing = Editing(swap_rb=recipe.swap_rb, fuse_bn=recipe.fuse_bn)
+        commands = transplanting(self._to, editing, checking)
+        job.reproducer.suspects += [Suspect(x, commands) for x in (reading, options.into) if x]
         events.step("Reading the source")
         source = read_source(reading, recipe, into.graph if into else None)
         job.protect(*source.imported.files, *(into.files if into else ()))
@@ -96,6 +101,7 @@ class _Transplant:
         self._plan = plan = Plan(source, destination, into.format if into else self._to, recipe)
         self.tries_unflipped = bool(plan.undecided_flips)
         """Whether it is left to `--expect` to tell that the filters must be flipped."""
+        job.reproducer.on_mismatch = not self.tries_unflipped
         if self.tries_unflipped and not self._is_held_to_expected():
             raise flipping.undecided_error(plan.undecided_flips)
         self.report = TransplantReport(

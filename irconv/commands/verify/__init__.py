@@ -5,6 +5,8 @@ from __future__ import annotations
 import irconv
 from irconv.commands.inspect import layers_of
 from irconv.commands.job import run_job
+from irconv.commands.reproducer.command import Command
+from irconv.commands.reproducer.search import Suspect
 from irconv.commands.verify.checks import compare_models, compare_recorded
 from irconv.commands.verify.models import Model, edited, open_models
 from irconv.commands.verify.verdict import ModelsDifferError, Verdict
@@ -21,8 +23,9 @@ def verify(
         raise InputError("Name a second model, or give recorded outputs with --expect.")
     if b is None and editing != Editing():
         raise InputError("--swap-rb, --mean and --std say what B takes, and there is no B.")
-    with run_job(checking, [], writing.report, force=None) as job:
+    with run_job(checking, writing, [], force=None) as job:
         job.protect(a.source, b and b.source)
+        job.reproducer.suspects += [Suspect(x, [Command("verify", {})]) for x in (a, b) if x]
         first, *copies = open_models("A", a, hints=a)
         reference = edited(first, editing)
         others = open_models("B", b, hints=a) if b else []

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from irconv.checking.results import Comparison
 from irconv.errors import MismatchError
 from irconv.report import Check, Coverage
 
 VERSION = 1
+_UNSHOWN: dict[str, Any] = {"segment": None, "trial": None}
+"""The fields of a comparison that hold graphs and tensors."""
 
 
 @dataclass
@@ -32,9 +35,9 @@ class Verdict:
         """JSON has no infinity, so an infinite error is the string "inf"."""
 
         def plain(items: list[tuple[str, object]]) -> dict[str, object]:
-            return {key: "inf" if x == math.inf else x for key, x in items if key != "segment"}
+            return {key: "inf" if x == math.inf else x for key, x in items if key not in _UNSHOWN}
 
-        shown = replace(self, comparisons=[replace(x, segment=None) for x in self.comparisons])
+        shown = replace(self, comparisons=[replace(x, **_UNSHOWN) for x in self.comparisons])
         head = {"version": VERSION, "agrees": self.mismatch is None}
         return json.dumps(head | asdict(shown, dict_factory=plain), indent=1) + "\n"
 
