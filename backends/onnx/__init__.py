@@ -15,11 +15,13 @@ from irconv.graph.dims import declared, dims
 from irconv.graph.inference import infer_shapes
 from irconv.registry import Backend, Reduction, Written
 from irconv.report import Report
+from irconv.runtime import partition
 from irconv.runtime.onnx_writer import write_onnx
 from irconv.runtime.sessions import (
     CannotRunError,
     Runner,
     TooLargeError,
+    bytes_on_disk,
     open_default_session,
     open_session,
 )
@@ -62,7 +64,12 @@ class OnnxBackend(Backend):
         )
 
     def open(self, path: Path) -> Runner:
-        return _open(path)
+        is_small = bytes_on_disk(path) < partition.WHOLE_BYTES / 8  # spares most files the reading
+        if is_small or partition.segment_count(model := self.read_graph(path)) == 1:
+            return _open(path)
+        if path.stat().st_size <= partition.WHOLE_BYTES:
+            open_session(path)  # the file itself loads; unoptimised, external data is only mapped
+        return _open(model)
 
     def read_graph(self, path: Path) -> ir.Model:
         from irconv.frontends.onnx.file import read_model

@@ -10,13 +10,14 @@ import onnx_ir as ir
 from irconv.graph.dims import dims, is_untied
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import all_values
+from irconv.runtime.partition import is_large
 from irconv.runtime.sessions import CannotRunError, Runner, has_data_race, open_session
 from irconv.runtime.unsigned import may_saturate
 
 
 def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runner:
-    """A session on the original with the ports of `like`: on its file, if that has them."""
-    if path and _runs_as_written(original, like):
+    """A session on the original with the ports of `like`: on its file, if that can serve."""
+    if path and not is_large(original) and _runs_as_written(original, like):
         return open_session(path)
     model = original.clone()
     graph = model.graph

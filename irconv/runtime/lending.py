@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from irconv.files.mapped import release
 from irconv.graph.functions import LAYERS
 from irconv.graph.read import Array, attr, is_op
 
@@ -28,22 +31,43 @@ def lend_weights(model: ir.Model) -> tuple[ir.Model, list[Array]]:
         InlinePass(lambda function: function.domain == LAYERS)(model)
         _cancel_transposes(arrays)
     for value, array in arrays.items():
-        if value.is_initializer():
-            del graph.initializers[value.name or ""]
-        value.const_value = None
-        value.type = ir.TensorType(ir.DataType.from_numpy(array.dtype))
-        value.shape = ir.Shape(array.shape)
-    lent = [value for value in arrays if value.uses()]
-    graph.inputs.extend(lent)
-    return model, [np.ascontiguousarray(arrays[value]) for value in lent]
+        _make_input(graph, value, ir.DataType.from_numpy(array.dtype), array.shape)
+    return model, [_contiguous(array) for value, array in arrays.items() if value.uses()]
+
+
+def without_weights(model: ir.Model) -> ir.Model:
+    """A copy that only declares its large weights. It loads without reading any."""
+    model = model.clone()
+    for value in list(model.graph.initializers.values()):
+        if (tensor := value.const_value) is not None and _is_large(value):
+            _make_input(model.graph, value, tensor.dtype, tensor.shape.numpy())
+    return model
+
+
+def _make_input(graph: ir.Graph, value: ir.Value, dtype: ir.DataType, sizes: Sequence[int]) -> None:
+    if value.is_initializer():
+        del graph.initializers[value.name or ""]
+    value.const_value, value.type, value.shape = None, ir.TensorType(dtype), ir.Shape(sizes)
+    if value.uses():
+        graph.inputs.append(value)
+
+
+def _contiguous(array: Array) -> Array:
+    if (result := np.ascontiguousarray(array)) is not array:
+        release(array)
+    return result
+
+
+def _is_large(value: ir.Value) -> bool:
+    is_port = value.is_graph_input() or value.is_graph_output()
+    return not is_port and (x := value.const_value) is not None and x.nbytes >= _LARGE_BYTES
 
 
 def _can_be_lent(value: ir.Value) -> bool:
-    tensor = value.const_value
-    if tensor is None or value.is_graph_input() or value.is_graph_output():
+    if value.const_value is None or not _is_large(value):
         return False
-    dtype = tensor.dtype.numpy()
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1 and tensor.nbytes >= _LARGE_BYTES
+    dtype = value.const_value.dtype.numpy()
+    return dtype.kind in "biuf" and dtype.isbuiltin == 1
 
 
 def _cancel_transposes(arrays: dict[ir.Value, Array]) -> None:

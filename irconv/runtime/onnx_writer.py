@@ -35,10 +35,11 @@ _TYPE_VERSIONS = {
 }
 
 
-def write_onnx(model: ir.Model, path: Path) -> None:
+def write_onnx(model: ir.Model, path: Path, most_inline: int = MAX_FILE_BYTES) -> None:
     """Write one file; past protobuf's limit of 2 GB, the weights go to `<name>.data` beside it."""
     proto, weights = _without_weights(model)
-    if proto.ByteSize() + sum(_record_size(*pair) for pair in weights) + 16 <= MAX_FILE_BYTES:
+    size = sum(_record_size(*pair) for pair in weights)
+    if size <= most_inline and proto.ByteSize() + size + 16 <= MAX_FILE_BYTES:
         _write_whole(proto, weights, path)
     else:
         _write_apart(proto, weights, path)

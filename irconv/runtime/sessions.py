@@ -6,6 +6,8 @@ A graph is a program, so each run is held to limits on memory and time.
 from __future__ import annotations
 
 import ctypes
+import functools
+import itertools
 import math
 import re
 import threading
@@ -28,8 +30,10 @@ from irconv.files.names import temporary_folder, utf8_path
 from irconv.graph.inference import infer_shapes
 from irconv.graph.read import Array, attr, is_op
 from irconv.limits import LimitError
-from irconv.runtime.lending import lend_weights
+from irconv.runtime.lending import lend_weights, without_weights
 from irconv.runtime.onnx_writer import write_onnx
+from irconv.runtime.partition import flattened, is_large, partition, weight_bytes
+from irconv.runtime.relay import Relay
 from irconv.runtime.unsigned import may_saturate, to_unsigned
 
 Runner = Callable[[Sequence[Array]], list[Array]]
@@ -38,6 +42,7 @@ Runner = Callable[[Sequence[Array]], list[Array]]
 LEAST_SECONDS, MOST_SECONDS, SECONDS_PER_MB = 20, 600, 10
 LEAST_MEMORY, MEMORY_PER_BYTE = 8 << 30, 16
 _PARSED_BYTES = 64 << 20
+_INLINE_BYTES = 16 << 20
 _COPIED_BYTES = 256 << 20
 _OFFERING = threading.Lock()
 _SHORT_FLOAT = re.compile(r"tensor\((bfloat16|float8\w+)\)")
@@ -74,37 +79,53 @@ def open_session(model: ir.Model | Path) -> Runner:
     """The numerical reference, which runs each node as it is written, with no optimisation.
 
     Dropping the result frees all that it holds. It raises `LimitError` if a run does not end.
+    A large graph runs segment by segment, and holds nothing between runs. A file runs whole.
     """
     if isinstance(model, Path):
-        return _Session(model, _bytes_on_disk(model))
+        return _Session(model, bytes_on_disk(model))
     if may_saturate(model):
         infer_shapes(model := model.clone())
         to_unsigned(model)
-    light, lent = lend_weights(model)
-    # Through a file: the weights that are left are streamed, and there is no limit of 2 GB.
-    with temporary_folder() as scratch:
-        write_onnx(light, path := Path(scratch, "model.onnx"))
-        is_serial = any(map(has_data_race, model.graph.all_nodes()))
-        return _Session(path, weight_bytes(model), lent, is_serial=is_serial)
+    return _open(model, is_optimised=False)
 
 
 def open_default_session(model: ir.Model | Path) -> Runner:
     """As `open_session`, but optimised: it computes what `InferenceSession(path)` does."""
     if isinstance(model, Path):
-        return _Session(model, _bytes_on_disk(model), is_optimised=True)
+        return _Session(model, bytes_on_disk(model), is_optimised=True)
+    return _open(model, is_optimised=True)
+
+
+def _open(model: ir.Model, *, is_optimised: bool) -> Runner:
+    size = weight_bytes(model)
+    if not is_large(model) or len(plan := partition(flat := flattened(model))) < 2:
+        return _load(model, size, is_optimised=is_optimised)
+    _load(without_weights(flat), size, is_optimised=False)  # what cannot load fails here already
+    turns = itertools.count()
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        allowance = Allowance(size + _bytes(inputs))
+        load = functools.partial(_load, size=size, is_optimised=is_optimised, allowance=allowance)
+        return Relay(load, next(turns)).run(plan, inputs)
+
+    return run
+
+
+def _load(
+    model: ir.Model, size: int, *, is_optimised: bool, allowance: Allowance | None = None
+) -> _Session:
+    """The optimiser must see the weights as constants, so they are lent only where it is off."""
+    light, lent = (model, []) if is_optimised else lend_weights(model)
+    is_serial = not is_optimised and any(map(has_data_race, model.graph.all_nodes()))
+    # Through a file: the weights that are left are streamed, and onnxruntime maps many from there.
     with temporary_folder() as scratch:
-        write_onnx(model, path := Path(scratch, "model.onnx"))
-        return _Session(path, weight_bytes(model), is_optimised=True)
+        write_onnx(light, path := Path(scratch, "model.onnx"), most_inline=_INLINE_BYTES)
+        return _Session(path, size, lent, allowance, is_optimised=is_optimised, is_serial=is_serial)
 
 
 def has_data_race(node: ir.Node) -> bool:
     """Whether onnxruntime's threads overwrite each other's updates where indices repeat."""
     return is_op(node, "ScatterND") and attr(node, "reduction", "none") != "none"
-
-
-def weight_bytes(model: ir.Model) -> int:
-    tensors = (value.const_value for value in model.graph.initializers.values())
-    return sum(tensor.nbytes for tensor in tensors if tensor is not None)
 
 
 class _Session:
@@ -113,6 +134,7 @@ class _Session:
         path: Path,
         size: int,
         lent: Sequence[Array] = (),
+        allowance: Allowance | None = None,
         *,
         is_optimised: bool = False,
         is_serial: bool = False,
@@ -139,7 +161,8 @@ class _Session:
         except Exception as error:  # onnxruntime's errors have no common base
             raise _failure(error) from error
         self._names = [port.name for port in self._session.get_inputs()]
-        self._size, self._lent = size, lent
+        self.outputs: Sequence[Any] = self._session.get_outputs()
+        self._size, self._lent, self._allowance = size, lent, allowance
         for array in lent:
             weakref.finalize(self, release, array)
 
@@ -158,7 +181,7 @@ class _Session:
                 outcome.set_exception(error)
 
         stop_if_abandoned()
-        allowance = Allowance(self._size + _bytes(inputs))
+        allowance = self._allowance or Allowance(self._size + _bytes(inputs))
         threading.Thread(target=run, daemon=True).start()
         try:
             while not wait([outcome], timeout=0.1).done:
@@ -174,7 +197,7 @@ class _Session:
 
     def _run(self, feeds: dict[str, Array], options: Any) -> list[Any]:
         """onnxruntime exchanges the floats that numpy lacks only as its own values."""
-        ports = *self._session.get_inputs(), *self._session.get_outputs()
+        ports = *self._session.get_inputs(), *self.outputs
         if not any(_SHORT_FLOAT.fullmatch(port.type) for port in ports):
             return list(self._session.run(None, feeds, options))
         import onnxruntime
@@ -211,7 +234,7 @@ def _offer_arena(limit: int) -> None:
     )
 
 
-def _bytes_on_disk(path: Path) -> int:
+def bytes_on_disk(path: Path) -> int:
     """With external data, unless the file is so large that they would add little to the limits."""
     try:
         if (size := path.stat().st_size) > _PARSED_BYTES:

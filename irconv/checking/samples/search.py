@@ -20,7 +20,8 @@ from irconv.graph.dataflow import downstream
 from irconv.graph.metadata import perm
 from irconv.graph.read import Array
 from irconv.limits import LimitError
-from irconv.runtime.sessions import Allowance, CannotRunError, TooLargeError, weight_bytes
+from irconv.runtime.partition import weight_bytes
+from irconv.runtime.sessions import Allowance, CannotRunError, TooLargeError
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8
