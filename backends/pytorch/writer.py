@@ -19,8 +19,9 @@ from irconv.graph.dims import rank, static_dims
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.moves import MOVES
 from irconv.graph.read import behind
+from irconv.graph.tensors import lazy
 
-from . import operators  # noqa: F401  (it fills the table)
+from . import loader, operators  # noqa: F401  (it fills the table)
 from .words import DATA_TYPES, Device, FloatType, fixed_dtype, helpers, nn, op, torch
 
 _MODULE_MEMBERS = """
@@ -33,7 +34,7 @@ _MODULE_MEMBERS = """
     register_full_backward_hook register_full_backward_pre_hook register_load_state_dict_post_hook
     register_load_state_dict_pre_hook register_state_dict_post_hook register_state_dict_pre_hook
 """
-_GLOBALS = {"self", "torch", "nn", "F", "itertools", "Model", "Path", "load", "load_model"}
+_GLOBALS = {"self", "torch", "nn", "F", "itertools", "Model", "Path", "load", *loader.NAMES}
 _CONVERSIONS = {
     ir.DataType.FLOAT16: "half",
     ir.DataType.BFLOAT16: "bfloat16",
@@ -41,19 +42,7 @@ _CONVERSIONS = {
 }
 _SPELLED_OUT = 8  # a constant of up to this many elements is worth reading
 
-_LOAD = '''\
-def load() -> Model:
-    """The model with its trained weights, in eval mode."""
-    model = Model()
-    load_model(model, Path(__file__).with_name("model.safetensors"))
-    return model.eval()
-'''
-_IMPORTS = [
-    "from pathlib import Path",
-    "import torch",
-    "from safetensors.torch import load_model",
-    "from torch import nn",
-]
+_IMPORTS = ["from pathlib import Path", "import torch", "from torch import nn"]
 
 SELF = Name("self")
 
@@ -69,6 +58,7 @@ class TorchWriter(Writer):
         self._members = Namespace(_MODULE_MEMBERS.split())
         self._constructor: list[str] = []
         self._homes: dict[ir.Value, str] = {}
+        self._ties: dict[ir.Value, list[str]] = {}
         self._layers: dict[object, Expr] = {}
         self._device, self._float_type = Reference(), Reference()
         self._ambient = {
@@ -101,7 +91,8 @@ class TorchWriter(Writer):
             *render(self.statements, 2),
         ]
         used = itertools.chain.from_iterable(s.expressions() for s in self.statements)
-        parts = [preamble(self.model, used, _IMPORTS), "\n".join(lines), _LOAD]
+        needed, load = loader.write_load(self.state, self._ties)
+        parts = [preamble(self.model, used, [*_IMPORTS, needed]), "\n".join(lines), load]
         return "\n\n\n".join(parts), [str(parameter) for parameter in parameters]
 
     def declare(self, layer: Layer, node: ir.Node) -> Expr:
@@ -113,13 +104,18 @@ class TorchWriter(Writer):
         dtype = next((weight.tensor.dtype for weight in weights.values()), None)
         if dtype in _CONVERSIONS:
             constructor = getattr(constructor, _CONVERSIONS[dtype])()
+        else:
+            dtype = ir.DataType.FLOAT
         self._add(f"self.{name} = ", constructor)
         for slot, weight in weights.items():
             path = f"{name}.{slot}"
             if weight.value in self._homes and not weight.is_rearranged:
                 self._add(f"self.{path} = ", Name(f"self.{self._homes[weight.value]}"))
+                self._ties.setdefault(weight.value, [self._homes[weight.value]]).append(path)
                 continue
-            self.state[path] = weight.tensor
+            self.state[path] = tensor = weight.tensor
+            if tensor.dtype != dtype:  # a layer has one type, which the file must give
+                self.state[path] = lazy(tensor.numpy, tensor.shape.numpy(), dtype)
             if slot.startswith("running_"):
                 continue  # `.to()` replaces a buffer, which would break a tie
             if role(weight.value) != Role.PARAMETER:

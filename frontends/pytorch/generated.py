@@ -21,13 +21,21 @@ _IMPORTS = {
     "from collections.abc import Sequence",
     "from collections.abc import Callable, Sequence",
     "from pathlib import Path",
+    "from safetensors.torch import load_file",
     "from safetensors.torch import load_model",
     "from torch import nn",
     "from typing import Any",
 }
-_LOAD = 'load_model(model, Path(__file__).with_name("model.safetensors"))'
+_STATEMENTS = {
+    "super().__init__()",
+    'load_model(model, Path(__file__).with_name("model.safetensors"))',
+    'with torch.device("meta"):\n    model = Model()',
+    'state = load_file(Path(__file__).with_name("model.safetensors"), backend="pread")',
+    "model.load_state_dict(state, assign=True)",
+}
+_FILE_NAMES = {"Path", "load_file", "load_model"}
 _HARMLESS = {"bool", "enumerate", "float", "int", "len", "list", "max", "min", "range", "str"}
-_FORBIDDEN = (set(dir(builtins)) - _HARMLESS - {"tuple", "input", "_"}) | {"Path", "load_model"}
+_FORBIDDEN = (set(dir(builtins)) - _HARMLESS - {"tuple", "input", "_"}) | _FILE_NAMES
 _SYNTAX = (
     *(ast.Module, ast.FunctionDef, ast.ClassDef, ast.arguments, ast.arg, ast.keyword, ast.Return),
     *(ast.Assign, ast.Expr, ast.If, ast.For, ast.Break, ast.Pass, ast.comprehension, ast.ListComp),
@@ -78,7 +86,7 @@ def _is_on_self(
 
 
 def _strangers(node: ast.AST, members: set[str], *, is_method: bool = False) -> Iterator[str]:
-    if isinstance(node, ast.Import | ast.ImportFrom | ast.Expr) and _is_fixed_line(node):
+    if _is_fixed_line(node):
         return
     if not isinstance(node, _SYNTAX) or not _is_allowed(node, members, is_method):
         yield f"`{ast.unparse(node).splitlines()[0][:60]}`"
@@ -87,8 +95,10 @@ def _strangers(node: ast.AST, members: set[str], *, is_method: bool = False) -> 
 
 
 def _is_fixed_line(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Import | ast.ImportFrom | ast.Expr | ast.Assign | ast.With):
+        return False
     text = ast.unparse(node).replace("'", '"')
-    return text in _IMPORTS or text in (_LOAD, "super().__init__()")
+    return text in _IMPORTS or text in _STATEMENTS
 
 
 def _is_allowed(node: ast.AST, members: set[str], is_method: bool) -> bool:

@@ -1,5 +1,6 @@
 """The generated module behaves as any other: it trains, moves, exports and reads well."""
 
+import shutil
 import subprocess
 import sys
 
@@ -7,8 +8,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from safetensors.torch import save_model
 
 import irconv
+from irconv.backends.pytorch import loader
 from tests.support.artifacts import assert_converts, generated
 from tests.support.graphs import assert_close, feeds, parse, random, reference
 
@@ -47,9 +50,11 @@ RICH = parse(
 INPUTS = feeds(RICH, batch=3, height=5, width=6, length=4)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    assert_converts(RICH, "torch", scratch := tmp_path_factory.mktemp("rich"), INPUTS)
+@pytest.fixture(scope="module", params=[loader.LARGE_BYTES, 0], ids=["small", "large"])
+def folder(tmp_path_factory, request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loader, "LARGE_BYTES", request.param)
+        assert_converts(RICH, "torch", scratch := tmp_path_factory.mktemp("rich"), INPUTS)
     return scratch / "torch"
 
 
@@ -67,6 +72,28 @@ def test_learned_weights_are_parameters_and_ties_hold(module):
     assert names == ["stem.weight", "norm.weight", "norm.bias", "embed.weight"]
     assert module.head.weight is module.embed.weight
     assert "norm.running_mean" in dict(module.named_buffers())
+
+
+def test_trained_weights_can_be_saved_over_the_file(folder, tmp_path):
+    code = generated(copy := shutil.copytree(folder, tmp_path / "copy"))
+    trained, untouched = code.load(), code.load()
+    trained(*tensors())[0].square().sum().backward()
+    torch.optim.SGD(trained.parameters(), lr=0.1).step()
+    (copy / "model.safetensors").write_bytes(b"")
+    save_model(trained, copy / "model.safetensors")
+    with torch.no_grad():
+        assert_close([x.numpy() for x in untouched(*tensors())], reference(RICH, INPUTS))
+    assert not torch.equal(trained.embed.weight, untouched.embed.weight)
+    torch.testing.assert_close(code.load().state_dict(), trained.state_dict(), rtol=0, atol=0)
+
+
+def test_a_large_model_s_layer_has_one_type_whatever_the_source_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "LARGE_BYTES", 0)
+    text = "(float[2,3,4] x) => (y) { y = BatchNormalization(x, scale, shift, mean, variance) }"
+    statistics = {"mean": np.float16([1, 0, -1]), "variance": np.float16([1, 2, 3])}
+    model = parse(text, scale=(3,), shift=(3,), **statistics)
+    irconv.convert(model, "torch", output=tmp_path / "out", verify=False)
+    assert generated(tmp_path / "out").load()(torch.ones(2, 3, 4)).dtype == torch.float32
 
 
 def test_train_switches_batch_norm_and_dropout(module):
@@ -111,6 +138,7 @@ def test_it_follows_its_device(tmp_path):
     assert module(torch.zeros(3, device="meta")).device.type == "meta"
 
 
+@pytest.mark.parametrize("folder", [loader.LARGE_BYTES], indirect=True)
 def test_it_passes_torch_export_with_its_dynamic_axes(module):
     free = torch.export.Dim.AUTO
     axes = ({0: free, 2: free, 3: free}, {0: free, 1: free})

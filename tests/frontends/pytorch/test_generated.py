@@ -27,6 +27,8 @@ def test_every_helper_passes():
         "__builtins__['eval']",
         "getattr(torch, 'save')",
         "Path('f')",
+        "state = load_file('f')",
+        "with torch.device('meta'):\n    model = Model()\n    print(model)",
         "f'{torch.hub}'",
         "self = torch\nself.load = 1 if False else self.load('f')",
         "def f(self):\n    self.hub = self.hub",
