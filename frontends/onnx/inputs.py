@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -18,7 +19,8 @@ def untie_sizes(model: ir.Model) -> None:
     """Do not rely on two axes being equal because they have one name, except for the batch.
 
     Exporters call every free axis "dynamic", or both an encoder's and a decoder's "sequence", and
-    onnxruntime lets them differ.
+    onnxruntime lets them differ. Nor rely on a sum: `past + 1` is declared for any length. With
+    spaces it is a name like any other.
     """
     first_axis: dict[str, int] = {}
     numbers = itertools.count(2)
@@ -27,9 +29,10 @@ def untie_sizes(model: ir.Model) -> None:
         for axis, size in enumerate(sizes):
             if isinstance(size, int) or size.value is None or size.value in _NOT_A_NAME:
                 continue
-            if size.value in first_axis and (axis or first_axis[size.value]):
-                sizes[axis] = ir.SymbolicDim(untied(size.value, next(numbers)))
-            first_axis.setdefault(size.value, axis)
+            name = re.sub(r"(?<=\S)\+(?=\S)", " + ", size.value)
+            is_taken = name in first_axis and (axis or first_axis[name])
+            sizes[axis] = ir.SymbolicDim(untied(name, next(numbers)) if is_taken else name)
+            first_axis.setdefault(name, axis)
         if sizes:
             value.shape = ir.Shape(sizes)
 

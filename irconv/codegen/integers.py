@@ -61,7 +61,8 @@ class Integers:
         """All sizes of a value, each in a variable that serves whatever has that size later."""
         for axis, size in enumerate(dims(value) or ()):
             if isinstance(size, str) and size not in self._sizes:
-                hint = "size" if is_anonymous(size) else identifier(size, "size").lower()
+                words = size.replace("+", "_plus_")
+                hint = "size" if is_anonymous(size) else identifier(words, "size").lower()
                 self._sizes[size] = self._keep(self.axis_size(value, axis), hint, is_natural=True)
         return [self.axis_size(value, axis) for axis in range(len(dims(value) or ()))]
 

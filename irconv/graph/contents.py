@@ -6,14 +6,22 @@ size of a dynamic axis, or as None. So `Shape(x)[1]` is a constant even when the
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from irconv.graph.dims import Dim, dims, is_static, product, quotient, static_dims
+from irconv.graph.dims import (
+    Dim,
+    difference,
+    dims,
+    is_static,
+    product,
+    quotient,
+    static_dims,
+    total,
+)
 from irconv.graph.read import Array, attr, ints, operand, required
 
 MAX_ELEMENTS = 32
@@ -89,15 +97,6 @@ def _is_wide(element: Element) -> bool:
     return isinstance(element, int) and not -(2**31) <= element < 2**31
 
 
-def _with_zero(combine: Callable[[int, int], int]) -> Callable[[Element, Element], Element]:
-    def apply(a: Element, b: Element) -> Element:
-        if isinstance(a, int) and isinstance(b, int):
-            return combine(a, b)
-        return a if b == 0 else None
-
-    return apply
-
-
 def _equal(a: Element, b: Element) -> Element:
     if a is None or b is None:
         return None
@@ -108,8 +107,8 @@ def _equal(a: Element, b: Element) -> Element:
 
 
 _ELEMENTWISE: dict[str, Callable[..., Element]] = {
-    "Add": _with_zero(operator.add),
-    "Sub": _with_zero(operator.sub),
+    "Add": lambda a, b: total([a, b]),
+    "Sub": difference,
     "Mul": lambda a, b: product([a, b]),
     "Div": quotient,
     "Equal": _equal,

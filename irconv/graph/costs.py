@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from irconv.graph import functions
-from irconv.graph.dims import Dim, dims, is_static, product
+from irconv.graph.dims import Dim, dims, is_static, product, substitute
 from irconv.graph.read import attr, operand
 
 
 def multiply_adds(node: ir.Node, model: ir.Model) -> int | None:
     """With a free batch axis taken as 1. None if they depend on any other free size."""
-    batches = {sizes[0] for value in model.graph.inputs if (sizes := dims(value))}
+    batches = {str(sizes[0]): 1 for value in model.graph.inputs if (sizes := dims(value))}
     try:
-        total = product(_factors(node))
+        count = substitute(product(_factors(node)), batches)
     except _UnknownRankError:
         return None
-    if isinstance(total, str):
-        factors = [factor for factor in total.split("*") if factor not in batches]
-        return math.prod(map(int, factors)) if all(map(str.isdecimal, factors)) else None
-    return total
+    return count if isinstance(count, int) else None
 
 
 class _UnknownRankError(Exception):

@@ -1,7 +1,7 @@
-"""Axis sizes. A size is a number, a name, or a product of them such as `12*batch*length`.
+"""Axis sizes. A size is a number, a name, or sums and products of them: `12*batch`, `past+length`.
 
 Two sizes that compare equal are equal at run time. A size that nothing is known about gets an
-anonymous name of its own, so that this holds for it too.
+anonymous name of its own, so that this holds for it too. A name may stand for 0.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeGuard
 
 import onnx_ir as ir
@@ -22,7 +22,10 @@ FAR = 2**31 - 1
 """Exporters write "to the end of the axis" as this or as a larger number."""
 
 _serial = itertools.count()
-_PRODUCT = re.compile(r"[?#\w]+(\*[?#\w]+)*")
+_Terms = Counter[tuple[str, ...]]
+"""A sum of products: the names of each, and its number."""
+_MAX_TERMS = 16
+_EXPRESSION = re.compile(r"[?#\w]+([*+][?#\w]+)*")
 _COPY_NUMBER = re.compile(r"#\d+")
 
 
@@ -84,39 +87,96 @@ def set_dims(value: ir.Value, sizes: Iterable[Dim | None] | None) -> None:
         value.shape = ir.Shape([anonymous() if size is None else size for size in sizes])
 
 
-def product(sizes: Iterable[Dim | None]) -> Dim | None:
-    factors = [_factors(size) for size in sizes]
-    known = [factor for factor in factors if factor]
-    if len(known) < len(factors):
+def total(sizes: Iterable[Dim | None]) -> Dim | None:
+    result: _Terms = Counter()
+    for size in sizes:
+        if (terms := _terms(size)) is None:
+            return None
+        result.update(terms)
+    return _join(result)
+
+
+def difference(minuend: Dim | None, subtrahend: Dim | None) -> Dim | None:
+    """None if it is no number, and is not known to be at least 0."""
+    if (result := _terms(minuend)) is None or (terms := _terms(subtrahend)) is None:
         return None
-    names = sum((names for _, names in known), Counter[str]())
-    return _join(math.prod(number for number, _ in known), names)
+    result.subtract(terms)
+    return _join(result)
+
+
+def product(sizes: Iterable[Dim | None]) -> Dim | None:
+    result: _Terms = Counter({(): 1})
+    for size in sizes:
+        if (terms := _terms(size)) is None or len(result) > _MAX_TERMS:
+            return None
+        result = _times(result, terms)
+    return _join(result)
 
 
 def quotient(dividend: Dim | None, divisor: Dim | None) -> Dim | None:
     """The exact quotient, or None if the division is not known to come out even."""
-    top, bottom = _factors(dividend), _factors(divisor)
-    if not top or not bottom or not bottom[0] or top[0] % bottom[0] or bottom[1] - top[1]:
+    rest, bottom, result = _terms(dividend), _terms(divisor), Counter[tuple[str, ...]]()
+    if rest is None or not bottom:
         return None
-    return _join(top[0] // bottom[0], top[1] - bottom[1])
+    lead = max(bottom, key=_degree)
+    while left := [names for names, number in rest.items() if number]:
+        top = max(left, key=_degree)
+        if rest[top] % bottom[lead] or Counter(lead) - Counter(top) or len(result) > _MAX_TERMS:
+            return None
+        names = tuple(sorted((Counter(top) - Counter(lead)).elements()))
+        result[names] = rest[top] // bottom[lead]
+        rest.subtract(_times(Counter({names: result[names]}), bottom))
+    return _join(result)
 
 
-def _factors(size: Dim | None) -> tuple[int, Counter[str]] | None:
+def names_in(size: Dim | None) -> list[str]:
+    """The names that a size is made of."""
+    if (terms := _terms(size)) is None:
+        return [size] if isinstance(size, str) else []
+    return list(dict.fromkeys(name for names in terms for name in names))
+
+
+def substitute(size: Dim | None, sizes: Mapping[str, Dim]) -> Dim | None:
+    """With each name replaced. None if `sizes` lacks one."""
+    if isinstance(size, str) and size in sizes:
+        return sizes[size]
+    if (terms := _terms(size)) is None:
+        return None
+    return total(product([number, *map(sizes.get, names)]) for names, number in terms.items())
+
+
+def _terms(size: Dim | None) -> _Terms | None:
     if isinstance(size, int):
-        return size, Counter()
-    if size is None or not _PRODUCT.fullmatch(size):
+        return Counter({(): size} if size else {})
+    if size is None or not _EXPRESSION.fullmatch(size):
         return None
-    parts = size.split("*")
-    number = math.prod(int(part) for part in parts if part.isdecimal())
-    return number, Counter(part for part in parts if not part.isdecimal())
+    terms: _Terms = Counter()
+    for parts in (term.split("*") for term in size.split("+")):
+        names = tuple(sorted(part for part in parts if not part.isdecimal()))
+        terms[names] += math.prod(int(part) for part in parts if part.isdecimal())
+    return +terms
 
 
-def _join(number: int, names: Counter[str]) -> Dim | None:
-    if not names or not number:
-        return number
-    if number < 0:
+def _times(left: _Terms, right: _Terms) -> _Terms:
+    result: _Terms = Counter()
+    for a, b in itertools.product(left, right):
+        result[tuple(sorted(a + b))] += left[a] * right[b]
+    return result
+
+
+def _degree(names: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
+    return len(names), names
+
+
+def _join(terms: _Terms) -> Dim | None:
+    """In one order, so that equal sizes are equal strings. It is the usual `past+length+1`."""
+    used = [names for names, number in terms.items() if number]
+    if not any(used):
+        return terms[()]
+    if min(terms.values()) < 0 or len(used) > _MAX_TERMS:
         return None  # a name stands for a size, which is never negative
-    return "*".join([str(number)] * (number != 1) + sorted(names.elements()))
+    used.sort(key=lambda names: (-len(names), "past" not in "".join(names), names))
+    return "+".join("*".join([str(terms[x])] * (terms[x] != 1 or not x) + list(x)) for x in used)
 
 
 def broadcast(*shapes: Sequence[Dim | None]) -> list[Dim | None]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from irconv.graph.contents import contents
-from irconv.graph.dims import FAR, Dim, Dims, broadcast, dims, product, quotient
+from irconv.graph.dims import FAR, Dim, Dims, broadcast, difference, dims, product, quotient, total
 from irconv.graph.read import array, attr, ints, operand, required
 from irconv.graph.window import WINDOWED, Window
 
@@ -50,8 +51,8 @@ def _reshape(node: ir.Node, x: Dims) -> Sizes:
     if not attr(node, "allowzero"):
         sizes = [(x[axis] if x else None) if size == 0 else size for axis, size in enumerate(sizes)]
     if -1 in sizes:
-        total = None if required(node).shape is None else product(x)
-        sizes[sizes.index(-1)] = quotient(total, product(size for size in sizes if size != -1))
+        count = None if required(node).shape is None else product(x)
+        sizes[sizes.index(-1)] = quotient(count, product(size for size in sizes if size != -1))
     return sizes
 
 
@@ -75,7 +76,21 @@ def _constant_of_shape(node: ir.Node, x: Dims) -> Sizes:
 @_rule("Range")
 def _range(node: ir.Node, x: Dims) -> Sizes:
     start, limit, step = (contents(value) for value in node.inputs)
-    return limit if start == [0] and step == [1] else None
+    if not (start and limit and step == [1]):
+        return None
+    count = limit[0] if start == [0] else difference(limit[0], start[0])
+    return [max(count, 0) if isinstance(count, int) else count]
+
+
+@_rule("Concat")
+def _concat(node: ir.Node, x: Dims) -> Sizes:
+    parts, sizes = [dims(value) for value in node.inputs if value], [None] * len(x)
+    axis = attr(node, "axis") % len(x)
+    return [
+        *sizes[:axis],
+        total(part[axis] if part else None for part in parts),
+        *sizes[axis + 1 :],
+    ]
 
 
 @_rule("Tile")
@@ -96,9 +111,21 @@ def _slice(node: ir.Node, x: Dims) -> Sizes:
         if not (start == 0 and step == 1 and reaches_end):
             sizes[axis] = 1 if start == -1 and step == 1 and reaches_end else None
         size = x[axis]
+        if (
+            sizes[axis] is None
+            and step == 1
+            and _ascend(0, start, size if reaches_end else end, size)
+        ):
+            sizes[axis] = difference(size if reaches_end else end, start)
         if isinstance(size, int) and isinstance(start, int) and isinstance(end, int) and step == 1:
             sizes[axis] = len(range(size)[start:end])
     return sizes
+
+
+def _ascend(*sizes: Dim | None) -> bool:
+    """Whether each is known to be at least the one before it."""
+    steps = (difference(b, a) for a, b in itertools.pairwise(sizes))
+    return all(isinstance(step, str) or (step is not None and step >= 0) for step in steps)
 
 
 @_rule("Pad")

@@ -111,11 +111,17 @@ def _parse_shape(name: str, axes: Iterable[int | str]) -> Shape:
     def parse(axis: str) -> int | str:
         if axis.isidentifier():
             return axis
-        if axis.isdecimal() and 0 < int(axis) < 2**31:
+        if axis.isdecimal() and int(axis) < 2**31:
             return int(axis)
+        parts = [part.strip() for part in re.split("[*+]", axis)]
+        if all(part.isidentifier() or (part.isdecimal() and int(part) < 2**31) for part in parts):
+            from irconv.graph.dims import total  # which imports onnx_ir
+
+            if isinstance(size := total(["".join(axis.split())]), str):
+                return size
         raise InputError(
             f"--input-shape for {name} has the axis {axis!r}. "
-            "An axis is a positive number, or a word if its size may vary."
+            "An axis is a number, a word if its size may vary, or a sum such as past+length."
         )
 
     return tuple(parse(str(axis).strip()) for axis in axes)
