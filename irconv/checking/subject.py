@@ -30,6 +30,8 @@ class Sample:
     description: str
     is_given: bool = False
     """Whether it is the user's, rather than made up."""
+    is_further: bool = False
+    """Whether it is made to reach an edge of the graph, and so is no ordinary input."""
 
     def require_fewer(self, results: Iterable[Array], most: int = _MAX_COMPARED) -> None:
         """Limit the elements that a made-up sample gives. The user's own may give any number."""

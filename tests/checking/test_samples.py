@@ -43,7 +43,7 @@ DEMANDING = {
 def test_two_sizes_are_found_on_which_the_source_runs(case):
     text, stored = DEMANDING[case]
     model = parse(text, **stored)
-    first, second = find_samples(Subject("IR", irconv.load(model)))
+    first, second, *_ = find_samples(Subject("IR", irconv.load(model)))
     assert first.inputs[0].shape != second.inputs[0].shape
     for sample in first, second:
         assert np.isfinite(reference(model, sample.inputs)[0]).all()

@@ -96,9 +96,9 @@ def test_a_model_of_nan_is_no_pass(tmp_path, broken):
 
 
 def test_two_empty_results_are_no_pass(tmp_path):
-    text = "(int64[4] x) => (int64[1,K] y) { c = Less(x, low)  y = NonZero(c) }"
+    text = "(int64[4] x) => (int64[1,K] y) { c = Less(x, x)  y = NonZero(c) }"
     with pytest.raises(irconv.InputError, match="no values were left"):
-        convert(parse(text, low=np.array(-99)), tmp_path)
+        convert(parse(text), tmp_path)
 
 
 def test_the_layers_after_a_random_operator_are_compared():

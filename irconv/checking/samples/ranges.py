@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from irconv.checking.samples.masks import Mask, find_mask
+from irconv.checking.samples.uses import Use, follow, index_ranges, is_length, needs_positive
 from irconv.checking.subject import sample_type
 from irconv.graph.dims import dims
 from irconv.graph.metadata import typical
 from irconv.graph.moves import MOVES
-from irconv.graph.read import Array, attr, is_op, required
+from irconv.graph.read import Array, is_op
 
 Range = tuple[float, float]
-"""Both ends belong to it."""
+"""Both ends belong to it. A `Mask` has nothing between them."""
 
 _PIXELS = (0, 255)
 _FLOATS = [(-1, 1), (0.05, 1), (1, 2), _PIXELS, (-0.05, 0.05)]
@@ -24,9 +26,10 @@ _WIDE = (-8, 8)
 _INTEGERS = [(1, 9), (0, 1), (1, 2), (1, 1), (0, 0)]
 _SIGNED = (-9, 9)
 _MIXES = 24
+_MASK_FIRST = 4
+"""A mask stays one while so many ranges are tried for the other inputs."""
 _COARSE_CELLS = 4
 _LENGTH = re.compile("(?<![a-z])len|length", re.IGNORECASE)
-_MASK = re.compile("mask", re.IGNORECASE)
 _ARITHMETIC = MOVES | {"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Sign", "Min", "Max"}
 
 
@@ -45,6 +48,10 @@ def draw(port: ir.Value, shape: Sequence[int], bounds: Range, seed: Sequence[int
     rng, (low, high), dtype = np.random.default_rng(seed), bounds, sample_type(port)
     if elements := typical(port):
         return np.resize(elements, shape).astype(dtype)
+    if isinstance(bounds, Mask):
+        values = np.asarray(np.where(rng.integers(2, size=shape), high, low), dtype)
+        bounds.show_first(values)
+        return values
     if dtype.kind == "f":
         return np.asarray(low + (high - low) * _texture(rng, shape), dtype)
     if dtype.kind == "b" and np.prod(shape) == 1 and low != high:
@@ -52,8 +59,6 @@ def draw(port: ir.Value, shape: Sequence[int], bounds: Range, seed: Sequence[int
     values = np.asarray(rng.integers(int(low), int(high), shape, endpoint=True))
     if bounds == _SIGNED:
         values[values == 0] = high  # it may be a divisor
-    elif bounds == (0, 1) and _MASK.search(port.name or "") and values.ndim:
-        values[..., :1] = 1  # attention to nothing is not defined
     return values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
 
 
@@ -68,20 +73,26 @@ def _texture(rng: np.random.Generator, shape: Sequence[int]) -> Array:
     return (noise + patches) / 2
 
 
+def holds_lengths(port: ir.Value, uses: Sequence[Use]) -> bool:
+    return bool(_LENGTH.search(port.name or "")) or any(map(is_length, uses))
+
+
 def _choices(model: ir.Model, port: ir.Value, turn: int) -> Sequence[Range]:
-    dtype, uses = sample_type(port), list(_final_uses(port))
-    if dtype.kind == "b":
-        return [(0, 1), (1, 1), (0, 0)]
+    dtype, uses, found = sample_type(port), follow(port), find_mask(port)
     first: list[Range] = []
-    if limits := [size for use in uses if (size := _index_limit(*use))]:
+    tables = list(index_ranges([x for x in uses if dtype.kind != "f" or x.is_unscaled]))
+    if dtype.kind == "b":
+        return [found.mask if found else (0, 1), (1, 1), (0, 0)]
+    if tables and not (found and found.is_certain):
         most = np.iinfo(dtype).max if dtype.kind in "iu" else np.inf
-        first = [(0, min(min(limits) - 1, most))]
+        low, high = max(0, *(x for x, _ in tables)), min(most, *(x for _, x in tables))
+        first = [(low, high)] if low <= high else []
+    elif found and (found.is_certain or not turn) and not any(map(needs_positive, uses)):
+        return [found.mask] * _MASK_FIRST + (_FLOATS if dtype.kind == "f" else _INTEGERS)
     elif dtype.kind == "f":
         first = [_PIXELS if _may_be_picture(port) else _WIDE] if turn else []
-    elif _LENGTH.search(port.name or "") or any(_needs_positive(*use) for use in uses):
+    elif holds_lengths(port, uses) or any(map(needs_positive, uses)):
         return [bounds for bounds in _INTEGERS if bounds[0] > 0]
-    elif _MASK.search(port.name or ""):
-        first = [(0, 1)]
     elif dtype.itemsize == 1:
         first = [(np.iinfo(dtype).min, np.iinfo(dtype).max)]
     elif dtype.kind == "i" and all(is_op(node, *_ARITHMETIC) for node in model.graph):
@@ -89,31 +100,6 @@ def _choices(model: ir.Model, port: ir.Value, turn: int) -> Sequence[Range]:
     return [*first, *(_FLOATS if dtype.kind == "f" else _INTEGERS)]
 
 
-def _needs_positive(node: ir.Node, index: int) -> bool:
-    """A divisor, or the lengths of sequences: what those of 0 give is left to each runtime."""
-    is_second = index == 1 and is_op(node, "Div", "Mod", "ReverseSequence")
-    return is_second or (index == 4 and is_op(node, "RNN", "GRU", "LSTM"))
-
-
 def _may_be_picture(port: ir.Value) -> bool:
     sizes = dims(port) or ()
     return len(sizes) >= 3 and not {sizes[1], sizes[-3], sizes[-1]}.isdisjoint({1, 3, 4})
-
-
-def _final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    pending = [value]
-    while pending:
-        for node, index in pending.pop().uses():
-            if is_op(node, *MOVES) and index == 0:
-                pending.append(node.outputs[0])
-            else:
-                yield node, index
-
-
-def _index_limit(node: ir.Node, index: int) -> int | None:
-    """The number of entries that this input chooses from, if it is an index."""
-    if index != 1 or not is_op(node, "Gather", "GatherElements", "ScatterElements"):
-        return None
-    sizes = dims(required(node))
-    size = sizes[attr(node, "axis", 0)] if sizes else None
-    return size if isinstance(size, int) else None

@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
+import onnx_ir as ir
 
 from irconv import events
 from irconv.checking.decisions import is_random, is_step
 from irconv.checking.hidden import is_all_nan
 from irconv.checking.measures import default_tolerance, finite_part
 from irconv.checking.noise import lrn_drift, nudge_noise
-from irconv.checking.samples.ranges import draw, ranges_to_try
-from irconv.checking.samples.sizes import MAX_ELEMENTS, Shapes, has_dynamic_axes, shapes_to_try
+from irconv.checking.samples.axes import Axes, Shapes
+from irconv.checking.samples.dry_run import DryRun
+from irconv.checking.samples.further import Further
+from irconv.checking.samples.masks import find_mask
+from irconv.checking.samples.ranges import Range, draw, ranges_to_try
+from irconv.checking.samples.resizing import resize
+from irconv.checking.samples.sizes import (
+    MAX_ELEMENTS,
+    describe,
+    has_dynamic_axes,
+    is_small,
+    shapes_of,
+    shapes_to_try,
+    sizes_to_try,
+)
 from irconv.checking.subject import Sample, Subject, Tensors
 from irconv.errors import InputError
 from irconv.graph.dataflow import downstream
-from irconv.graph.metadata import perm
 from irconv.graph.read import Array
 from irconv.limits import LimitError
 from irconv.runtime.partition import weight_bytes
@@ -25,15 +40,23 @@ from irconv.runtime.sessions import Allowance, CannotRunError, TooLargeError
 
 _MAX_FAILURES = 600
 _MAX_FLAWED = 8
+_MAX_FURTHER, _MAX_WISHES = 12, 32
+_SECONDS, _LEAST_TRIES = 10, 4
+"""After so long, and so many tries, the next failure ends the search for a sample."""
+_CHEAP = 1 << 32
+"""Up to so many bytes of weights times input elements, a run costs no more than a dry run."""
 _TINY = 1e-3
 _HEADROOM = 8
 """A sample is steady if rounding moves the outputs by no more than this part of the tolerance."""
 
 
-def find_samples(subject: Subject, given: Sample | None = None) -> list[Sample]:
-    """Two samples, of different sizes if the model allows it. The first is `given`, if any.
+def find_samples(
+    subject: Subject, given: Sample | None = None, other: ir.Model | None = None
+) -> list[Sample]:
+    """Two samples, of different sizes if the model allows it, and those that its graph asks for.
 
-    A given one that would hide the weights is joined by a made-up one.
+    The first is `given`, if any. A given one that would hide the weights is joined by a made-up
+    one. The constants of `other`, a model with the same inputs, ask for samples too.
     Raises `CannotRunError` if the subject does not load, and `InputError` if nothing runs.
     """
     search = _Search(subject)
@@ -41,7 +64,7 @@ def find_samples(subject: Subject, given: Sample | None = None) -> list[Sample]:
     first = search.accept(given) if given else search.best(search.drawn(turn=0))
     if first is None:
         raise _no_sample(search.failure)
-    taken = _shapes(first)
+    taken = shapes_of(first)
     joined = search.best(search.completed(given)) if given else None
     second = None
     if is_dynamic:
@@ -53,7 +76,29 @@ def find_samples(subject: Subject, given: Sample | None = None) -> list[Sample]:
             )
     if second is None and not given and first.inputs:
         second = search.best(search.drawn(turn=1, only=taken))
-    return [sample for sample in (first, joined, second) if sample]
+    samples = [sample for sample in (first, joined, second) if sample]
+    search.extend(samples, joined or first, other)
+    return samples
+
+
+def failures(subject: Subject, samples: Sequence[Sample]) -> dict[Sample, CannotRunError]:
+    """The samples on which another subject does not run. It keeps the results of the rest."""
+    run, found = subject.open(), {}
+    for sample in samples:
+        try:
+            subject.remember(sample, run(sample))
+        except CannotRunError as error:
+            found[sample] = error.with_traceback(None)
+    return found
+
+
+def without_refused(subject: Subject, samples: Sequence[Sample]) -> list[Sample]:
+    """Leave out the further samples that it does not take, as a framework may check its inputs."""
+    refused: Container[Sample] = ()
+    if any(sample.is_further for sample in samples):
+        with suppress(CannotRunError):
+            refused = failures(subject, samples)
+    return [sample for sample in samples if not (sample.is_further and sample in refused)]
 
 
 def hides_weights(array: Array) -> bool:
@@ -70,10 +115,6 @@ def hides_weights(array: Array) -> bool:
         if is_flat or (slices == slices[:1]).all():  # as in a black channel, or a grey picture
             return True
     return False
-
-
-def describe(shapes: Shapes) -> str:
-    return ", ".join(str(list(shape)) for shape in shapes)
 
 
 def _no_sample(failure: CannotRunError | None) -> InputError:
@@ -93,8 +134,15 @@ def _no_sample(failure: CannotRunError | None) -> InputError:
     )
 
 
-def _shapes(sample: Sample) -> Shapes:
-    return tuple(array.shape for array in sample.inputs)
+def _budget() -> Allowance:
+    allowance = Allowance(0)
+    allowance.seconds = _SECONDS
+    return allowance
+
+
+def _spans(ranges: Sequence[Range]) -> str:
+    runs = ((f"{min(x):g}..{max(x):g}", len(list(run))) for x, run in itertools.groupby(ranges))
+    return ", ".join(f"{n} of {text}" if n > 2 else ", ".join([text] * n) for text, n in runs)
 
 
 class _Search:
@@ -104,6 +152,9 @@ class _Search:
         self._run = subject.open()
         self._jumpy = downstream(subject.model, lambda node: is_step(node) or is_random(node))
         self._drift = lrn_drift(subject)
+        self._dry_run, self._weights = DryRun(subject.model), weight_bytes(subject.model)
+        masks = enumerate(map(find_mask, subject.model.graph.inputs))
+        self._masks = {index for index, found in masks if found and found.is_certain}
         self.failure: CannotRunError | None = None
 
     def accept(self, given: Sample) -> Sample:
@@ -113,19 +164,21 @@ class _Search:
             raise InputError(f"The source does not run on {given.description}: {error}") from None
         return given
 
-    def best(self, candidates: Iterable[Sample]) -> Sample | None:
-        """The first sample without a flaw, else the least flawed of the first few that run."""
-        allowance = Allowance(weight_bytes(self._subject.model))
+    def best(self, candidates: Iterable[Sample | None]) -> Sample | None:
+        """The first sample without a flaw, else the least flawed of the first few that run.
+
+        None among the candidates stands for one that was ruled out: that takes time too.
+        """
+        budget, tried, failed = _budget(), 0, 0
         best: tuple[tuple[float, ...], Sample, Tensors] | None = None
-        tried = 0
         for sample in itertools.islice(candidates, _MAX_FAILURES):
-            if outputs := self._try(sample):
+            if sample and (outputs := self._try(sample)):
                 flaws, tried = self._flaws(sample, outputs), tried + 1
                 if best is None or flaws < best[0]:
                     best = flaws, sample, outputs
                 if not any(flaws) or tried == _MAX_FLAWED:
                     break
-            elif allowance.is_spent:
+            elif (failed := failed + 1) >= _LEAST_TRIES and budget.is_spent:
                 break
         if best is None:
             return None
@@ -133,7 +186,39 @@ class _Search:
         self._subject.remember(sample, outputs)
         return sample
 
+    def extend(self, samples: list[Sample], base: Sample, other: ir.Model | None) -> None:
+        """Add, for each wish, the first sample that is as good as the first ones."""
+        results = self._subject.run(samples)
+        finite = [name for name in results[0] if not any(_lost(x[name]) for x in results)]
+        is_steady = functools.cache(lambda: not self._flaws(base, results[samples.index(base)])[2])
+
+        def is_kept(sample: Sample) -> bool:
+            grows = sum(x.size for x in sample.inputs) > 2 * sum(x.size for x in base.inputs)
+            if grows and not self._dry_run(shapes_of(sample)).is_affordable:
+                return False
+            if not (outputs := self._try(sample)) or any(_lost(outputs[x]) for x in finite):
+                return False
+            if not grows and self._flaws(sample, outputs)[2] > self._tolerance and is_steady():
+                return False
+            self._subject.remember(sample, outputs)
+            return True
+
+        most, budget = len(samples) + _MAX_FURTHER, _budget()
+        wishes = Further(self._subject.model, samples, base, other).wishes()
+        for wish in itertools.islice(wishes, _MAX_WISHES):
+            with suppress(LimitError):  # it does not end on these values
+                for index, sample in enumerate(wish, 1):
+                    if is_kept(sample):
+                        samples.append(sample)
+                        break
+                    if index >= _LEAST_TRIES and budget.is_spent:
+                        break
+            if len(samples) == most:
+                break
+
     def _try(self, sample: Sample) -> Tensors | None:
+        if self.failure or sample.is_further:
+            events.step(f"Trying {sample.description}")
         try:
             outputs = self._run(sample)
             sample.require_fewer(outputs.values(), MAX_ELEMENTS)
@@ -144,56 +229,81 @@ class _Search:
 
     def drawn(
         self, *, turn: int, avoid: Shapes | None = None, only: Shapes | None = None
-    ) -> Iterator[Sample]:
+    ) -> Iterator[Sample | None]:
         """Every size with the likeliest ranges, then every size with the others."""
         model = self._subject.model
-        sizes = [only] if only else [shapes for shapes in self._shapes(turn) if shapes != avoid]
+        sizes = [only] if only else [x for x in shapes_to_try(model, turn=turn) if x != avoid]
         ranges = list(ranges_to_try(model, turn=turn))
-        for some in ranges[:4], ranges[4:]:
-            for shapes, bounds in itertools.product(sizes, some):
+
+        def samples(shapes: Shapes, some: Sequence[Sequence[Range]]) -> Iterator[Sample]:
+            for bounds in some:
                 ports = enumerate(zip(model.graph.inputs, shapes, bounds, strict=True))
                 inputs = [draw(*port, seed=(turn, index)) for index, port in ports]
-                spans = ", ".join(f"{low:g}..{high:g}" for low, high in bounds)
-                yield Sample(inputs, f"random inputs {describe(shapes)} in {spans}")
+                yield Sample(inputs, f"random inputs {describe(shapes)} in {_spans(bounds)}")
+
+        yield from self._likeliest_first(sizes, lambda shapes: samples(shapes, ranges[:4]))
+        for shapes in sizes:
+            is_likely = shapes == sizes[0] or self._is_likely(shapes)
+            yield from samples(shapes, ranges[4:]) if is_likely else ()
+
+    def _likeliest_first(
+        self, sizes: Sequence[Shapes], samples: Callable[[Shapes], Iterator[Sample]]
+    ) -> Iterator[Sample | None]:
+        """Sizes that the graph does not fit get one try at the end: the graph may be at fault."""
+        unfit = []
+        for index, shapes in enumerate(sizes):
+            if not index or self._is_likely(shapes):
+                yield from samples(shapes)
+            else:
+                unfit += [shapes] * self._dry_run(shapes).is_affordable
+                yield None
+        for shapes in unfit[:_MAX_FLAWED]:
+            yield from itertools.islice(samples(shapes), 1)
+
+    def _is_likely(self, shapes: Shapes) -> bool:
+        elements = sum(int(np.prod(shape)) for shape in shapes)
+        if max(self._weights, elements) * elements <= _CHEAP:
+            return True
+        return (forecast := self._dry_run(shapes)).fits and forecast.is_affordable
 
     def completed(self, given: Sample) -> Iterator[Sample]:
         """The given sample, with made-up values in each input that hides the weights."""
         [outputs] = self._subject.run([given])
         is_lost = any(is_all_nan([output]) for output in outputs.values())
         replaced = [(is_lost and x.dtype.kind == "f") or hides_weights(x) for x in given.inputs]
-        for drawn in self.drawn(turn=0, only=_shapes(given)) if any(replaced) else ():
+        for drawn in filter(
+            None, self.drawn(turn=0, only=shapes_of(given)) if any(replaced) else ()
+        ):
             choices = zip(replaced, drawn.inputs, given.inputs, strict=True)
             inputs = [new if is_replaced else old for is_replaced, new, old in choices]
             yield Sample(inputs, f"{drawn.description}, beside {given.description}")
 
-    def _shapes(self, turn: int) -> Iterator[Shapes]:
-        """In the source's layout, as samples are."""
-        model = self._subject.model
-        orders = [np.argsort(perm(port) or ()) for port in model.graph.inputs]
-        for shapes in shapes_to_try(model, turn=turn):
-            pairs = zip(shapes, orders, strict=True)
-            yield tuple(tuple(shape[axis] for axis in order) or shape for shape, order in pairs)
+    def resized(self, given: Sample) -> Iterator[Sample | None]:
+        """The given sample, cropped or repeated to other sizes that are related as its own are."""
+        axes = Axes(self._subject.model, taken := shapes_of(given))
+        sizes = {axes.shapes(each): each for each in sizes_to_try(axes, turn=0)}
 
-    def resized(self, given: Sample) -> Iterator[Sample]:
-        """The given sample, cropped or repeated to other sizes."""
-        for shapes in self._shapes(turn=0):
-            pairs = list(zip(given.inputs, shapes, strict=True))
-            if shapes != _shapes(given) and all(x.size and x.ndim == len(s) for x, s in pairs):
-                inputs = [_resize(array, shape) for array, shape in pairs]
+        def samples(shapes: Shapes) -> Iterator[Sample]:
+            if inputs := resize(given.inputs, axes, sizes[shapes]):
                 yield Sample(inputs, f"{given.description}, resized to {describe(shapes)}")
+
+        return self._likeliest_first([x for x in sizes if x != taken and is_small(x)], samples)
 
     def _flaws(self, sample: Sample, outputs: Tensors) -> tuple[float, ...]:
         """Zeros for a good sample."""
-        arrays = [array for array in outputs.values() if isinstance(array, np.ndarray)]
-        floats = [array for array in arrays if array.dtype.kind == "f" and array.size]
-        not_finite = max((1 - finite_part(array) for array in floats), default=0)
-        is_empty = any(not array.size for array in arrays)
+
+        def run(nudged: Sample) -> Tensors:  # a mask's ones are exact
+            pairs = enumerate(zip(sample.inputs, nudged.inputs, strict=True))
+            return self._run(Sample([x if i in self._masks else y for i, (x, y) in pairs], ""))
+
+        not_finite = max(map(_lost, outputs.values()), default=0)
+        is_empty = any(isinstance(x, np.ndarray) and not x.size for x in outputs.values())
         smooth = outputs.keys() - self._jumpy
-        noise = max(self._drift(sample), nudge_noise(self._run, sample, smooth, outputs))
+        noise = max(self._drift(sample), nudge_noise(run, sample, smooth, outputs))
         return not_finite, is_empty, noise if noise > self._tolerance / _HEADROOM else 0
 
 
-def _resize(array: Array, shape: Sequence[int]) -> Array:
-    for axis, size in enumerate(shape):
-        array = array.take(np.arange(size), axis, mode="wrap")
-    return array
+def _lost(result: Array) -> float:
+    """The part of its elements that are not finite."""
+    is_float = isinstance(result, np.ndarray) and result.dtype.kind == "f" and result.size
+    return 1 - finite_part(result) if is_float else 0

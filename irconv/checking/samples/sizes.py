@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from irconv.graph.dims import Dim, dims, is_static
+from irconv.checking.samples.axes import Axes, Shapes, Sizes
+from irconv.checking.subject import Sample
+from irconv.graph.dims import dims, is_static
 from irconv.graph.read import attr, is_op, is_stored, operand
-from irconv.report import describe_shape
-
-Shapes = tuple[tuple[int, ...], ...]
 
 MAX_ELEMENTS = 1 << 27
 """In a made-up sample: in its inputs, and again in the outputs that it gives."""
@@ -27,61 +27,76 @@ _PREFERRED = {
 }
 # For a model that takes few sizes, or needs all of them equal.
 _COMMON = (32, 64, 16, 8, 128, 224, 256, 28, 227, 299, 384, 512, 1024, 16000, 32000, 4, 3, 2, 1)
+_RELATED_FIRST = 6
 _UNKNOWN_RANKS = (2, 4, 3, 1, 0)
 
 
 def shapes_to_try(model: ir.Model, *, turn: int) -> Iterator[Shapes]:
-    """Shapes for all inputs. Axes of one name get one size. Each turn begins with other sizes."""
+    """Shapes for all inputs. Each turn begins with other sizes."""
     ports, seen = model.graph.inputs, set[Shapes]()
     for rank in _UNKNOWN_RANKS if any(port.shape is None for port in ports) else (0,):
-        declared = [_axes(port, rank) for port in ports]
-        for sizes in _assignments(model, declared, turn):
-            shapes = tuple(tuple(sizes.get(a, a) for a in axes) for axes in declared)
-            fixed = tuple(tuple(map(int, shape)) for shape in shapes)
-            count = sum(math.prod(size or 1 for size in shape) for shape in fixed)
-            if fixed not in seen and count <= (_FURTHER_ELEMENTS if seen else MAX_ELEMENTS):
-                seen.add(fixed)
-                yield fixed
+        # The sums that the graph suggests may be mistaken, so sizes without them take turns.
+        related, plain = (Axes(model, rank=rank, is_related=x) for x in (True, False))
+        first: Iterator[Shapes]
+        first, second = (map(x.shapes, sizes_to_try(x, turn=turn)) for x in (related, plain))
+        if related.declared != plain.declared:
+            early = list(itertools.islice(first, _RELATED_FIRST))
+            turns = itertools.chain(*itertools.zip_longest(second, first))
+            first = filter(None, itertools.chain(early, turns))
+        for shapes in first:
+            if shapes not in seen and (
+                is_small(shapes) if seen else _count(shapes) <= MAX_ELEMENTS
+            ):
+                seen.add(shapes)
+                yield shapes
+
+
+def sizes_to_try(axes: Axes, *, turn: int) -> Iterator[Sizes]:
+    model, declared = axes.model, axes.declared
+    forced: Sizes = {}
+    for port, sizes in zip(model.graph.inputs, declared, strict=True):
+        needed = _needed_by_readers(port) if sizes else ()
+        forced |= {str(sizes[i]): size for i, size in needed if sizes[i] in axes.free}
+    free = [name for name in axes.free if name not in axes.batches and name not in forced]
+    count = max((sum(size in free for size in sizes) for sizes in declared), default=0)
+    preferred = _PREFERRED[min(max(count, 1), 3)]
+    stated = sorted({a for sizes in declared for a in sizes if isinstance(a, int)}, reverse=True)
+
+    def assign(batch: int, first: int, step: int) -> Sizes:
+        sizes = dict.fromkeys(axes.batches, batch)
+        return sizes | {name: first + step * (i % 4) for i, name in enumerate(free)} | forced
+
+    for batch in _BATCHES[turn], _BATCHES[1 - turn], 3:
+        yield from (assign(batch, *plan) for plan in preferred[turn:])
+        if axes.pasts:  # a decoder may take one step at a time
+            past = dict.fromkeys(axes.pasts, preferred[turn][0])
+            yield assign(batch, 1, 0) | past
+        yield from (assign(batch, size, 0) for size in (*stated, *_COMMON))
+    for size in (*stated, *_COMMON, *_stored_sizes(model)):
+        yield assign(size, size, 0)
+        yield assign(_BATCHES[turn], size, 0)
 
 
 def has_dynamic_axes(model: ir.Model) -> bool:
     return not all(is_static(dims(port)) for port in model.graph.inputs)
 
 
-def _axes(port: ir.Value, default_rank: int) -> list[Dim]:
-    """Axes without a name are tied by their position, as those of tokens and their mask are."""
-    sizes = describe_shape(port)
-    named = [None] * default_rank if sizes is None else sizes
-    return [f"?{axis}" if size is None else size for axis, size in enumerate(named)]
+def shapes_of(sample: Sample) -> Shapes:
+    return tuple(array.shape for array in sample.inputs)
 
 
-def _assignments(
-    model: ir.Model, declared: Sequence[Sequence[Dim]], turn: int
-) -> Iterator[dict[Dim, int]]:
-    names = list(dict.fromkeys(a for axes in declared for a in axes if isinstance(a, str)))
-    forced: dict[Dim, int] = {}
-    for port, axes in zip(model.graph.inputs, declared, strict=True):
-        forced |= {
-            axes[i]: size for i, size in _needed_by_readers(port) if axes and axes[i] in names
-        }
-    leading = {axes[0] for axes in declared if len(axes) > 1}
-    trailing = {axis for axes in declared for axis in axes[1:]}
-    batches = [name for name in names if name in leading - trailing]
-    free = [name for name in names if name not in batches and name not in forced]
-    count = max((sum(axis in free for axis in axes) for axes in declared), default=0)
-    preferred = _PREFERRED[min(max(count, 1), 3)]
-    stated = sorted({a for axes in declared for a in axes if isinstance(a, int)}, reverse=True)
+def describe(shapes: Shapes) -> str:
+    """A run of equal shapes, as in a cache, is named once."""
+    runs = ((str(list(shape)), len(list(run))) for shape, run in itertools.groupby(shapes))
+    return ", ".join(f"{n} of {text}" if n > 2 else ", ".join([text] * n) for text, n in runs)
 
-    def assign(batch: int, first: int, step: int) -> dict[Dim, int]:
-        sizes: dict[Dim, int] = dict.fromkeys(batches, batch)
-        return sizes | {name: first + step * (i % 4) for i, name in enumerate(free)} | forced
 
-    for batch in _BATCHES[turn], _BATCHES[1 - turn], 3:
-        yield from (assign(batch, *plan) for plan in preferred[turn:])
-        yield from (assign(batch, size, 0) for size in (*stated, *_COMMON))
-    for size in (*stated, *_COMMON, *_stored_sizes(model)):
-        yield assign(size, size, 0)
-        yield assign(_BATCHES[turn], size, 0)
+def is_small(shapes: Shapes) -> bool:
+    return _count(shapes) <= _FURTHER_ELEMENTS
+
+
+def _count(shapes: Shapes) -> int:
+    return sum(math.prod(size or 1 for size in shape) for shape in shapes)
 
 
 def _needed_by_readers(port: ir.Value) -> Iterator[tuple[int, int]]:

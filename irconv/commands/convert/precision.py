@@ -126,7 +126,7 @@ class Reducer:
     @functools.cached_property
     def _drawn(self) -> list[Sample]:
         try:
-            return find_samples(self._source)
+            return [sample for sample in find_samples(self._source) if not sample.is_further]
         except InputError as error:
             raise InputError(
                 "--precision needs inputs on which the source runs, and irconv found none.\n"

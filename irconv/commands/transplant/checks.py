@@ -19,7 +19,7 @@ from irconv.checking.measures import difference
 from irconv.checking.pair import Pair, Pairing
 from irconv.checking.ports import match_ports, narrowed, pair_ports, sizes_fit
 from irconv.checking.samples.given import read_expected, read_sample
-from irconv.checking.samples.search import find_samples
+from irconv.checking.samples.search import find_samples, without_refused
 from irconv.checking.subject import (
     Sample,
     Subject,
@@ -147,7 +147,9 @@ class Checks:
         for subject in filter(None, [in_its_framework(label, model), Subject(label, model.model)]):
             subject.prepare = edits.source_inputs if edits else list
             try:
-                found = self._list.compare(graph, subject, samples, pairing)
+                found = self._list.compare(
+                    graph, subject, without_refused(subject, samples), pairing
+                )
             except CannotRunError as error:
                 if subject.is_graph:
                     raise

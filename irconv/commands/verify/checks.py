@@ -10,7 +10,9 @@ from irconv import events
 from irconv.checking.by_numbers import by_numbers
 from irconv.checking.checklist import Checklist
 from irconv.checking.ports import pair_ports
-from irconv.checking.samples.search import find_samples
+from irconv.checking.samples.further import has_negative_indices
+from irconv.checking.samples.search import failures, find_samples
+from irconv.checking.subject import Sample
 from irconv.commands.verify.given import recording_for, sample_for
 from irconv.commands.verify.models import Model
 from irconv.errors import InputError
@@ -29,15 +31,28 @@ def compare_models(a: Model, b: Model, options: Checking, checklist: Checklist) 
         )
         raise InputError(f"{error}\n{advice} and --input-shape-b.") from None
     events.step("Finding inputs to check with")
-    samples = find_samples(reference, sample_for(reference.model, a.edits, options))
+    given = sample_for(reference.model, a.edits, options)
+    samples = find_samples(reference, given, candidate.model)
     events.step(f"Running {b.label}")
-    for sample in samples:
-        advice = "Give inputs that suit both with --sample, and fix their size with --input-shape."
-        with _refused(f"{b.label} does not run on {sample.description}, as {a.label} does", advice):
-            candidate.run([sample])
-    found = checklist.compare(reference, candidate, samples, by_numbers)
-    if not found.agrees and not a.edits:
-        found.remarks += _remarks_on_edits(a, b)
+    advice = "Give inputs that suit both with --sample, and fix their size with --input-shape."
+
+    def headline(sample: Sample) -> str:
+        return f"{b.label} does not run on {sample.description}, as {a.label} does"
+
+    with _refused(headline(samples[0]), advice):
+        failed = failures(candidate, samples)
+    # Most frameworks refuse an index that counts from the end, and no user relies on it there.
+    unfit = [x for x in failed if not (x.is_further and has_negative_indices(reference.model, x))]
+    if all(sample.is_further for sample in unfit):
+        taken = [sample for sample in samples if sample not in failed]
+        found = checklist.compare(reference, candidate, taken, by_numbers)
+        if not found.agrees:
+            found.remarks += () if a.edits else _remarks_on_edits(a, b)
+            return
+        if failed:
+            checklist.remark(f"{b.label} takes no negative indices")
+    if unfit:  # B takes less than A does, so they are not alike
+        raise InputError(f"{headline(unfit[0])}: {failed[unfit[0]]}\n{advice}")
 
 
 def compare_recorded(a: Model, path: Path, options: Checking, checklist: Checklist) -> None:

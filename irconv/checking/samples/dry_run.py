@@ -1,0 +1,52 @@
+"""What shape inference alone tells of a run: whether the sizes fit, and what it would cost."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from irconv.checking.samples.axes import Shapes
+from irconv.graph.costs import multiply_adds
+from irconv.graph.dims import set_dims, total_size
+from irconv.graph.inference import ShapeError, infer
+from irconv.graph.metadata import perm
+
+_MOST_MULTIPLY_ADDS = 1 << 38
+_MOST_ELEMENTS = 1 << 26
+"""In one tensor. GPT-2 at its longest input is within both."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    fits: bool
+    is_affordable: bool
+
+
+class DryRun:
+    def __init__(self, model: ir.Model) -> None:
+        self._original = model
+        self._known: dict[Shapes, Forecast] = {}
+
+    def __call__(self, shapes: Shapes) -> Forecast:
+        if shapes not in self._known:
+            self._known[shapes] = self._forecast(shapes)
+        return self._known[shapes]
+
+    @functools.cached_property
+    def _model(self) -> ir.Model:
+        return self._original.clone()
+
+    def _forecast(self, shapes: Shapes) -> Forecast:
+        model, work, largest, fits = self._model, 0, 0, True
+        for port, shape in zip(model.graph.inputs, shapes, strict=True):
+            set_dims(port, [shape[axis] for axis in perm(port) or range(len(shape))])
+        try:
+            for node in model.graph:
+                infer(node, model)
+                work += multiply_adds(node, model) or 0
+                largest = max(largest, total_size(node.outputs))
+        except ShapeError:
+            fits = False
+        return Forecast(fits, work <= _MOST_MULTIPLY_ADDS and largest <= _MOST_ELEMENTS)
