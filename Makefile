@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 DIGITS := models/digits
 PEERS := build/bench
 
-.PHONY: demo test test-slow lint docs bench fuzz
+.PHONY: demo test test-slow lint docs bench mutations fuzz
 
 demo: $(INSTALLED)
 	@for target in onnx torch keras; do \
@@ -27,6 +27,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED) $(PEERS)/installed
 	$(BIN)/python benchmarks/run.py $(JOBS)
+
+mutations: $(INSTALLED)
+	$(BIN)/python -m benchmarks.mutations $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet atheris
