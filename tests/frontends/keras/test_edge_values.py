@@ -138,8 +138,10 @@ def test_softmax_and_logsumexp():
             "mask of floats": L.Softmax()(x, mask=x / 8),
         }
 
-    hidden = np.float32([[-np.inf] * 4, [0, -np.inf, 1, -np.inf], [np.inf, 0, 1, 2]])
+    hidden = np.float32([[-np.inf] * 4, [0, -np.inf, 1, -np.inf]])
     assert_same(cases, np.concatenate([ROWS, hidden]), atol=ROUNDED)
+    # TensorFlow's softmax of +inf depends on the processor: with oneDNN, only one class is NaN.
+    assert_same(lambda x: each(ops, "logsumexp", x, axis=1), np.float32([[np.inf, 0, 1, 2]]))
 
 
 def test_normalisation_and_pools():
