@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -46,6 +46,8 @@ class Imported:
     """The tensors that `reference` can show, if not all of the IR's."""
     is_thread_safe: bool = False
     """Whether `reference` may run in a thread of its own while a back end writes."""
+    own_graph: Callable[[ir.Model], ir.Model] | None = None
+    """If the source is ONNX: a copy of it as it was written, with the ports of the given IR."""
 
 
 @dataclass
@@ -166,6 +168,10 @@ class Backend(Format):
     @abstractmethod
     def open(self, path: Path) -> Runner:
         """Load the artifact from disk, as its user would."""
+
+    def read_weights(self, path: Path) -> Mapping[str, ir.TensorProtocol]:
+        """The tensors that the artifact holds, mapped, under any names and in any order of axes."""
+        return {}
 
     def read_graph(self, path: Path) -> ir.Model | None:
         """The artifact's own graph, if it is ONNX: with mapped weights, and no pass applied."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,6 +62,11 @@ class KerasBackend(Backend):
         if report.needs_source:
             return f"import runpy\n\nmodel = runpy.run_path({str(path / 'model.py')!r})['load']()"
         return f"import keras\n\nmodel = keras.models.load_model({str(path / 'model.keras')!r})"
+
+    def read_weights(self, path: Path) -> Mapping[str, ir.TensorProtocol]:
+        from .folder import read_variables
+
+        return read_variables(path)
 
     def open(self, path: Path) -> Runner:
         from .folder import open_folder

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv import events
 from irconv.codegen.loading import import_generated
+from irconv.files import hdf5
+from irconv.files.archives import Archive
 from irconv.files.mapped import release
 from irconv.graph.read import Array
 from irconv.registry import Written
@@ -23,6 +26,7 @@ from .subclass import SubclassWriter
 from .writer import ARCHIVE, Program
 
 SOURCE = "model.py"
+_WEIGHTS = "model.weights.h5"
 
 
 class _SizeUnknownError(Exception):
@@ -78,6 +82,13 @@ def open_folder(path: Path) -> Runner:
         return [keras.ops.convert_to_numpy(result) for result in keras.tree.flatten(results)]
 
     return lambda inputs: isolated(lambda: run(inputs))
+
+
+def read_variables(path: Path) -> dict[str, ir.TensorProtocol]:
+    with Archive(path / ARCHIVE) as archive:
+        data = archive.content(archive.getinfo(_WEIGHTS))
+    found = hdf5.read_datasets(path / ARCHIVE, data=data)
+    return {name: ir.Tensor(x) for name, x in found.items() if isinstance(x, np.ndarray)}
 
 
 def _needs_source(archive: Path) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,6 +55,13 @@ class TorchBackend(Backend):
 
     def usage(self, path: Path, report: Report) -> str:
         return f"import runpy\n\nmodel = runpy.run_path({str(path / 'model.py')!r})['load']()"
+
+    def read_weights(self, path: Path) -> Mapping[str, ir.TensorProtocol]:
+        from irconv.files.safetensors import read_safetensors
+
+        return {
+            key: ir.Tensor(x) for key, x in read_safetensors(path / "model.safetensors").items()
+        }
 
     def open(self, path: Path) -> Runner:
         import torch

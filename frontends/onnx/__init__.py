@@ -16,7 +16,7 @@ from irconv.registry import Frontend, Imported
 from .file import borrow, looks_like_onnx, read_model
 from .inputs import set_input_shapes, untie_sizes
 from .normalise import normalise
-from .reference import open_original
+from .reference import open_original, with_ports
 
 _EXPORTERS_NAMES = (None, "", "main_graph", "torch_jit", "torch-jit-export", "tf2onnx")
 
@@ -57,4 +57,5 @@ class OnnxFrontend(Frontend):
         path = files[0] if len(files) == 1 and not is_changed else None
         details = {"opset": str(original.opset_imports.get(""))}
         reference = functools.partial(open_original, original, path)
-        return Imported(model, files, details, reference, is_thread_safe=True)
+        own_graph = functools.partial(with_ports, original)
+        return Imported(model, files, details, reference, is_thread_safe=True, own_graph=own_graph)

@@ -19,6 +19,11 @@ def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runn
     """A session on the original with the ports of `like`: on its file, if that can serve."""
     if path and not is_large(original) and _runs_as_written(original, like):
         return open_session(path)
+    return open_session(with_ports(original, like))
+
+
+def with_ports(original: ir.Model, like: ir.Model) -> ir.Model:
+    """A copy with the inputs and outputs of `like`."""
     model = original.clone()
     graph = model.graph
     values = {value.name: value for value in all_values(graph)} | dict(graph.initializers)
@@ -39,7 +44,7 @@ def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runn
         values[port.name].replace_all_uses_with(start, replace_graph_outputs=True)
     remove_unused(model)
     model.ir_version = max(model.ir_version, 4)  # from 4 on, weights need not be inputs
-    return open_session(model)
+    return model
 
 
 def _runs_as_written(original: ir.Model, like: ir.Model) -> bool:

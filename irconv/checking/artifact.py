@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx_ir as ir
 
 from irconv import events
-from irconv.checking.subject import Subject
+from irconv.checking.subject import Access, Subject, labelled_like
 from irconv.files.names import temporary_folder
+from irconv.files.snapshot import uncopied_unless_source
 from irconv.limits import LimitError
 from irconv.registry import Backend
 from irconv.runtime.sessions import CannotRunError, Runner
@@ -28,19 +29,44 @@ def artifact(
     `write` is what wrote `path`, if that was not `backend.write`.
     """
     with temporary_folder() as scratch:
+        yield _Artifact(label, backend, model, path, write or backend.write, Path(scratch))
 
+
+class _Artifact(Subject):
+    def __init__(
+        self,
+        label: str,
+        backend: Backend,
+        model: ir.Model,
+        path: Path,
+        write: Writer,
+        scratch: Path,
+    ) -> None:
         def load(variant: ir.Model) -> Runner:
-            with as_failure_to_run():
-                if variant is model:
-                    runner = backend.open(path)
-                else:
-                    probe = Path(tempfile.mkdtemp(dir=scratch), path.name)
-                    with events.on_warning(lambda repeated: None):
-                        (write or backend.write)(variant, probe)
-                    runner = backend.open(probe)
-            return as_failure_to_run()(runner)
+            place = path
+            if variant is not model:
+                place = Path(tempfile.mkdtemp(dir=scratch), path.name)
+                with events.on_warning(lambda repeated: None):
+                    write(variant, place)
+            return backend.open(place)
 
-        yield Subject(label, model, load)
+        super().__init__(label, model, _guarded(load), access=Access.ANY_GRAPH)
+        self._backend, self._path = backend, path
+
+    def read_back(self) -> Subject:
+        if (graph := self._backend.read_graph(self._path)) is None:
+            return self
+        load = _guarded(self._backend.open_graph)
+        graph = labelled_like(graph, self.model)
+        return Subject(self.label, graph, load, prepare=self.prepare, access=Access.OWN_GRAPH)
+
+    def weights(self) -> Mapping[str, ir.TensorProtocol]:
+        with uncopied_unless_source(self._path):
+            return self._backend.read_weights(self._path)
+
+
+def _guarded(load: Callable[[ir.Model], Runner]) -> Callable[[ir.Model], Runner]:
+    return as_failure_to_run()(lambda model: as_failure_to_run()(load(model)))
 
 
 @contextmanager

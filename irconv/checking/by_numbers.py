@@ -10,6 +10,7 @@ import itertools
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -23,11 +24,13 @@ from irconv.checking.pair import Pair
 from irconv.checking.ports import Perm, rename
 from irconv.checking.segments import layer_results
 from irconv.checking.subject import Sample, Subject, is_float
+from irconv.checking.tracing import trace_to_disk
 from irconv.codegen.names import identifier
+from irconv.files.names import temporary_folder
 from irconv.graph import metadata
 from irconv.graph.dataflow import upstream
 from irconv.graph.images import image_orders
-from irconv.graph.read import Array, is_op, is_stored
+from irconv.graph.read import Array, is_op, is_stored, producer, required
 
 _MAX_PERMUTED_RANK = 5
 _CLEARLY = 0.5
@@ -47,28 +50,33 @@ def by_numbers(
     if not all(len(side.model.graph) for side in sides):
         return Pair(reference, candidate)
     fuse = len({_has_batch_norm(side.model) for side in sides}) > 1
-    first, second = (_Traced(side, sample, fuse=fuse) for side in sides)
-    matcher = _Matcher(first, second, known or {})
+    with temporary_folder() as scratch:
+        first, second = (_Traced(side, sample, Path(scratch), fuse=fuse) for side in sides)
+        matcher = _Matcher(first, second, known or {})
+        agreeing = set(filter(matcher.agrees, matcher.to_candidate))
+        perms = {
+            n: matcher.perm(n, x) for n, x in matcher.to_candidate.items() if n in first.tensors
+        }
     names = {}
     for name, twin in matcher.to_candidate.items():
         value = second.values[twin]
         names[value] = name
         share_precision(first.values[name], value)
         if not value.is_graph_input() and not value.is_graph_output():
-            metadata.set_perm(value, matcher.perm(name, twin))
+            metadata.set_perm(value, perms[name])
     rename(second.model, names)
     paired = matcher.to_candidate.keys()
     return Pair(
         Subject(reference.label, first.model, prepare=reference.prepare),
         Subject(candidate.label, second.model, shown=paired, prepare=candidate.prepare),
-        is_loose=True,
+        agreeing,
     )
 
 
 class _Traced:
     """A graph in the form that all frameworks share, with what each of its layers computes."""
 
-    def __init__(self, side: Subject, sample: Sample, *, fuse: bool) -> None:
+    def __init__(self, side: Subject, sample: Sample, scratch: Path, *, fuse: bool) -> None:
         self.model = model = side.model.clone()
         for apply in passes.TIDYING:
             apply(model)
@@ -85,7 +93,9 @@ class _Traced:
             port.name or "": port for port in (*model.graph.inputs, *model.graph.outputs)
         }
         self.layers = layer_results(model)
-        self.tensors = graph.open(self.layers)(sample)
+        conditions = (required(node).name or "" for node in model.graph if is_op(node, "If"))
+        names = [*self.layers, *(name for name in conditions if name in graph.values)]
+        self.tensors = trace_to_disk(graph, sample, names, scratch)
 
     def node(self, name: str) -> ir.Node:
         node = self.values[name].producer()
@@ -119,6 +129,7 @@ class _Matcher:
         self._reference, self._candidate = reference, candidate
         self._tolerance = max(default_tolerance(side.model) for side in (reference, candidate))
         self._images = {value.name for value in image_orders(reference.model)}
+        self._perms: dict[tuple[str, str], Perm | None] = {}
         self.to_candidate = {name: name for name in reference.ports}
         self._to_reference = dict(self.to_candidate)
         self._pair_equals()
@@ -131,6 +142,16 @@ class _Matcher:
                 self._pair(name, min(twins, key=lambda twin: self._error(name, twin)))
         self._pair_inputs_of_steps()
         self._pair_lone_gaps()
+        self._pair_conditions()
+
+    def agrees(self, name: str) -> bool:
+        """Whether a paired tensor has the same numbers on both sides, in one type and shape."""
+        twin = self.to_candidate[name]
+        wanted, found = self._reference.tensors.get(name), self._candidate.tensors.get(twin)
+        if not isinstance(wanted, np.ndarray) or not isinstance(found, np.ndarray):
+            return False
+        arranged = wanted.transpose(self.perm(name, twin) or range(wanted.ndim))
+        return difference(found, arranged).error <= self._tolerance
 
     def _pair(self, name: str, twin: str) -> None:
         self.to_candidate[name], self._to_reference[twin] = twin, name
@@ -183,6 +204,18 @@ class _Matcher:
                     if first and second:
                         self._pair_if_free(first.name or "", second.name or "")
 
+    def _pair_conditions(self) -> None:
+        """Of paired Ifs, unless one is the other's opposite."""
+        reference, candidate = self._reference, self._candidate
+        for name, twin in list(self.to_candidate.items()):
+            nodes = producer(reference.values[name], "If"), producer(candidate.values[twin], "If")
+            if nodes[0] and nodes[1]:
+                first, second = (required(node).name or "" for node in filter(None, nodes))
+                if np.array_equal(
+                    reference.tensors.get(first, 0), candidate.tensors.get(second, 2)
+                ):
+                    self._pair_if_free(first, second)
+
     def _pair_lone_gaps(self) -> None:
         """One layer on either side, between paired ones, is a pair whatever it computes."""
         reference, candidate = self._reference, self._candidate
@@ -225,6 +258,11 @@ class _Matcher:
         return difference(found.astype(wanted.dtype), arranged.reshape(found.shape)).error
 
     def perm(self, name: str, twin: str) -> Perm | None:
+        if (name, twin) not in self._perms:
+            self._perms[name, twin] = self._best_perm(name, twin)
+        return self._perms[name, twin]
+
+    def _best_perm(self, name: str, twin: str) -> Perm | None:
         """Both graphs hold images channels-first, and other tensors in any order."""
         wanted, found = self._reference.tensors[name], self._candidate.tensors[twin]
         if wanted.ndim > _MAX_PERMUTED_RANK or (

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from irconv import events
 from irconv.checking import hidden
+from irconv.checking.coverage.parts import tally
+from irconv.checking.coverage.survey import Survey
+from irconv.checking.coverage.weights import Damage
 from irconv.checking.decisions import is_random
 from irconv.checking.judging import Findings, judge
 from irconv.checking.locating import Examination
 from irconv.checking.measures import Difference, Measure
 from irconv.checking.pair import Pair, Pairing, Trial, by_name
 from irconv.checking.ports import own_name
-from irconv.checking.results import Comparison, Output
+from irconv.checking.results import Comparison, Fault, Output, Step
 from irconv.checking.samples.search import hides_weights
-from irconv.checking.subject import Sample, Subject, Tensors
+from irconv.checking.subject import Recording, Sample, Subject, Tensors
 from irconv.graph.dataflow import downstream
 from irconv.graph.dims import dims
-from irconv.graph.metadata import is_watched
+from irconv.graph.metadata import is_watched, layer_name
 from irconv.graph.read import Array
+from irconv.limits import LimitError
+from irconv.runtime.partition import segment_count
 from irconv.runtime.sessions import CannotRunError
 from irconv.wording import counted, some_of
 
 _MOST_SETTINGS = 4
+_MOST_PROBES, _MOST_NESTING = 32, 3
 
 
 def compare(
@@ -54,7 +62,12 @@ class _Checker:
         samples: Sequence[Sample],
         pairing: Pairing,
         measure: Measure,
+        decided: Sequence[str] = (),
+        nesting: int = 0,
     ) -> None:
+        """The last two are for a probe: the decisions that it tests, and how deep it lies."""
+        self._decided, self._nesting = decided, nesting
+        self.survey: Survey | None = None
         self._reference, self._candidate, self._samples = reference, candidate, samples
         self._pairing, self._measure = pairing, measure
         self._outputs = [name for name in reference.outputs if name not in measure.skipped]
@@ -85,9 +98,61 @@ class _Checker:
                 self._enter_mismatch(trial.sample, faults)
                 return found
         self._conclude(trials, names, findings)
-        if with_depth:
+        if measure.covers and not found.inconclusive and not self._is_recorded:
+            self._compare_the_rest(names)
+        if with_depth and found.agrees:
             self._examine(self._clearest_sample, ())
         return found
+
+    @property
+    def _is_recorded(self) -> bool:
+        return isinstance(self._reference, Recording)
+
+    def _compare_the_rest(self, compared: Sequence[str]) -> None:
+        """What the samples have not reached: weights by their elements, and layers by probes."""
+        found, first = self._found, self._clearest_sample
+        samples = [first, *(sample for sample in self._samples if sample is not first)]
+        try:
+            if not len(self._pair.graph.model.graph):
+                return
+            self.survey = survey = Survey(self._pair, samples, compared)
+        except CannotRunError as error:
+            found.remarks.append(f"the coverage was not measured: {error}")
+            return
+        if self._nesting > _MOST_NESTING:
+            return
+        if damage := survey.damaged_weight(self._measure):
+            self._enter_damage(damage)
+            return
+        for probe in itertools.islice(survey.probes(self._decided), _MOST_PROBES):
+            decided = [*self._decided, *probe.decided]
+            # What follows a decision or lies in a branch may hide parts of its own.
+            nesting = self._nesting + 1 if probe.decided or probe.branches else _MOST_NESTING + 1
+            sides = probe.reference, probe.candidate
+            checker = _Checker(
+                *sides, probe.samples, self._pairing, self._measure, decided, nesting
+            )
+            with suppress(CannotRunError, LimitError):
+                if not (result := checker.run(with_depth=False)).agrees:
+                    self._enter_probe(result)
+                    return
+                if checker.survey:
+                    survey.credit(probe, checker.survey)
+        found.coverage = tally(survey.parts, survey.missed)
+
+    def _enter_damage(self, damage: Damage) -> None:
+        found, layer = self._found, layer_name(damage.weight.consumers()[0])
+        found.agrees, found.error = False, damage.error
+        found.tolerance = damage.tolerance(self._measure)
+        found.fault = Fault(Step(layer, layer, 0.0, None), [], [], damage.describe())
+        found.evidence = ["No sample showed this: the weights were compared element by element."]
+
+    def _enter_probe(self, result: Comparison) -> None:
+        found = self._found
+        found.agrees, found.error, found.tolerance = False, result.error, result.tolerance
+        found.fault, found.depth, found.segment = result.fault, result.depth, result.segment
+        found.evidence = result.evidence
+        found.remarks = ["the samples do not show this, so the layer was run by itself"]
 
     @functools.cached_property
     def _clearest_sample(self) -> Sample:
@@ -139,7 +204,9 @@ class _Checker:
             return f"{text}; measured at {some_of(earlier)}" if earlier else text
         sizes = {tuple(array.shape for array in sample.inputs) for sample in self._samples}
         text = samples + " of different sizes" * (len(sizes) > 1)
-        return f"{text}, with {counted(len(earlier), 'earlier tensor')}" if earlier else text
+        text += f", with {counted(len(earlier), 'earlier tensor')}" * bool(earlier)
+        count = segment_count(self._reference.model)
+        return text + f"; onnxruntime ran segment by segment, {count} in all" * (count > 1)
 
     def _pooled(self, trials: Sequence[Trial], names: Sequence[str]) -> Trial:
         """All samples as one. A mismatch is then examined on the one that differs most."""

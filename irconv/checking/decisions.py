@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,6 +45,24 @@ def is_step(node: ir.Node) -> bool:
 def is_choice(node: ir.Node) -> bool:
     """Whether it picks some elements of a tensor by their values."""
     return is_op(node, *_CHOICES, "Compress")
+
+
+def is_selection(node: ir.Node) -> bool:
+    """Whether the size of its result depends on the values that it reads."""
+    return is_op(node, "NonMaxSuppression", "NonZero", "Compress", "Unique")
+
+
+def threshold_of(node: ir.Node) -> tuple[ir.Value, float] | None:
+    """For a comparison of a float tensor with a number: the two."""
+    if is_op(node, "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
+        for value, other in itertools.permutations(node.inputs):
+            if value and is_float(value) and math.isfinite(limit := _number(other)):
+                return value, limit
+    return None
+
+
+def _number(value: ir.Value | None) -> float:
+    return math.nan if (number := scalar(value)) is None else number
 
 
 def is_random(node: ir.Node) -> bool:

@@ -53,6 +53,8 @@ class Measure:
 
     is_pooled = False
     """Whether the error is one over all samples. It is then taken as it is, with no excuse."""
+    covers = True
+    """Whether the two sides should agree on any values, and not just on typical ones."""
     skipped: Collection[str] = ()
     """The tensors that it cannot judge."""
 
@@ -93,6 +95,8 @@ class Measure:
 class HalfMeasure(Measure):
     """For `--precision fp16`, whose graph does not show the types. Small values do not count."""
 
+    covers = False
+
     def __init__(self, *, tolerance: float | None = None) -> None:
         super().__init__(tolerance=HALF if tolerance is None else tolerance)
 
@@ -108,7 +112,7 @@ class QuantisedMeasure(Measure):
     Columns of an output that are small on every sample, as scores beside boxes, are judged apart.
     """
 
-    is_pooled = True
+    is_pooled, covers = True, False
 
     def __init__(self, model: ir.Model, *, tolerance: float | None = None) -> None:
         super().__init__(tolerance=INT8 if tolerance is None else tolerance)

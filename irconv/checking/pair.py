@@ -58,9 +58,13 @@ class Trial:
 class Pair:
     """One side is the `graph`, which checks may cut and alter. The `other` is only observed."""
 
-    def __init__(self, reference: Subject, candidate: Subject, *, is_loose: bool = False) -> None:
-        """`is_loose`: the two may hold an inner tensor in another type, or with other axes."""
-        self.reference, self.candidate, self._is_loose = reference, candidate, is_loose
+    def __init__(
+        self, reference: Subject, candidate: Subject, agreeing: Collection[str] | None = None
+    ) -> None:
+        """`agreeing` is for two models that were paired by their numbers."""
+        self.reference, self.candidate = reference, candidate
+        self.is_loose = agreeing is not None
+        """Whether the two may hold an inner tensor in another type, or with other axes."""
         self.graph = max(reference, candidate, key=_how_open)
         self.other = candidate if self.graph is reference else reference
         self.values = {port.name or "": port for port in self.graph.model.graph.outputs}
@@ -71,6 +75,8 @@ class Pair:
             if name in self.other.values and self._is_same(value, self.other.values[name])
         }
         """The inner tensors that mean the same on both sides, in the order of computing."""
+        self.agreeing = self.shared.keys() & (self.shared if agreeing is None else agreeing)
+        """Those that have one type and shape too, and the same numbers unless there is a fault."""
         results = set(layer_results(self.graph.model))
         self.layers = [
             name
@@ -78,6 +84,12 @@ class Pair:
             if name in results or (is_float(value) and self._stands_for_its_layer(value))
         ]
         """Those of them at which it is worth cutting."""
+
+    def opened(self) -> Pair:
+        """With the other side's own graph, where it has one."""
+        if (other := self.other.read_back()) is self.other:
+            return self
+        return Pair(self.graph, other) if self.graph is self.reference else Pair(other, self.graph)
 
     def _stands_for_its_layer(self, value: ir.Value) -> bool:
         """A framework may show a layer's result only once it has been transposed or reshaped."""
@@ -88,7 +100,7 @@ class Pair:
     def _is_same(self, first: ir.Value, second: ir.Value) -> bool:
         """A pass may give a numbered name out again."""
         is_reused = _NUMBERED.fullmatch(first.name or "") and _maker(first) != _maker(second)
-        return self._is_loose or (first.dtype == second.dtype and not is_reused)
+        return self.is_loose or (first.dtype == second.dtype and not is_reused)
 
     def trace(self, sample: Sample, names: Collection[str]) -> Trial:
         """Run both sides anew, so that all random numbers of each are from one run."""
@@ -96,7 +108,7 @@ class Pair:
         return self.trial(sample, computed, observed)
 
     def trial(self, sample: Sample, computed: Tensors, observed: Tensors) -> Trial:
-        if self._is_loose:
+        if self.is_loose:
             inner = observed.keys() & computed.keys() - set(self.reference.outputs)
             observed = observed | {name: _like(observed[name], computed[name]) for name in inner}
         return Trial(self.graph, sample, computed, observed, self.graph is self.reference)

@@ -53,8 +53,12 @@ class Fault:
     step: Step
     causes: list[Cause]
     remarks: list[str]
+    weight: str = ""
+    """How a weight differs, if that was found by comparing its elements, and not by a run."""
 
     def describe(self) -> list[str]:
+        if self.weight:
+            return [self.weight, *self.remarks]
         step = self.step
         isolated = "not measured" if step.isolated is None else format_error(step.isolated)
         lines = [f"Error in isolation: {isolated}; accumulated: {format_error(step.accumulated)}."]

@@ -55,18 +55,24 @@ def cut(model: ir.Model, ends: Sequence[str], given: Sequence[str]) -> ir.Model:
     """
     model = model.clone()
     graph = model.graph
-    values = named_values(model) | {port.name or "": port for port in graph.outputs}
+    values = named_values(model) | {
+        port.name or "": port for port in (*graph.inputs, *graph.outputs)
+    }
     graph.outputs.clear()
     graph.outputs.extend(values[name] for name in ends)
     for name in given:
         value = values[name]
-        graph.inputs.append(start := ir.Value(name=f"{name} (given)", type=value.type))
+        graph.inputs.append(start := ir.Value(name=given_name(name), type=value.type))
         start.shape = value.shape
         metadata.set_perm(start, metadata.perm(value))
         for reader, index in value.uses():
             reader.replace_input_with(index, start)
     remove_unused(model)
     return model
+
+
+def given_name(name: str) -> str:
+    return f"{name} (given)"
 
 
 def without_sizes(model: ir.Model) -> ir.Model:
@@ -80,7 +86,7 @@ def in_batches(
     graph: Subject, names: Collection[str], samples: Sequence[Sample], first: int | None = None
 ) -> Iterator[list[str]]:
     """As many tensors at a time as fit in memory together; in the first batch, `first` at most."""
-    inputs = max((sample.inputs for sample in samples), key=lambda x: sum(a.size for a in x))
+    inputs = graph.prepare(max(samples, key=lambda x: sum(a.size for a in x.inputs)).inputs)
     bound: dict[Dim, int] = {}
     for port, array in zip(graph.model.graph.inputs, inputs, strict=False):
         perm = metadata.perm(port) or range(array.ndim)

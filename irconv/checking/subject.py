@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv.graph import metadata
-from irconv.graph.read import Array
+from irconv.graph.read import Array, all_values
 from irconv.registry import Imported
 from irconv.runtime.sessions import CannotRunError, Runner, TooLargeError, open_session
 
@@ -39,6 +40,16 @@ class Sample:
             raise TooLargeError(f"it gives {count:,} elements, and the limit is {most:,}")
 
 
+class Access(IntEnum):
+    """What a subject lets a check do with it."""
+
+    AS_IT_IS = 0
+    ANY_GRAPH = 1
+    """It takes any piece of its model, as a back end does."""
+    OWN_GRAPH = 2
+    """That too, and its model is not just like it, but is what it runs."""
+
+
 class Subject:
     """Something that computes the tensors of `model`. By default, onnxruntime does.
 
@@ -55,15 +66,31 @@ class Subject:
         *,
         shown: Collection[str] | None = None,
         prepare: Callable[[Sequence[Array]], Sequence[Array]] = list,
+        access: Access = Access.AS_IT_IS,
     ) -> None:
         self.label, self.model, self.prepare = label, model, prepare
         self.load = load or open_session
         self.is_graph = load is None
         """Whether it is no more than `model`, so that an altered copy can stand for it."""
+        self.access = Access.OWN_GRAPH if self.is_graph else access
         self.outputs = [value.name or "" for value in model.graph.outputs]
         values = named_values(model)
         self.values = values if shown is None else {n: v for n, v in values.items() if n in shown}
         self._known: dict[Sample, Tensors] = {}
+
+    @property
+    def shows_graph(self) -> bool:
+        return self.access == Access.OWN_GRAPH
+
+    def read_back(self) -> Subject:
+        """The same thing, with its own graph as its model, if it has one."""
+        return self
+
+    def weights(self) -> Mapping[str, ir.TensorProtocol]:
+        """Those that it holds itself, as far as it shows them, under any names."""
+        graphs = self.model.graphs() if self.shows_graph else ()
+        stored = (item for graph in graphs for item in graph.initializers.items())
+        return {name: value.const_value for name, value in stored if value.const_value is not None}
 
     def open(self, inner: Iterable[str] = ()) -> Callable[[Sample], Tensors]:
         """Load it, to compute its outputs and these inner tensors. Dropping the result frees it."""
@@ -127,9 +154,31 @@ class Recording(Subject):
 
 def in_its_framework(label: str, imported: Imported) -> Subject | None:
     """A source as its own framework runs it, if irconv can have it do so."""
-    if imported.reference is None:
-        return None
-    return Subject(label, imported.model, imported.reference, shown=imported.traceable)
+    return _Source(label, imported) if imported.reference else None
+
+
+class _Source(Subject):
+    def __init__(self, label: str, imported: Imported) -> None:
+        super().__init__(label, imported.model, imported.reference, shown=imported.traceable)
+        self._own_graph = imported.own_graph
+
+    def read_back(self) -> Subject:
+        if self._own_graph is None:
+            return self
+        graph = labelled_like(self._own_graph(self.model), self.model)
+        return Subject(
+            self.label, graph, open_session, prepare=self.prepare, access=Access.OWN_GRAPH
+        )
+
+
+def labelled_like(graph: ir.Model, model: ir.Model) -> ir.Model:
+    """Tell a graph from a file, in place, the types and layouts of its namesakes in the IR."""
+    known = {value.name: value for value in all_values(model.graph)}
+    for value in all_values(graph.graph):
+        if twin := known.get(value.name):
+            value.type = value.type or twin.type
+            metadata.set_perm(value, metadata.perm(twin))
+    return graph
 
 
 def named_values(model: ir.Model) -> dict[str, ir.Value]:

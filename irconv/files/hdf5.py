@@ -36,9 +36,11 @@ def child(group: Any, key: str, path: Path) -> Any:
     return group[key]
 
 
-def read_datasets(path: Path, group: str | None = None) -> dict[str, Stored]:
+def read_datasets(
+    path: Path, group: str | None = None, data: memoryview | None = None
+) -> dict[str, Stored]:
     """Each dataset of numbers, by its path from a top-level group, or from the root."""
-    data = map_file(path)
+    data = map_file(path) if data is None else data
     found: dict[str, Stored] = {}
     with opened(path, data) as file:
         root = child(file, group, path) if group else file

@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.metadata import perm, set_perm
+from irconv.graph.metadata import layer_name, perm, set_layer_name, set_perm
 from irconv.graph.read import is_used, subgraphs
 
 Replacement = ir.Value | Sequence[ir.Value | None] | None
@@ -58,6 +58,24 @@ def replace_value(b: Builder, old: ir.Value, new: ir.Value) -> None:
         new.metadata_props.update(old.metadata_props)
         set_perm(new, perm(old))
     old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def inline_branch(model: ir.Model, node: ir.Node, is_true: bool) -> None:
+    """Replace an If by one of its branches. A walk over the graph meets its nodes next."""
+    assert node.graph is not None
+    branch = node.attributes["then_branch" if is_true else "else_branch"].as_graph()
+    nodes, results = list(branch), list(branch.outputs)
+    branch.outputs.clear()
+    branch.remove(nodes)
+    for name in list(branch.initializers):
+        value = branch.initializers.pop(name)
+        value.name = Builder(model).free_name(name)
+        model.graph.initializers.add(value)
+    copies = [ir.node("Identity", [result]) for result in results]
+    for copy in copies:
+        set_layer_name(copy, layer_name(node))
+    node.graph.insert_after(node, [*nodes, *copies])
+    replace_node(model, node, [copy.outputs[0] for copy in copies])
 
 
 def set_attr(node: ir.Node, name: str, value: Any) -> None:

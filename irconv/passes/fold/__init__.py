@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from irconv.graph.build import Builder
-from irconv.graph.edit import remove_unused, replace_node
+from irconv.graph.edit import inline_branch, remove_unused, replace_node
 from irconv.graph.inference import ShapeError, infer
-from irconv.graph.read import attr, is_op, operand, scalar, subgraphs
+from irconv.graph.read import is_op, operand, scalar, subgraphs
 
 from .ceil_mode import settle_ceil_mode
 from .constants import computed
@@ -34,7 +34,7 @@ def fold_constants(model: ir.Model) -> None:
 def _fold_graph(model: ir.Model, graph: ir.Graph) -> None:
     for node in graph:
         if is_op(node, "If") and (condition := scalar(operand(node, 0))) is not None:
-            _take_branch(model, node, attr(node, "then_branch" if condition else "else_branch"))
+            inline_branch(model, node, bool(condition))
             continue
         try:
             infer(node, model)
@@ -52,14 +52,3 @@ def _fold_graph(model: ir.Model, graph: ir.Graph) -> None:
                 replace_node(model, node, new)
             else:
                 settle_shape_operand(b, node)
-
-
-def _take_branch(model: ir.Model, node: ir.Node, branch: ir.Graph) -> None:
-    """Put the branch's nodes after the If, where the walk meets them next."""
-    assert node.graph is not None
-    nodes, results = list(branch), list(branch.outputs)
-    branch.outputs.clear()
-    branch.remove(nodes)
-    nodes += [ir.node("Identity", [result]) for result in results]
-    node.graph.insert_after(node, nodes)
-    replace_node(model, node, [copy.outputs[0] for copy in nodes[-len(results) :]])
