@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx_ir as ir
 
-from irconv.errors import InputError
+from irconv.errors import Error, InputError
 from irconv.graph.edit import remove_unused
+from irconv.graph.unread import unread_inputs
 from irconv.options import Reading
+from irconv.options.values import Shape
 from irconv.registry import Imported
 from irconv.report import FILE_NAME, read_report
 
@@ -41,6 +44,11 @@ def read(options: Reading) -> Imported:
         name, label = session.model.name, "a Keras model"
     translation = Translation(description, name, label, session)
     model = translation.build(options.input_shapes)
+    if not description.inputs and not options.are_shapes_borrowed:  # the user has named them
+        start = functools.partial(Translation, description, name, label, session)
+        for unread in unread_inputs(model):
+            if unread not in options.inputs:
+                _refuse_unless_measured(unread, start(), options.input_shapes)
     if not options.inputs and not options.outputs:
         remove_unused(model)
     inputs, outputs = (
@@ -62,6 +70,16 @@ def read(options: Reading) -> Imported:
     traceable = {*translation.traceable, *outputs}
     paths = list(dict.fromkeys([*paths, *session.code_files]))
     return Imported(model, paths, {"keras": description.version}, reference, traceable=traceable)
+
+
+def _refuse_unless_measured(name: str, again: Translation, shapes: Mapping[str, Shape]) -> None:
+    """A graph does not show that `call` read a fixed size, so try with dynamic ones."""
+    try:
+        model = again.build({**shapes, name: ("size",) * len(shapes[name])})
+    except Error:
+        return
+    if name in unread_inputs(model):
+        raise InputError(f"The model never reads the input {name}.\nLeave it out of --input-shape.")
 
 
 def _describe(saved: Saved, session: Session) -> Description:

@@ -38,11 +38,13 @@ class TorchFrontend(Frontend):
         from .inputs import find_inputs
         from .reference import open_network
         from .sources import open_source
+        from .unread import refuse_unread
         from .untrained import refuse_random_weights
 
         network = open_source(options)
         inputs = find_inputs(network, options)
         model, results = export(network, inputs)
+        refuse_unread(network, inputs, model, options)
         if isinstance(options.source, Code) and not options.untrained:
             refuse_random_weights(model, options)
         network.unshare_constants(model)

@@ -13,6 +13,7 @@ import torch
 from irconv.errors import InputError, NoShapesError
 from irconv.files.arrays import is_numpy_file, read_arrays
 from irconv.graph.read import Array
+from irconv.graph.unread import suggestion
 from irconv.limits import LimitError
 from irconv.options import Reading
 
@@ -26,15 +27,32 @@ MAX_ELEMENTS = 1 << 24
 _MAX_TRACED_ELEMENTS = 1 << 28
 
 
+@dataclasses.dataclass(frozen=True)
+class Parameters:
+    """Those of `forward`."""
+
+    names: list[str]
+    required: list[str]
+    takes_any: bool = False
+    """Whether it has `**kwargs`."""
+
+
 def find_inputs(network: Network, options: Reading) -> list[Input]:
     """Names that `forward` has go to those parameters; any others go by their order."""
     if network.recorded_inputs:
         return [_with_options(port, options) for port in network.recorded_inputs]
-    parameters, required = _parameters(network.module)
+    declared = parameters_of(network.module)
+    parameters, required = declared.names, declared.required
     arrays = _sample(options, parameters)
     given = [name for name in options.input_shapes if name not in options.inputs]
     names = list(dict.fromkeys([*arrays, *given]))
     is_named = any(name in parameters for name in names)
+    if is_named and not declared.takes_any:
+        for name in (name for name in names if name not in parameters):
+            raise InputError(
+                f"{network.description} has no input {name}.{suggestion(name, parameters)}\n"
+                f"Its forward takes {', '.join(parameters)}."
+            )
     lacking = [n for n in required if n not in names] if is_named else required[len(names) :]
     if lacking or not names:
         flags = " ".join(f"--input-shape {name}=..." for name in lacking or parameters[:1] or ["x"])
@@ -109,17 +127,16 @@ def _with_options(port: Input, options: Reading) -> Input:
     return dataclasses.replace(port, dtype=dtype, shape=shape)
 
 
-def _parameters(module: torch.nn.Module) -> tuple[list[str], list[str]]:
-    """The names of `forward`'s parameters, and of those that have no default."""
+def parameters_of(module: torch.nn.Module) -> Parameters:
     if schema := getattr(module.forward, "schema", None):
-        arguments = schema.arguments[1:]
-        return [a.name for a in arguments], [a.name for a in arguments if not a.has_default_value()]
-    named = [
-        parameter
-        for parameter in inspect.signature(module.forward).parameters.values()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
-    return [p.name for p in named], [p.name for p in named if p.default is p.empty]
+        defaults = {a.name: a.has_default_value() for a in schema.arguments[1:]}
+        return Parameters(list(defaults), [name for name in defaults if not defaults[name]])
+    every = inspect.signature(module.forward).parameters.values()
+    named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    return Parameters(
+        [p.name for p in named], required, any(p.kind == p.VAR_KEYWORD for p in every)
+    )
 
 
 def _sample(options: Reading, parameters: Sequence[str]) -> Mapping[str, Array]:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from irconv import passes, registry
+from irconv import events, passes, registry
 from irconv.errors import InputError
 from irconv.files.names import as_text
+from irconv.files.npy import npz_names
 from irconv.files.snapshot import snapshot
 from irconv.graph import refusals
 from irconv.graph.metadata import SOURCE
+from irconv.graph.unread import suggestion, unknown_tensors
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Reading
 from irconv.registry import Imported
+from irconv.wording import some_of
 
 
 def load(options: Reading) -> ir.Model:
@@ -54,7 +57,9 @@ def read_with_refusals(options: Reading) -> Imported:
     if unknown_names := [name for name in options.input_shapes if name not in names]:
         raise InputError(
             f"--input-shape names {unknown_names[0]}, and the inputs are {', '.join(names)}."
+            + suggestion(unknown_names[0], names)
         )
+    _warn_of_surplus_arrays(model, options)
     if options.inputs or options.outputs:
         passes.cut(model, options.inputs, options.outputs, options.input_shapes)
     for port in model.graph.inputs:
@@ -62,6 +67,21 @@ def read_with_refusals(options: Reading) -> Imported:
         if asked and port.dtype and asked != (actual := port.dtype.numpy().name):
             raise InputError(f"--input-shape makes {port.name} {asked}, and it is {actual}.")
     return imported
+
+
+def _warn_of_surplus_arrays(model: ir.Model, options: Reading) -> None:
+    """Beside an array for each input, they change nothing. Results may be there for `--expect`."""
+    held = npz_names(options.sample) if options.sample else []
+    names = {port.name for port in model.graph.inputs}
+    if (
+        options.sample
+        and names
+        and names <= set(held)
+        and (surplus := unknown_tensors(model, held))
+    ):
+        events.warn(
+            f"{options.sample.name} holds {some_of(surplus)}, which the model does not read."
+        )
 
 
 def require_graph(imported: Imported) -> None:

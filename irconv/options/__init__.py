@@ -69,6 +69,8 @@ class Reading:
     """Tells the inputs of a source that does not record them."""
     trust: bool = switch("Let the source's files run code.")
     untrained: bool = switch("Take PyTorch code with its random weights.")
+    are_shapes_borrowed: bool = False
+    """Whether `input_shapes` are another model's, and not the user's."""
 
     @classmethod
     def of(cls, source: object, given: Mapping[str, Any]) -> Reading:

@@ -19,6 +19,7 @@ from irconv.frontends.pytorch.inputs import find_inputs
 from irconv.frontends.pytorch.network import Network, identity, to_array, to_tensor
 from irconv.frontends.pytorch.reference import open_network
 from irconv.frontends.pytorch.sources import build_network
+from irconv.frontends.pytorch.unread import refuse_unread
 from irconv.frontends.pytorch.weights import load_weights
 from irconv.graph import refusals
 from irconv.graph.read import Array
@@ -56,6 +57,8 @@ class Module(Target):
         ports = find_inputs(network, self._by_position(inputs) if inputs else self._options)
         model, results = export(network, ports)
         refusals.raise_remaining(model)
+        if not inputs:
+            refuse_unread(network, ports, model, self._options)
         self.files = network.all_files()
         reference = functools.partial(open_network, network, ports, results)
         self._imported = Imported(model, self.files, reference=reference)

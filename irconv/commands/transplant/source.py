@@ -51,7 +51,9 @@ def with_inputs_of(network: Network, options: Reading, names: Sequence[str] = ()
         )
         if port.dtype and not port.dtype.is_floating_point() and not names:
             types[name] = port.dtype.numpy().name.replace("int32", "int64")
-    return dataclasses.replace(options, input_shapes=shapes, input_types=types)
+    return dataclasses.replace(
+        options, input_shapes=shapes, input_types=types, are_shapes_borrowed=True
+    )
 
 
 def _axis_name(size: str, axis: int) -> str:

@@ -238,3 +238,18 @@ def test_the_installed_keras_is_no_reference_for_other_masks(last, is_checked, t
     check = source_check(report)
     assert check.made == is_checked
     assert is_checked or ("Keras 3.10.0 saved it" in check.detail and "last" in check.detail)
+
+
+def test_a_named_input_must_be_read():
+    class Ignoring(keras.Model):
+        def call(self, pair):
+            return pair[0] * 2
+
+    class Measuring(keras.Model):
+        def call(self, pair):
+            return pair[0] * pair[1].shape[1]
+
+    shapes = {"a": "2,3", "b": "2,3"}
+    with pytest.raises(irconv.InputError, match="never reads the input b"):
+        irconv.load(Ignoring(), input_shape=shapes)
+    assert len(irconv.load(Measuring(), input_shape=shapes).graph.inputs) == 2
