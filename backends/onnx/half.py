@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv import events
 from irconv.graph.build import Builder
+from irconv.graph.dataflow import upstream
 from irconv.graph.edit import remove_unused
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import Array, array, is_op, is_stored
@@ -45,14 +46,14 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
     A node stays as it is if its weights, or its activations for these feeds, do not fit float16.
     onnxruntime's CPU kernels widen to float32 inside, so no later check would see that overflow.
     """
-    unfit = _overflowing(model, feeds)
+    unfit, decoding = _overflowing(model, feeds), _decoding(model)
     twins: dict[ir.Value, ir.Value] = {}
     computed: set[ir.Value | None] = set()
     kept: dict[str, None] = {}
     for node in list(model.graph):
-        is_layer = is_op(node, *_LAYERS) and any(map(_is_weight, node.inputs))
         is_follower = is_op(node, *_FOLLOWERS) and not computed.isdisjoint(node.inputs)
-        if not (is_layer or is_follower) or not (operands := dict(_operands(model, node))):
+        is_wanted = _is_layer(node) or (is_follower and node not in decoding)
+        if not is_wanted or not (operands := dict(_operands(model, node))):
             continue
         if any(x in unfit or not _fits(x) for x in (*operands.values(), *node.outputs)):
             kept[layer_name(node)] = None
@@ -78,6 +79,20 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
         events.warn(
             f"These layers need more range than float16 has, and stay in float32: {some_of(kept)}."
         )
+
+
+def _is_layer(node: ir.Node) -> bool:
+    return is_op(node, *_LAYERS) and any(map(_is_weight, node.inputs))
+
+
+def _decoding(model: ir.Model) -> set[ir.Node]:
+    """What lies between the last layers and NMS or TopK. float16 blurs boxes, and ties scores."""
+
+    def before(nodes: Iterable[ir.Node]) -> set[ir.Node]:
+        return set(upstream(value for node in nodes for value in node.outputs).nodes)
+
+    choices = (node for node in model.graph if is_op(node, "NonMaxSuppression", "TopK"))
+    return before(choices) - before(filter(_is_layer, model.graph))
 
 
 def _is_weight(value: ir.Value | None) -> bool:

@@ -156,3 +156,20 @@ def test_another_edit_is_still_checked(tmp_path, monkeypatch):
 
 def test_no_verify_lists_the_check_as_not_made(tmp_path):
     assert not decoding_check(convert(tmp_path, "region", verify=False)).made
+
+
+@pytest.mark.parametrize("name", quick_and_slow(["region", "yolo", "nms_greedy"], "region"))
+def test_fp16_decodes_in_float32(tmp_path, name):
+    assert convert(tmp_path, name, precision="fp16").checks[-1].made
+    nodes = ir.load(tmp_path / "m.onnx").graph
+    halves = {node.op_type for node in nodes if node.outputs[0].dtype == ir.DataType.FLOAT16}
+    assert "Conv" in halves
+    assert not halves & {"Gather", "Add", "Sigmoid"}
+
+
+@pytest.mark.slow
+def test_fp16_bears_near_ties_in_the_loop(tmp_path):
+    np.save(tmp_path / "x.npy", cases.recorded("nms_greedy")["input"])
+    assert (
+        convert(tmp_path, "nms_greedy", precision="fp16", sample=tmp_path / "x.npy").checks[-1].made
+    )

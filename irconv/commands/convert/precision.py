@@ -27,6 +27,7 @@ from irconv.edits import Edits
 from irconv.errors import InputError, UnsupportedError
 from irconv.files.names import temporary_folder
 from irconv.files.staging import folder_size
+from irconv.graph.dataflow import downstream
 from irconv.graph.read import Array, is_op
 from irconv.options import Checking
 from irconv.passes.channels.pictures import find_pictures
@@ -104,6 +105,10 @@ class Reducer:
         real = [*self._given, *self._calibration[:_MAX_CHECKED_IN_FP16]]
         advice = "Accept" if real else "Check on real inputs with --sample, or accept"
         measure = HalfMeasure(tolerance=self._checking.tolerance)
+        if self._edits.options.decode_boxes:
+            # Near ties in a Loop cannot be followed, and noise gives boxes of sizes like exp(40).
+            unsteady = ("Loop",) if real else ("Loop", "NonMaxSuppression", "TopK", "Exp")
+            measure.skipped = downstream(model, lambda node: is_op(node, *unsteady))
         return measure, [real or self._drawn], f"{advice} a larger error"
 
     def _int8(self, model: ir.Model) -> tuple[Measure, list[list[Sample]], str]:
