@@ -14,11 +14,13 @@ import torch
 
 from irconv.checking.measures import default_tolerance, difference
 from irconv.errors import UnsupportedError
+from irconv.graph.dims import evaluate, measure, names_in, solve
 from irconv.runtime.sessions import CannotRunError, open_session
 
 from .inputs import MAX_ELEMENTS
 from .network import Input, Network, to_array
 from .reference import run
+from .sums import named_axes
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,16 @@ def check_untraced(
     sizes: Sequence[Untraced],
 ) -> None:
     """Most limits are real ones, such as a table's length: the module fails beyond them too."""
+    declared = list(map(named_axes, inputs))
+    known = measure(declared, [tuple(x.shape) for x in traced])
     for beyond in sizes:
-        port = inputs[beyond.port]
-        if isinstance(word := port.shape[beyond.axis], int):
+        port, size = inputs[beyond.port], declared[beyond.port][beyond.axis]
+        if not (words := names_in(size)[:1]):
             continue
-        shapes = [
-            [beyond.size if a == word else n for a, n in zip(p.shape, x.shape, strict=True)]
-            for p, x in zip(inputs, traced, strict=True)
-        ]
+        changed = known | {words[0]: solve(size, beyond.size, words, known)}
+        shapes = [[evaluate(each, changed) for each in axes] for axes in declared]
+        if shapes[beyond.port][beyond.axis] != beyond.size or not changed[words[0]]:
+            continue  # a sum is never so small
         if max(map(math.prod, shapes)) > MAX_ELEMENTS:
             continue
         tensors = [_drawn(shape, x.dtype) for shape, x in zip(shapes, traced, strict=True)]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 
 import onnx_ir as ir
@@ -33,6 +34,7 @@ from .quiet import reason, root_cause
 from .reference import run
 from .script import export_script, note_script_scopes, trace
 from .stand_ins import expand_stand_ins, translation_table
+from .sums import readings
 
 _OPSET = 18  # the one that the exporter's translations are written in
 
@@ -43,7 +45,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     Each parameter and buffer is an initializer under its state-dict key, as PyTorch arranges it.
     A tied weight is one initializer, under the first of its keys.
     """
-    tensors, outputs, submodules = _first_run(network, inputs)
+    related, tensors, outputs, submodules = _first_run(network, inputs)
     with network.borrowed() as module:
         flat = _Flat(network, inputs, outputs)
         is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
@@ -76,7 +78,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     normalise(model)
     labels.finish(model)
     expand_stand_ins(model)
-    check_untraced(network, inputs, tensors, model, untraced)
+    check_untraced(network, related, tensors, model, untraced)
     return model, results
 
 
@@ -106,22 +108,24 @@ def _check_tracing(
 
 def _first_run(
     network: Network, inputs: Sequence[Input]
-) -> tuple[list[torch.Tensor], list[str], Collection[str]]:
-    """Inputs that the module runs on, its outputs' names, and the submodules with one result."""
+) -> tuple[Sequence[Input], list[torch.Tensor], list[str], Collection[str]]:
+    """How the sizes were related, inputs that the module runs on, its outputs' names, and the
+    submodules with one result."""
     failures = []
     paths = {path for path, _ in network.module.named_modules()}
-    for tensors in examples(inputs):
+    for related, tensors in _attempts(inputs):
         try:
             results, inner = run(network, inputs, tensors, paths)
         except Exception as error:  # the user's code may raise anything
-            failures.append((tensors, f"{place(error)}: {reason(error)}"))
+            if related is inputs:
+                failures.append((tensors, f"{place(error)}: {reason(error)}"))
             continue
         outputs = [name for name, value in results.items() if isinstance(value, torch.Tensor)]
         if not outputs:
             raise UnsupportedError(f"{network.description} returns no tensor.")
         if others := [name for name in results if name not in outputs]:
             events.warn(f"Results that are no tensors were left out: {', '.join(others)}.")
-        return tensors, outputs, list(inner)
+        return related, tensors, outputs, list(inner)
     tensors, why = failures[0]
     tried = ", ".join(
         f"{port.name}={','.join(map(str, x.shape))}:{str(x.dtype).removeprefix('torch.')}"
@@ -131,6 +135,12 @@ def _first_run(
         f"{network.description} fails on {tried}{why}\n"
         "Check --input-shape (a type follows the axes: ids=1,128:int64), or give --sample FILE.npz."
     )
+
+
+def _attempts(inputs: Sequence[Input]) -> Iterator[tuple[Sequence[Input], list[torch.Tensor]]]:
+    for related in readings(inputs):
+        for tensors in itertools.islice(examples(related), None if related is inputs else 2):
+            yield related, tensors
 
 
 class _Flat(nn.Module):

@@ -12,12 +12,14 @@ import torch
 
 from irconv.errors import InputError, NoShapesError
 from irconv.files.arrays import is_numpy_file, read_arrays
+from irconv.graph.dims import evaluate, names_in
 from irconv.graph.read import Array
 from irconv.graph.unread import suggestion
 from irconv.limits import LimitError
 from irconv.options import Reading
 
 from .network import Input, Network, to_tensor
+from .sums import hinted_sizes, named_axes
 
 _TYPES = "float32 float16 float64 bfloat16 int64 int32 int16 int8 uint8 bool"
 # Sizes to trace dynamic axes at: a first one, and the step to each further axis.
@@ -77,13 +79,7 @@ def find_inputs(network: Network, options: Reading) -> list[Input]:
 
 def examples(inputs: Sequence[Input]) -> Iterator[list[torch.Tensor]]:
     """Tensors to trace with, the likeliest to run first. A dynamic axis is never 0 or 1 long."""
-    hinted = {
-        size or axis: hint
-        for port in inputs
-        if len(port.hints) == len(port.shape)
-        for axis, (size, hint) in enumerate(zip(port.shape, port.hints, strict=True))
-        if not isinstance(size, int) and hint > 1
-    }
+    hinted = {word: size for word, size in hinted_sizes(inputs).items() if size > 1}
     tried: list[list[tuple[int, ...]]] = []
     for known, (first, step) in [(hinted, _PLANS[0]), *(({}, plan) for plan in _PLANS)]:
         sizes = dict(known)
@@ -97,15 +93,14 @@ def examples(inputs: Sequence[Input]) -> Iterator[list[torch.Tensor]]:
             yield [_example(port, shape) for port, shape in zip(inputs, shapes, strict=True)]
 
 
-def _sizes(port: Input, chosen: dict[int | str, int], first: int, step: int) -> Iterator[int]:
-    """Axes of one name get one size, and so do nameless ones at one position."""
-    for axis, size in enumerate(port.shape):
-        if isinstance(size, int):
-            yield size
-        else:
-            is_batch = axis == 0 and (len(port.shape) > 1 or size == "batch")
+def _sizes(port: Input, chosen: dict[str, int], first: int, step: int) -> Iterator[int]:
+    """Axes of one name get one size."""
+    for axis, size in enumerate(named_axes(port)):
+        for word in names_in(size):
+            is_batch = axis == 0 and (len(port.shape) > 1 or word == "batch")
             others = sum(length > 2 for length in chosen.values())
-            yield chosen.setdefault(size or axis, 2 if is_batch else first + step * (others % 3))
+            chosen.setdefault(word, 2 if is_batch else first + step * (others % 3))
+        yield evaluate(size, chosen)
 
 
 def _example(port: Input, shape: tuple[int, ...]) -> torch.Tensor:

@@ -7,6 +7,7 @@ graph and raw tensors, with flat inputs and outputs, on the CPU.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import re
@@ -22,6 +23,7 @@ from irconv.errors import InputError
 from irconv.files.archives import Archive
 from irconv.files.names import temporary_folder
 from irconv.files.stored import reading
+from irconv.graph.dims import substitute
 
 from .checkpoint import NeedsTrustError
 from .kinds import members
@@ -199,4 +201,6 @@ def _arguments(program: torch.export.ExportedProgram) -> tuple[list[Input], dict
         shape = tuple(size(axis, value) for axis, value in enumerate(tensor.shape))
         hints = [value if isinstance(value, int) else value.node.hint for value in tensor.shape]
         inputs.append(Input(spec.arg.name, tensor.dtype, shape, hints=tuple(map(int, hints))))
-    return inputs, fixed
+    sums = {w: substitute(x.replace(" ", ""), words) for x, w in words.items() if "+" in x}
+    shapes = [tuple(sums.get(str(size)) or size for size in port.shape) for port in inputs]
+    return [dataclasses.replace(x, shape=s) for x, s in zip(inputs, shapes, strict=True)], fixed

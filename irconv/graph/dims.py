@@ -6,6 +6,7 @@ anonymous name of its own, so that this holds for it too. A name may stand for 0
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 import re
@@ -143,6 +144,34 @@ def substitute(size: Dim | None, sizes: Mapping[str, Dim]) -> Dim | None:
     if (terms := _terms(size)) is None:
         return None
     return total(product([number, *map(sizes.get, names)]) for names, number in terms.items())
+
+
+def evaluate(size: Dim, sizes: Mapping[str, int]) -> int:
+    number = substitute(size, sizes)
+    assert isinstance(number, int), f"{size} has names beside {list(sizes)}"
+    return number
+
+
+def solve(size: Dim, target: int, names: Sequence[str], sizes: Mapping[str, int]) -> int:
+    """The least value of `names` with which a size reaches `target`."""
+
+    def reached(value: int) -> int:
+        return evaluate(size, {**sizes, **dict.fromkeys(names, value)})
+
+    return bisect.bisect_left(range(FAR), target, key=reached)
+
+
+def measure(declared: Sequence[Sequence[Dim]], shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+    """What the names stand for in these shapes."""
+    sizes: dict[str, int] = {}
+    pairs = [
+        pair for both in zip(declared, shapes, strict=True) for pair in zip(*both, strict=False)
+    ]
+    for size, number in sorted(pairs, key=lambda pair: names_in(pair[0]) != [pair[0]]):
+        if unknown := [name for name in names_in(size) if name not in sizes]:
+            value = number if unknown == [size] else solve(size, number, unknown, sizes)
+            sizes |= dict.fromkeys(unknown, value)
+    return sizes
 
 
 def _terms(size: Dim | None) -> _Terms | None:

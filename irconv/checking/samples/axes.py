@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,16 @@ import onnx_ir as ir
 
 from irconv.checking.samples.masks import find_mask
 from irconv.checking.samples.uses import CARRIERS
-from irconv.graph.dims import FAR, Dim, declared, dims, is_anonymous, names_in, substitute
+from irconv.graph.dims import (
+    Dim,
+    declared,
+    dims,
+    evaluate,
+    is_anonymous,
+    measure,
+    names_in,
+    substitute,
+)
 from irconv.graph.families import ELEMENTWISE
 from irconv.graph.metadata import perm
 from irconv.graph.read import attr, behind, is_op, required
@@ -51,6 +59,12 @@ class Axes:
                 word = f"?{axis}" if is_anonymous(name) else re.sub(r"\W", "_", str(declared(name)))
                 free.setdefault(name, f"{word}#{known[name]}" if name in known else word)
         caches = list(_caches(model)) if free else []
+        free |= {  # a past is not as long as the new steps, whatever it is called
+            name: f"past_{free[name]}"
+            for name, both in caches
+            if is_anonymous(name)
+            or free[name] in (free.get(x) for x in names_in(both) if x != name)
+        }
         sums = _sums(model, free, known, [size for _, size in caches]) if is_related else {}
         self.names: dict[str, Dim] = {**free, **sums}
         """Each name of the graph, in free names."""
@@ -75,34 +89,6 @@ class Axes:
         return tuple(map(shape, self.model.graph.inputs, self.declared))
 
 
-def evaluate(size: Dim, sizes: Mapping[str, int]) -> int:
-    number = substitute(size, sizes)
-    assert isinstance(number, int), f"{size} has names beside {list(sizes)}"
-    return number
-
-
-def solve(size: Dim, target: int, names: Sequence[str], sizes: Mapping[str, int]) -> int:
-    """The least value of `names` with which a size reaches `target`."""
-
-    def reached(value: int) -> int:
-        return evaluate(size, {**sizes, **dict.fromkeys(names, value)})
-
-    return bisect.bisect_left(range(FAR), target, key=reached)
-
-
-def measure(declared: Sequence[Sequence[Dim]], shapes: Sequence[Sequence[int]]) -> Sizes:
-    """What the names stand for in these shapes."""
-    sizes: Sizes = {}
-    pairs = [
-        pair for both in zip(declared, shapes, strict=True) for pair in zip(*both, strict=False)
-    ]
-    for size, number in sorted(pairs, key=lambda pair: names_in(pair[0]) != [pair[0]]):
-        if unknown := [name for name in names_in(size) if name not in sizes]:
-            value = number if unknown == [size] else solve(size, number, unknown, sizes)
-            sizes |= dict.fromkeys(unknown, value)
-    return sizes
-
-
 def _in_own_order(port: ir.Value, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(shape[axis] for axis in perm(port) or ()) or shape
 
@@ -116,7 +102,7 @@ def _caches(model: ir.Model) -> Iterator[tuple[str, Dim]]:
             past, *new = ((dims(x) or [0] * len(sizes))[axis] for x in node.inputs if x)
             start = behind(first, *CARRIERS)
             is_given = start in ports and past in (dims(start) or ()) and past not in new
-            if is_given and isinstance(past, str):
+            if is_given and isinstance(past, str) and names_in(past) == [past]:
                 yield past, sizes[axis]
 
 

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv.checking.samples.axes import Axes, Sizes, evaluate, measure, solve
+from irconv.checking.samples.axes import Axes, Sizes
 from irconv.checking.samples.edges import Threshold, edge_values, size_limits, size_thresholds
 from irconv.checking.samples.masks import find_mask
 from irconv.checking.samples.resizing import resize
 from irconv.checking.samples.sizes import describe, is_small, shapes_of, sizes_to_try
 from irconv.checking.samples.uses import follow, index_ranges
 from irconv.checking.subject import Sample
-from irconv.graph.dims import Dim, dims, is_static, names_in, substitute
+from irconv.graph.dims import Dim, dims, evaluate, is_static, measure, names_in, solve, substitute
 from irconv.graph.metadata import perm
 from irconv.graph.read import Array, is_op, operand
 

@@ -16,7 +16,7 @@ from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.arrays import read_arrays
 from irconv.files.pictures import is_picture
-from irconv.graph.dims import declared, dims, rank
+from irconv.graph.dims import declared, dims, evaluate, measure, names_in, rank
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import Array
 from irconv.options import Checking
@@ -34,7 +34,23 @@ def read_sample(
         )
         return Sample(picture.read(path), path.name, is_given=True)
     pairs = zip(model.graph.inputs, read_inputs(path, model), strict=True)
-    return Sample([as_input(path, port, array) for port, array in pairs], path.name, is_given=True)
+    inputs = [as_input(path, port, array) for port, array in pairs]
+    _require_sums(path, model, inputs)
+    return Sample(inputs, path.name, is_given=True)
+
+
+def _require_sums(path: Path, model: ir.Model, inputs: Sequence[Array]) -> None:
+    """The graph relies on the sums that --input-shape declares."""
+    axes = [dims(port) or () for port in model.graph.inputs]
+    sizes = measure(axes, [array.shape for array in inputs])
+    for port, own, array in zip(model.graph.inputs, axes, inputs, strict=True):
+        for size, found in zip(own, array.shape, strict=False):
+            is_sum = "+" in str(size) and names_in(size) != [size]
+            if is_sum and (needed := evaluate(size, sizes)) != found:
+                raise InputError(
+                    f"{path} gives {port.name} the shape {list(array.shape)}, and by its other "
+                    f"arrays {size} is {needed}."
+                )
 
 
 def read_inputs(path: Path, model: ir.Model) -> list[Array]:

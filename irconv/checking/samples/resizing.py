@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv.checking.samples.axes import Axes, Sizes, evaluate
+from irconv.checking.samples.axes import Axes, Sizes
 from irconv.checking.samples.masks import Mask, find_mask
 from irconv.checking.samples.ranges import holds_lengths
 from irconv.checking.samples.uses import follow, index_ranges
+from irconv.graph.dims import evaluate
 from irconv.graph.read import Array
 
 _POSITION = re.compile("(?<![a-z])pos(?![a-z])|position", re.IGNORECASE)
