@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import mmap
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -62,6 +64,12 @@ def release(data: object) -> None:
         data = data.base if isinstance(data, np.ndarray) else data.obj
     if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         data.madvise(mmap.MADV_DONTNEED)
+
+
+def trim_heap() -> None:
+    """Give back what has been freed. glibc keeps it, if it was allocated in pieces below 32 MB."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def write_array(file: BinaryIO, array: NDArray[Any]) -> None:

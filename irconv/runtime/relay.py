@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeGuard
 import numpy as np
 import onnx_ir as ir
 
+from irconv.files.mapped import trim_heap
 from irconv.graph.edit import set_attr
 from irconv.graph.read import Array, is_op
 from irconv.runtime.partition import Choice, Plan, Segment, is_seeded
@@ -59,6 +60,7 @@ class Relay:
             for value in step.inputs:
                 if last_use[value] is step and value not in plan.graph.outputs:
                     del held[value]
+            trim_heap()
         return [_look_up(value, held) for value in plan.graph.outputs]
 
     def _compute(self, segment: Segment, held: dict[ir.Value, _Held]) -> list[_Held]:

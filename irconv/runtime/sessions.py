@@ -182,7 +182,7 @@ class _Session:
 
         stop_if_abandoned()
         allowance = self._allowance or Allowance(self._size + _bytes(inputs))
-        threading.Thread(target=run, daemon=True).start()
+        (thread := threading.Thread(target=run, daemon=True)).start()
         try:
             while not wait([outcome], timeout=0.1).done:
                 stop_if_abandoned()
@@ -190,7 +190,7 @@ class _Session:
                     raise _endless(allowance)
         finally:
             options.terminate = True
-            wait([outcome], timeout=1)
+            thread.join(timeout=1)  # until it has ended, it keeps the session alive
         if isinstance(error := outcome.exception(), Exception):
             raise _failure(error) from error.with_traceback(None)
         return _detached(outcome.result())
