@@ -275,3 +275,17 @@ def test_the_segments_are_those_of_the_written_file(tmp_path, monkeypatch, loade
     with pytest.raises(irconv.MismatchError, match="w3"):
         irconv.convert(graph(CHAIN), output=tmp_path / "output.onnx")
     assert max(loaded) < 1.1 * LAYER_BYTES
+
+
+def test_verify_runs_b_in_a_default_session_also_with_external_data(tmp_path, monkeypatch):
+    optimised, start = [], sessions._Session.__init__
+
+    def spy(self, *args, is_optimised=False, **kwargs):
+        optimised.append(is_optimised)
+        start(self, *args, is_optimised=is_optimised, **kwargs)
+
+    monkeypatch.setattr(sessions._Session, "__init__", spy)
+    onnx.save(graph(CHAIN), tmp_path / "a.onnx")
+    onnx.save(graph(CHAIN), tmp_path / "b.onnx", save_as_external_data=True)
+    irconv.verify(tmp_path / "a.onnx", tmp_path / "b.onnx")
+    assert any(optimised)

@@ -167,10 +167,13 @@ def _read(label: str, options: Reading, hints: Reading, origin: Origin | None) -
 def _runner(imported: Imported, options: Reading, *, is_reference: bool) -> Runner:
     """A defines what is right, and an ONNX file as B runs as its users will run it: optimised."""
     assert imported.reference is not None
-    is_whole = len(imported.files) == 1 and not (options.outputs or options.input_shapes)
+    is_whole = imported.files and not (options.outputs or options.input_shapes)
     if is_reference or not is_whole or imported.details["format"] != "onnx":
         return imported.reference(imported.model)
-    return registry.backends()["onnx"].open(imported.files[0])
+    backend, (path, *external) = registry.backends()["onnx"], imported.files
+    # onnxruntime would map external data from the files themselves, and follows few links.
+    graph = backend.read_graph(path) if external else None
+    return backend.open(path) if graph is None else backend.open_graph(graph)
 
 
 def _mark_ports(graph: ir.Model, report: Report) -> None:
