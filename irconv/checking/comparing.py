@@ -12,6 +12,7 @@ import numpy as np
 from irconv import events
 from irconv.checking import hidden
 from irconv.checking.coverage.parts import tally
+from irconv.checking.coverage.reach import reach_of
 from irconv.checking.coverage.survey import Survey
 from irconv.checking.coverage.weights import Damage
 from irconv.checking.decisions import is_random
@@ -98,15 +99,15 @@ class _Checker:
                 self._enter_mismatch(trial.sample, faults)
                 return found
         self._conclude(trials, names, findings)
-        if measure.covers and not found.inconclusive and not self._is_recorded:
+        if self._covers and not found.inconclusive:
             self._compare_the_rest(names)
         if with_depth and found.agrees:
             self._examine(self._clearest_sample, ())
         return found
 
     @property
-    def _is_recorded(self) -> bool:
-        return isinstance(self._reference, Recording)
+    def _covers(self) -> bool:
+        return self._measure.covers and not isinstance(self._reference, Recording)
 
     def _compare_the_rest(self, compared: Sequence[str]) -> None:
         """What the samples have not reached: weights by their elements, and layers by probes."""
@@ -167,6 +168,10 @@ class _Checker:
 
     def _run_outputs(self) -> list[Trial]:
         names, samples = self._reference.outputs, self._samples
+        for side in (self._reference, self._candidate) if self._covers else ():
+            if side.is_graph and not all(map(side.has_run, samples)):
+                with suppress(CannotRunError):  # one session then gives its outputs too
+                    reach_of(side, samples)
         sides = self._reference.run(samples), self._candidate.run(samples, names)
         return [
             Trial(self._reference, sample, dict(reference), dict(candidate), is_reference=True)

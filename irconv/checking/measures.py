@@ -17,7 +17,7 @@ from irconv.graph.read import Array, is_op, is_stored
 
 SINGLE, HALF, INT8 = 1e-4, 1e-2, 0.25
 _SHORT_FLOATS = {ir.DataType.FLOAT16: HALF, ir.DataType.BFLOAT16: 8 * HALF}
-_PIECE = 1 << 14
+_PIECE, _GLANCE = 1 << 14, 31
 _EXPONENTS = range(-100, 129)
 """Of the powers of two that group values by size. Smaller values count to the first."""
 _SMALL = 5
@@ -81,7 +81,7 @@ class Measure:
         found, allowed = difference(candidate, reference), self.tolerance(name)
         if not 0 < found.error <= allowed or not isinstance(reference, np.ndarray):
             return found
-        small = _small_gaps(candidate, reference, allowed, name in self._probabilities)
+        small = _small_gaps(candidate, reference, found.error, allowed, name in self._probabilities)
         if not small:
             return found
         worst = max(small, key=lambda exponent: small[exponent] / 2.0**exponent)
@@ -178,24 +178,34 @@ def difference(candidate: Array, reference: Array) -> Difference:
 
 
 def _small_gaps(
-    candidate: Array, reference: Array, tolerance: float, is_probability: bool
+    candidate: Array, reference: Array, error: float, tolerance: float, is_probability: bool
 ) -> dict[int, float]:
     """The small values that are off by more than the tolerance, relative to their own size.
 
     A sum that happens to be near zero has the gap of its large neighbours, and is left out. No
     probability is such a sum, but its relative error grows with the logit behind it.
     """
-    gaps, top = gaps_by_exponent(candidate, reference), math.frexp(magnitude(reference))[1]
-    floor = float(np.finfo(reference.dtype).tiny)
-    return {
-        exponent: gap
-        for exponent, gap in gaps.items()
-        if exponent <= top - _SMALL
-        if gap > max(tolerance * (top - exponent) * 2.0**exponent, floor)
-        if is_probability
-        or gap > tolerance / 8 * 2.0**top
-        or all(gap > 2 * gaps[larger] for larger in gaps if larger >= exponent + _SMALL)
-    }
+    size = magnitude(reference)
+    top, floor = math.frexp(size)[1], float(np.finfo(reference.dtype).tiny)
+
+    def too_large(gaps: Mapping[int, float], others: Mapping[int, float]) -> dict[int, float]:
+        return {
+            exponent: gap
+            for exponent, gap in gaps.items()
+            if exponent <= top - _SMALL
+            if gap > max(tolerance * (top - exponent) * 2.0**exponent, floor)
+            if is_probability
+            or gap > tolerance / 8 * 2.0**top
+            or all(gap > 2 * others[larger] for larger in others if larger >= exponent + _SMALL)
+        }
+
+    # Mostly, a few elements show that large values are as far off as any small one can be.
+    if reference.size > _GLANCE * _PIECE:
+        some = (array.flat[::_GLANCE] for array in (candidate, reference))
+        if not too_large(dict.fromkeys(_EXPONENTS, error * size), gaps_by_exponent(*some)):
+            return {}
+    gaps = gaps_by_exponent(candidate, reference)
+    return too_large(gaps, gaps)
 
 
 def gaps_by_exponent(candidate: Array, reference: Array) -> dict[int, float]:

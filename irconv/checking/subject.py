@@ -131,6 +131,9 @@ class Subject:
             compute(names)
         return known
 
+    def has_run(self, sample: Sample) -> bool:
+        return bool(self._known.get(sample))
+
     def remember(self, sample: Sample, tensors: Tensors) -> None:
         self._known.setdefault(sample, {}).update(tensors)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -18,7 +18,10 @@ from irconv.graph.dataflow import data_inputs, downstream
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import is_op, operand, required, scalar, subgraphs
 
-_FLOAT = ir.DataType.FLOAT
+_FLOAT, _STRING = ir.DataType.FLOAT, ir.DataType.STRING
+_SPAN, _NORMS = ("ReduceMin", "ReduceMax"), ("ReduceSumSquare", "ReduceL1")
+"""The ratio of the two norms is 1 for a softmax that has all its weight on one class."""
+_RAN = "(ran)"
 _SATURATING = ("Sigmoid", "Tanh")
 _BENDS = {
     **dict.fromkeys(["Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Celu"], (0.0, 0.0)),
@@ -28,7 +31,7 @@ _BENDS = {
 """The results at which an activation has its first and its last bend."""
 _GATES = (*_BENDS, *_SATURATING, "Clip", "Min", "Max", "Mul")
 _ROUNDING = 1e-6
-_KNOWN: WeakKeyDictionary[Subject, dict[tuple[Sample, ...], Reach]] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Subject, dict[frozenset[Sample], Reach]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -66,39 +69,45 @@ class Walk:
         return dict.fromkeys([*parts_of(self.nodes), *branches])
 
 
-def everything(model: ir.Model, ends: Iterable[ir.Value] | None = None) -> Walk:
-    """All that could influence `ends`, or the outputs, in the order of computing."""
-    found = _walk(model.graph.outputs if ends is None else ends, _operands, possible_bodies)
+def everything(model: ir.Model) -> Walk:
+    """All that could influence the outputs, in the order of computing."""
+    found = _walk(model.graph.outputs, _operands, possible_bodies)
     nodes = dict.fromkeys(node for node in model.graph.all_nodes() if node in found.nodes)
     return Walk(nodes, found.bodies[::-1])
 
 
 class Reach:
-    """Runs the graph with a few numbers for each gate in place of its outputs."""
+    """Runs the graph with a few numbers for each gate as further outputs."""
 
     def __init__(self, graph: Subject, samples: Sequence[Sample]) -> None:
+        """If the graph has not run on the samples yet, these runs serve for that too."""
         model = graph.model
         self._model, self._spans = model, dict[str, Span]()
         self._sharpness: dict[str, float] = {}
         self._ran: set[ir.Graph] = set()
         ports, selected = set(model.graph.inputs), downstream(model, is_selection)
         data = downstream(model, lambda node: not ports.isdisjoint(data_inputs(node)))
-        numbers = {n for n, x in graph.values.items() if x.dtype != ir.DataType.STRING}
-        names = numbers & (selected | data.intersection(map(_watched, model.graph)))
-        softmaxes = {x for x in data & numbers if is_op(graph.values[x].producer(), "Softmax")}
+        numbers = {n: x.producer() for n, x in graph.values.items() if x.dtype != _STRING}
+        computed = [node for name, node in numbers.items() if node and name in data]
+        names = numbers.keys() & (selected | data.intersection(map(_watched, computed)))
+        softmaxes = {node.outputs[0].name or "" for node in computed if is_op(node, "Softmax")}
         bodies = list(model.graphs())[1:]
         if not (names or softmaxes or bodies):
             return
-        run = _instrumented(graph, names, softmaxes, with_bodies=True)
+        is_first = graph.is_graph and not all(map(graph.has_run, samples))
+        gauges = {name: _SPAN * (name in names) + _NORMS * (name in softmaxes) for name in numbers}
+        run = _instrumented(graph, gauges, keeps_outputs=is_first, with_bodies=True)
         for sample in samples:
             results = run(sample)
+            if is_first:
+                graph.remember(sample, {name: results[name] for name in graph.outputs})
             for name in names:
                 self._spans[name] = self._spans.get(name, Span()) | _span(results, name)
             for name in softmaxes:
-                sharpness = float(results[f"{name} (sharpness)"])
-                self._sharpness[name] = min(sharpness, self._sharpness.get(name, math.inf))
-            self._ran.update(bodies[index] for index in np.flatnonzero(results.get("(ran)", ())))
-            if len(self._ran) == len(bodies) and not any(map(self.is_narrow, model.graph)):
+                squares, total = (float(results[_gauge(name, norm)]) for norm in _NORMS)
+                self._sharpness[name] = min(squares / (total or 1), self._sharpness.get(name, 1))
+            self._ran.update(bodies[index] for index in np.flatnonzero(results.get(_RAN, ())))
+            if not (is_first or len(self._ran) < len(bodies) or any(map(self.is_narrow, computed))):
                 break
 
     def influencing(self, compared: Collection[str]) -> Walk:
@@ -142,7 +151,7 @@ class Reach:
 def reach_of(graph: Subject, samples: Sequence[Sample]) -> Reach:
     """A graph in the middle of a chain of checks is traced once."""
     known = _KNOWN.setdefault(graph, {})
-    if (key := tuple(samples)) not in known:
+    if (key := frozenset(samples)) not in known:
         known[key] = Reach(graph, samples)
     return known[key]
 
@@ -157,8 +166,8 @@ def bends_of(node: ir.Node) -> list[float]:
 
 def observe(graph: Subject, names: Collection[str], sample: Sample) -> dict[str, Observed]:
     """Of inputs too. No tensor is held longer than the graph needs it."""
-    results = _instrumented(graph, names, with_shapes=True)(sample) if names else {}
-    shapes = {name: tuple(map(int, results[f"{name} (shape)"])) for name in names}
+    results = _instrumented(graph, dict.fromkeys(names, (*_SPAN, "Shape")))(sample) if names else {}
+    shapes = {name: tuple(map(int, results[_gauge(name, "Shape")])) for name in names}
     return {name: Observed(_span(results, name), shapes[name]) for name in names}
 
 
@@ -194,35 +203,40 @@ def _walk(
 
 
 def _span(results: Tensors, name: str) -> Span:
-    low, high = float(results[f"{name} (low)"]), float(results[f"{name} (high)"])
+    low, high = (float(results[_gauge(name, op_type)]) for op_type in _SPAN)
     return Span(-math.inf, math.inf) if math.isnan(low) or math.isnan(high) else Span(low, high)
+
+
+def _gauge(name: str, op_type: str) -> str:
+    return f"{name} ({op_type})"
 
 
 def _instrumented(
     graph: Subject,
-    names: Collection[str],
-    softmaxes: Collection[str] = (),
+    gauges: Mapping[str, Sequence[str]],
     *,
-    with_shapes: bool = False,
+    keeps_outputs: bool = False,
     with_bodies: bool = False,
 ) -> Callable[[Sample], Tensors]:
+    """`gauges` has the operators to apply to each tensor."""
     model = graph.model.clone()
-    values = named_values(model) | {port.name or "": port for port in model.graph.inputs}
-    ran = _flags(model, model.graph, list(model.graphs())[1:]) if with_bodies else None
-    model.graph.outputs.clear()
-    b, order = Builder(model), {name: index for index, name in enumerate(values)}
+    main = model.graph
+    values = {port.name or "": port for port in main.inputs} | named_values(model)
+    ran = _flags(model, main, list(model.graphs())[1:]) if with_bodies else None
+    if not keeps_outputs:
+        main.outputs.clear()
     # onnxruntime begins with the last result, so each tensor is reduced as soon as it is there.
-    for name in sorted({*names, *softmaxes}, key=order.__getitem__, reverse=True):
-        x = values[name] if values[name].dtype == _FLOAT else b.Cast(values[name], to=_FLOAT)
-        if name in softmaxes:
-            squares, total = b.ReduceSumSquare(x, keepdims=0), b.ReduceL1(x, keepdims=0)
-            b.output(b.Div(squares, total), f"{name} (sharpness)")
-        b.output(b.ReduceMin(x, keepdims=0), f"{name} (low)")
-        b.output(b.ReduceMax(x, keepdims=0), f"{name} (high)")
-        if with_shapes:
-            b.output(b.Shape(x), f"{name} (shape)")
+    for name, x in reversed(values.items()):
+        for op_type in gauges.get(name, ()):
+            x = x if x.dtype == _FLOAT else Builder(model).Cast(x, to=_FLOAT)
+            is_shape = op_type == "Shape"
+            dtype = ir.TensorType(ir.DataType.INT64 if is_shape else _FLOAT)
+            main.outputs.append(result := ir.Value(name=_gauge(name, op_type), type=dtype))
+            main.append(
+                ir.node(op_type, [x], {} if is_shape else {"keepdims": 0}, outputs=[result])
+            )
     if ran:
-        b.output(ran, "(ran)")
+        Builder(model).output(ran, _RAN)
     remove_unused(model)
     return Subject(graph.label, model, prepare=graph.prepare).open()
 
