@@ -81,6 +81,17 @@ FAULTS = {
         {"k": F(100), "w": F(2)},
         {"k": F(100.5)},
     ),
+    "the longer side": (
+        f"""(float[N,H,W] x) => (y) {{ s = Shape(x)  n = ReduceMax(s)  c = Greater(n, k)
+        {branch("y", "c", "Mul(x, w)")} }}""",
+        {"k": 300, "w": F(2)},
+        {"w": F(3)},
+    ),
+    "a class in a map that is called a mask": (
+        "(int64[2,9] mask) => (y) { c = Equal(mask, k)  y = Where(c, v, mask) }",
+        {"k": 255, "v": 0},
+        {"v": 1},
+    ),
     "the last row of a table": (
         "(int64[2,9] x) => (y) { y = Gather(t, x) }",
         {"t": TABLE},

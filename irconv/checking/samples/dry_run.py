@@ -15,13 +15,14 @@ from irconv.graph.metadata import perm
 
 _MOST_MULTIPLY_ADDS = 1 << 38
 _MOST_ELEMENTS = 1 << 26
-"""In one tensor. GPT-2 at its longest input is within both."""
+"""In one tensor. GPT-2 at its longest input is within both, once."""
 
 
 @dataclass(frozen=True)
 class Forecast:
     fits: bool
-    is_affordable: bool
+    cost: float
+    """As a part of what irconv spends on sizes of its own choice."""
 
 
 class DryRun:
@@ -49,4 +50,4 @@ class DryRun:
                 largest = max(largest, total_size(node.outputs))
         except ShapeError:
             fits = False
-        return Forecast(fits, work <= _MOST_MULTIPLY_ADDS and largest <= _MOST_ELEMENTS)
+        return Forecast(fits, max(work / _MOST_MULTIPLY_ADDS, largest / _MOST_ELEMENTS))

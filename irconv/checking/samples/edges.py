@@ -103,10 +103,11 @@ def edge_values(ports: Sequence[ir.Value], seen: Sequence[Array]) -> Values:
 def size_thresholds(model: ir.Model) -> Iterator[Threshold]:
     """The sizes on both sides of each constant that one is compared with."""
     for node in model.graph.all_nodes():
-        match contents(node.outputs[0]):
-            case [str() as size]:
-                for use in follow(node.outputs[0]):
-                    yield from (Threshold(size, value) for value in _sides(use))
+        sizes = contents(node.outputs[0]) or []
+        if any(isinstance(size, str) for size in sizes) and _is_compared_whole(node.outputs[0]):
+            values = [value for use in follow(node.outputs[0]) for value in _sides(use)]
+            lengths = sizes[1:] if node.op_type == "Shape" and len(sizes) > 2 else sizes
+            yield from (Threshold(x, n) for x in lengths if isinstance(x, str) for n in values)
         for reach, use in _positions(node):
             is_window = is_op(use.node, *COMPARISONS) and not use.others() and use.offset
             for edge in [use.offset] if is_window else map(use.undo, use.others()):
@@ -125,6 +126,13 @@ def size_limits(model: ir.Model) -> Iterator[Threshold]:
         for length, end in _slices(node):
             if isinstance(length, int) and isinstance(end, str):
                 yield Threshold(end, length)
+
+
+def _is_compared_whole(sizes: ir.Value) -> bool:
+    """Whether it is one size, or a shape of which no reader is known to pick one."""
+    readers = [node.outputs[0] for node in sizes.consumers()]
+    is_picked = any(any(x is not None for x in contents(value) or ()) for value in readers)
+    return len(contents(sizes) or ()) == 1 or not is_picked
 
 
 def _sides(use: Use) -> Iterator[int]:

@@ -55,12 +55,16 @@ def find_mask(port: ir.Value) -> Finding | None:
     if not (is_named or is_two_valued or (hiding and port.dtype == ir.DataType.BOOL)):
         return None
     is_inverted = hiding is not None and hiding[1] == bool(hiding[0].scale + hiding[0].offset)
+    if any(not 0 <= use.undo(x) <= 1 for use in uses if use.is_unscaled for x in use.others()):
+        return Finding(Mask(0, 1), is_certain=False)  # as a map of classes is
     is_certain = hiding is not None or (is_named and (is_two_valued or not is_float(port)))
     return Finding(Mask(1, 0) if is_inverted else Mask(0, 1), is_certain)
 
 
 def _scaled_to_hide(use: Use) -> Mask | None:
     """As in `scores + (1 - mask) * -1e9`, or `scores - mask * 1e9`."""
+    if not is_op(use.node, "Add", "Attention", "Sub", "Sum", "Where"):
+        return None
     sign = -1 if is_op(use.node, "Sub") and use.index == 1 else 1
     at_0, at_1 = sign * use.offset, sign * (use.scale + use.offset)
     if at_1 == 0 and at_0 <= -_LARGE:

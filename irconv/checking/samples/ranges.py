@@ -93,7 +93,7 @@ def _choices(model: ir.Model, port: ir.Value, turn: int) -> Sequence[Range]:
         first = [_PIXELS if _may_be_picture(port) else _WIDE] if turn else []
     elif holds_lengths(port, uses) or any(map(needs_positive, uses)):
         return [bounds for bounds in _INTEGERS if bounds[0] > 0]
-    elif dtype.itemsize == 1:
+    elif dtype.itemsize == 1 and dtype.kind in "iu":
         first = [(np.iinfo(dtype).min, np.iinfo(dtype).max)]
     elif dtype.kind == "i" and all(is_op(node, *_ARITHMETIC) for node in model.graph):
         first = [_SIGNED]

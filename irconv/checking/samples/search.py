@@ -192,15 +192,19 @@ class _Search:
         finite = [name for name in results[0] if not any(_lost(x[name]) for x in results)]
         is_steady = functools.cache(lambda: not self._flaws(base, results[samples.index(base)])[2])
 
+        costs: list[float] = []
+
         def is_kept(sample: Sample) -> bool:
             grows = sum(x.size for x in sample.inputs) > 2 * sum(x.size for x in base.inputs)
-            if grows and not self._dry_run(shapes_of(sample)).is_affordable:
+            cost = self._dry_run(shapes_of(sample)).cost if grows else 0
+            if sum(costs) + cost > 1:
                 return False
             if not (outputs := self._try(sample)) or any(_lost(outputs[x]) for x in finite):
                 return False
             if not grows and self._flaws(sample, outputs)[2] > self._tolerance and is_steady():
                 return False
             self._subject.remember(sample, outputs)
+            costs.append(cost)
             return True
 
         most, budget = len(samples) + _MAX_FURTHER, _budget()
@@ -255,7 +259,7 @@ class _Search:
             if not index or self._is_likely(shapes):
                 yield from samples(shapes)
             else:
-                unfit += [shapes] * self._dry_run(shapes).is_affordable
+                unfit += [shapes] * (self._dry_run(shapes).cost <= 1)
                 yield None
         for shapes in unfit[:_MAX_FLAWED]:
             yield from itertools.islice(samples(shapes), 1)
@@ -264,7 +268,7 @@ class _Search:
         elements = sum(int(np.prod(shape)) for shape in shapes)
         if max(self._weights, elements) * elements <= _CHEAP:
             return True
-        return (forecast := self._dry_run(shapes)).fits and forecast.is_affordable
+        return (forecast := self._dry_run(shapes)).fits and forecast.cost <= 1
 
     def completed(self, given: Sample) -> Iterator[Sample]:
         """The given sample, with made-up values in each input that hides the weights."""

@@ -108,6 +108,8 @@ def _passed_on(use: Use, *, is_position: bool) -> Use | None:
     match node.op_type:
         case name if name in CARRIERS and (index == 0 or name == "Concat"):
             return use
+        case "ReduceMax" | "ReduceMin" if index == 0:
+            return use
         case "Loop" | "Scan" if index >= 2 * (node.op_type == "Loop"):
             return use
         case "Neg":
