@@ -25,7 +25,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from irconv.concurrency.background import stop_if_abandoned
-from irconv.files.mapped import release
+from irconv.files.mapped import release, trim_heap
 from irconv.files.names import temporary_folder, utf8_path
 from irconv.graph.inference import infer_shapes
 from irconv.graph.read import Array, attr, is_op
@@ -153,6 +153,8 @@ class _Session:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         stop_if_abandoned()
+        if size > _COPIED_BYTES:
+            trim_heap()
         try:
             with _own_arena(LEAST_MEMORY + MEMORY_PER_BYTE * size), utf8_path(path) as file:
                 self._session = onnxruntime.InferenceSession(
