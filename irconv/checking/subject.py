@@ -137,6 +137,10 @@ class Subject:
     def remember(self, sample: Sample, tensors: Tensors) -> None:
         self._known.setdefault(sample, {}).update(tensors)
 
+    def forget(self) -> None:
+        """Free the results, once no comparison needs them."""
+        self._known.clear()
+
     def described_by(self, model: ir.Model) -> Subject:
         """The same thing, with a copy of its graph in which only sizes differ."""
         twin = copy.copy(self)

@@ -143,6 +143,7 @@ class _Chain:
             return
         if self._source:
             self._list.require(found, conclusion=False)  # a framework may show too little
+            self._source.forget()
         if self._expected:
             self._list.require(self._list.compare(self._expected, self._read, self._samples[:1]))
         elif not self._source:
@@ -168,6 +169,8 @@ class _Chain:
             check_in_halves(unedited, rewritten.model, edits, self._samples, self._list)
         else:
             self._list.require(self._list.compare(unedited, rewritten, self._samples))
+        for done in self._read, unedited:
+            done.forget()
 
     def _edited_samples(self, unedited: Subject, rewritten: Subject) -> list[Sample]:
         given = self._given and self._edited(self._given)
