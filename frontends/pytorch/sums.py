@@ -29,7 +29,7 @@ def readings(inputs: Sequence[Input]) -> list[Sequence[Input]]:
 
     A module may accept a mask of any length, and pad or crop it. The trace should not follow that.
     """
-    hints, likely, others = hinted_sizes(inputs), [], []
+    hints, likely, others = hinted_sizes(inputs), list[list[Input]](), list[list[Input]]()
     for word, size, is_mask in itertools.islice(_guesses(inputs, hints), _MOST_GUESSES):
         related = [
             dataclasses.replace(x, shape=tuple(size if a == word else a for a in x.shape))

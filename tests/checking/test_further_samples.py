@@ -207,3 +207,13 @@ def test_indices_count_from_the_end_where_both_models_take_that():
 def test_no_back_end_fails_on_them(tmp_path, case, target):
     text, stored, _ = FAULTS[case]
     assert all(check.made for check in convert(parse(text, **stored), tmp_path, target).checks)
+
+
+@pytest.mark.slow
+def test_a_transplant_is_checked_in_pytorch_though_that_takes_no_negative_ids(tmp_path):
+    torch = pytest.importorskip("torch")
+    source, target = (torch.nn.Sequential(torch.nn.Embedding(50, 4)) for _ in range(2))
+    report = irconv.transplant(
+        source, target, output=tmp_path / "out.pt", input_shape="input=batch,length:int64"
+    )
+    assert all(check.made and "read by irconv" not in check.detail for check in report.checks)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.checking.samples.uses import CARRIERS, COMPARISONS, Use, constants, follow
@@ -25,12 +26,9 @@ class Mask(NamedTuple):
 
     def show_first(self, values: Array) -> None:
         """Attention to nothing is not defined, so each row begins with a visible element."""
-        axis = max((axis for axis, size in enumerate(values.shape) if size > 1), default=0)
-        is_one_each = axis == 0 and values.ndim > 1
         if values.ndim:
-            values[(slice(None),) * (values.ndim - 1 if is_one_each else axis) + (slice(1),)] = (
-                self.visible
-            )
+            long = (axis for axis in range(1, values.ndim) if values.shape[axis] > 1)
+            np.moveaxis(values, max(long, default=-1), 0)[:1] = self.visible
 
 
 class Finding(NamedTuple):
