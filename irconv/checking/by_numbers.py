@@ -47,7 +47,7 @@ def by_numbers(
     `known` has the candidate's name for some of the reference's tensors.
     """
     sides = reference, candidate
-    if not all(len(side.model.graph) for side in sides):
+    if not all(side.has_layers for side in sides):
         return Pair(reference, candidate)
     fuse = len({_has_batch_norm(side.model) for side in sides}) > 1
     with temporary_folder() as scratch:

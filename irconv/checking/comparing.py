@@ -114,7 +114,7 @@ class _Checker:
         found, first = self._found, self._clearest_sample
         samples = [first, *(sample for sample in self._samples if sample is not first)]
         try:
-            if not len(self._pair.graph.model.graph):
+            if not self._pair.graph.has_layers:
                 return
             self.survey = survey = Survey(self._pair, samples, compared)
         except CannotRunError as error:

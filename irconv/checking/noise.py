@@ -22,7 +22,7 @@ from irconv.runtime.sessions import CannotRunError
 
 _FLOAT = ir.DataType.FLOAT
 _TRIALS = 4
-_SHAKES = (1, 0.1, 0.01) * 10
+_SHAKES = [(1, False), (0.1, False), (0.01, False)] * 10 + [(0.01, True)] * 10
 _INEXACT = "irconv.inexact"
 _MASKING = 5e3
 _ROUNDING = {ir.DataType.FLOAT16: 2.0**-11, ir.DataType.BFLOAT16: 2.0**-8}
@@ -75,9 +75,13 @@ def _is_inner(value: ir.Value, model: ir.Model) -> bool:
 def with_shaken_steps(
     graph: Subject, sample: Sample, names: Collection[str], tolerance: float
 ) -> list[Tensors]:
-    """Many runs in which the inputs of step functions are off by up to the tolerance."""
+    """Many runs in which the inputs of step functions are off by up to the tolerance.
+
+    In some, all elements of a tensor are off alike: a kernel breaks every tie in one direction.
+    """
     model = graph.model.clone()
     strength, noise = Builder(model).input("strength of the shake", ()), _Noise()
+    is_even = Builder(model).input("whether the shake is even", (), ir.DataType.BOOL)
     for node in filter(is_step, list(model.graph.all_nodes())):
         b = Builder(model, node)
         for index, x in enumerate(node.inputs):
@@ -87,10 +91,10 @@ def with_shaken_steps(
                 # A mask's huge values set no scale, and a ReLU's exact zero is no near tie.
                 usual = b.ReduceMax(b.Where(b.Less(size, _MASKING), size, 0.0), keepdims=0)
                 reach = b.Mul(b.Sign(finite), b.Mul(b.Max(finite, usual), strength))
-                node.replace_input_with(index, noise.added(b, x, reach))
+                node.replace_input_with(index, noise.added(b, x, reach, is_even))
     run, inputs = Subject(graph.label, model).open(names), graph.prepare(sample.inputs)
-    strengths = (np.array(part * tolerance, np.float32) for part in _SHAKES)
-    return [run(dataclasses.replace(sample, inputs=[*inputs, each])) for each in strengths]
+    shakes = ([np.float32(part * tolerance), np.bool(is_even)] for part, is_even in _SHAKES)
+    return [run(dataclasses.replace(sample, inputs=[*inputs, *map(np.array, x)])) for x in shakes]
 
 
 class _Noise:
@@ -99,9 +103,14 @@ class _Noise:
     def __init__(self) -> None:
         self._seeds = itertools.count()
 
-    def added(self, b: Builder, x: ir.Value, reach: ir.Value) -> ir.Value:
+    def added(
+        self, b: Builder, x: ir.Value, reach: ir.Value, is_even: ir.Value | None = None
+    ) -> ir.Value:
         wide = b.Cast(x, to=_FLOAT)
         noise = b.RandomUniformLike(wide, low=-1.0, high=1.0, seed=float(next(self._seeds)))
+        if is_even:
+            common = b.RandomUniform(shape=[], low=-1.0, high=1.0, seed=float(next(self._seeds)))
+            noise = b.Where(is_even, common, noise)
         # The reach of an infinite element is no number, and must leave it as it is.
         noisy = b.Add(wide, b.Mul(noise, reach))
         return b.Cast(b.Where(b.IsNaN(noisy), wide, noisy), to=x.dtype)

@@ -156,7 +156,7 @@ def by_name(reference: Subject, candidate: Subject, sample: Sample) -> Pair:
 
 
 def _how_open(side: Subject) -> tuple[bool, bool, bool]:
-    return side.is_graph, not isinstance(side, Recording), len(side.model.graph) > 0
+    return side.is_graph, not isinstance(side, Recording), side.has_layers
 
 
 def _maker(value: ir.Value) -> tuple[str, str | None]:

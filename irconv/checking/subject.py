@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from irconv.graph import metadata
+from irconv.graph import metadata, refusals
 from irconv.graph.read import Array, all_values
 from irconv.registry import Imported
 from irconv.runtime.sessions import CannotRunError, Runner, TooLargeError, open_session
@@ -77,6 +77,11 @@ class Subject:
         values = named_values(model)
         self.values = values if shown is None else {n: v for n, v in values.items() if n in shown}
         self._known: dict[Sample, Tensors] = {}
+
+    @property
+    def has_layers(self) -> bool:
+        """False for a model that irconv can run, but not read."""
+        return any(node.domain != refusals.DOMAIN for node in self.model.graph)
 
     @property
     def shows_graph(self) -> bool:

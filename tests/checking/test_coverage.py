@@ -219,3 +219,13 @@ def test_layers_are_paired_from_disk_where_they_do_not_fit_in_memory(monkeypatch
     with pytest.raises(irconv.MismatchError) as caught:
         irconv.verify(first, ir.to_proto(second))
     assert caught.value.layer == "fc2"
+
+
+@pytest.mark.slow
+def test_a_folder_that_can_be_run_but_not_read_is_still_compared(tmp_path):
+    convert(source := changed("detector", bump("prior", 42)), tmp_path, "torch")
+    verdict = irconv.verify(source, tmp_path / "out", trust=True, report=tmp_path / "a.html")
+    assert [check.name for check in verdict.not_checked] == ["the layers of B"]
+    with pytest.raises(irconv.MismatchError):
+        other = changed("detector", bump("prior", 42), bump("side", 9))
+        irconv.verify(other, tmp_path / "out", trust=True)

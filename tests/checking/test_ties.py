@@ -132,3 +132,18 @@ def test_layers_before_and_after_random_numbers_are_checked(tmp_path, monkeypatc
         with pytest.raises(irconv.MismatchError) as caught:
             convert(model, tmp_path)
         assert caught.value.layer == layer
+
+
+def test_an_integer_kernel_may_break_all_ties_one_way(tmp_path):
+    """On an even image, every element of a sum lies midway between two levels."""
+    text = """(uint8[1,4,8,8] x) => (float[1,4,1,1] y) {
+        a = DequantizeLinear(x, one, zero)  h = Add(a, a)
+        q = QuantizeLinear(h, four, middle)  d = DequantizeLinear(q, four, middle)
+        m = GlobalAveragePool(d)  r = QuantizeLinear(m, four, middle)
+        e = DequantizeLinear(r, four, middle)  y = Softmax<axis=1>(e) }"""
+    one, zero = np.float32(0.1), np.uint8(0)
+    model = parse(text, one=one, four=4 * one, zero=zero, middle=np.uint8(99))
+    image = np.broadcast_to(np.uint8([1, 3, 4, 5]).reshape(1, 4, 1, 1), (1, 4, 8, 8))
+    np.save(tmp_path / "even.npy", image)
+    report = irconv.convert(model, output=tmp_path / "out.onnx", sample=tmp_path / "even.npy")
+    assert "near ties" in report.checks[-1].detail

@@ -64,7 +64,7 @@ def _page(verdict: Verdict, a: Model, b: Model) -> Page:
         checks=[*(found.as_check() for found in verdict.comparisons), *verdict.not_checked],
         comparisons=verdict.comparisons,
         coverage=verdict.coverage,
-        layers=layers_of(a.subject.model),
+        layers=layers_of(a.subject.model) if a.subject.has_layers else [],
         warnings=verdict.warnings,
         conversion=origin.report if origin else None,
         usage=origin.backend.usage(origin.path, origin.report) if origin else "",

@@ -45,7 +45,7 @@ class Origin:
 @dataclass
 class Model:
     subject: Subject
-    """Its graph has no nodes if irconv can run the model, but not read it."""
+    """Its graph is one stand-in if irconv can run the model, but not read it."""
     facts: dict[str, object]
     files: Sequence[Path]
     origin: Origin | None = None
@@ -204,9 +204,10 @@ def _unread(label: str, origin: Origin, why: str) -> Model:
     for port in origin.report.inputs:
         sizes = None if port.shape is None else [size or anonymous() for size in port.shape]
         Builder(model).input(port.target_name, sizes, ir.DataType.from_numpy(np.dtype(port.dtype)))
-    for port in origin.report.outputs:
-        shape = None if port.shape is None else ir.Shape(port.shape)
-        model.graph.outputs.append(ir.Value(name=port.target_name, shape=shape))
+    results = Builder(model).refuse(None, model.graph.inputs, len(origin.report.outputs))
+    for port, result in zip(origin.report.outputs, results, strict=True):
+        result.shape = None if port.shape is None else ir.Shape(port.shape)
+        Builder(model).output(result, port.target_name)
     origin.backend.check_installed(verify=True)
     try:
         runner = origin.backend.open(origin.path)
