@@ -17,7 +17,7 @@ import onnx_ir as ir
 
 from irconv import passes
 from irconv.checking.causes import operator_kind
-from irconv.checking.decisions import is_random, is_step
+from irconv.checking.decisions import conditions, is_random, is_step
 from irconv.checking.measures import default_tolerance, difference
 from irconv.checking.noise import share_precision
 from irconv.checking.pair import Pair
@@ -93,8 +93,8 @@ class _Traced:
             port.name or "": port for port in (*model.graph.inputs, *model.graph.outputs)
         }
         self.layers = layer_results(model)
-        conditions = (required(node).name or "" for node in model.graph if is_op(node, "If"))
-        names = [*self.layers, *(name for name in conditions if name in graph.values)]
+        tested = (x.name or "" for n in conditions(model) for x in (*n.inputs, *n.outputs) if x)
+        names = list(dict.fromkeys([*self.layers, *filter(graph.values.__contains__, tested)]))
         self.tensors = trace_to_disk(graph, sample, names, scratch)
 
     def node(self, name: str) -> ir.Node:
@@ -205,16 +205,24 @@ class _Matcher:
                         self._pair_if_free(first.name or "", second.name or "")
 
     def _pair_conditions(self) -> None:
-        """Of paired Ifs, unless one is the other's opposite."""
+        """Back from paired Ifs, as far as the two agree: one may test the other's opposite."""
         reference, candidate = self._reference, self._candidate
-        for name, twin in list(self.to_candidate.items()):
-            nodes = producer(reference.values[name], "If"), producer(candidate.values[twin], "If")
-            if nodes[0] and nodes[1]:
-                first, second = (required(node).name or "" for node in filter(None, nodes))
-                if np.array_equal(
-                    reference.tensors.get(first, 0), candidate.tensors.get(second, 2)
-                ):
-                    self._pair_if_free(first, second)
+        pending = [
+            (required(first), required(second))
+            for name, twin in self.to_candidate.items()
+            if (first := producer(reference.values[name], "If"))
+            if (second := producer(candidate.values[twin], "If"))
+        ]
+        while pending:
+            own, other = pending.pop()
+            name, twin = own.name or "", other.name or ""
+            if name not in reference.tensors or twin not in candidate.tensors:
+                continue
+            if np.array_equal(reference.tensors[name], candidate.tensors[twin]):
+                self._pair_if_free(name, twin)
+                if own.dtype == ir.DataType.BOOL:
+                    operands = reference.node(name).inputs, candidate.node(twin).inputs
+                    pending += ((x, y) for x, y in zip(*operands, strict=False) if x and y)
 
     def _pair_lone_gaps(self) -> None:
         """One layer on either side, between paired ones, is a pair whatever it computes."""

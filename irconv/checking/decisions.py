@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv.checking.subject import is_float
-from irconv.graph.read import Array, attr, is_op, operand, scalar
+from irconv.graph.dataflow import upstream
+from irconv.graph.read import Array, attr, is_op, operand, required, scalar
 
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _CHOICES = ("ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "NonZero")
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _STEPS = (
     *(*_CHOICES, "Unique", "OneHot"),
     *("Round", "Floor", "Ceil", "Sign", "Mod", "Range", "Shrink", "ThresholdedRelu"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *_COMPARISONS,
     *("MaxRoiPool", "RoiAlign"),
 )
 _RANDOM = (
@@ -53,16 +55,21 @@ def is_selection(node: ir.Node) -> bool:
 
 
 def threshold_of(node: ir.Node) -> tuple[ir.Value, float] | None:
-    """For a comparison of a float tensor with a number: the two."""
-    if is_op(node, "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
-        for value, other in itertools.permutations(node.inputs):
-            if value and is_float(value) and math.isfinite(limit := _number(other)):
-                return value, limit
+    """For a comparison of a tensor with a number: the two. Floats are never taken to be equal."""
+    for value, other in itertools.permutations(node.inputs) if is_op(node, *_COMPARISONS) else ():
+        limit = scalar(other) if other and other.dtype != ir.DataType.STRING else None
+        if value and limit is not None and math.isfinite(limit):
+            return None if is_float(value) and is_op(node, "Equal") else (value, limit)
     return None
 
 
-def _number(value: ir.Value | None) -> float:
-    return math.nan if (number := scalar(value)) is None else number
+def conditions(model: ir.Model) -> list[ir.Node]:
+    """The comparisons and the logic that decide the Ifs of the main graph."""
+
+    def truths(node: ir.Node) -> Iterator[ir.Value]:
+        return (value for value in node.inputs if value and value.dtype == ir.DataType.BOOL)
+
+    return upstream((required(x) for x in model.graph if is_op(x, "If")), (), truths).nodes
 
 
 def is_random(node: ir.Node) -> bool:

@@ -27,6 +27,7 @@ _BOUNDED = ("Sigmoid", "Tanh", "HardSigmoid", "LSTM", "GRU", "RNN")
 
 def uninformative_outputs(subject: Subject, samples: Sequence[Sample]) -> set[str]:
     """The outputs that would agree on these samples however wrong some layer before them is."""
+    samples = [sample for sample in samples if not sample.is_further]  # those may be extreme
     results, drawn = subject.run(samples), downstream(subject.model, is_random)
     ports = {v.name or "": v for v in subject.model.graph.outputs if v.name in results[0]}
 

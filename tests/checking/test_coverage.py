@@ -52,7 +52,17 @@ CLIPPED = """(float[2,8] x) => (float[2,8] y) {
 DEAD = np.where(np.arange(8) == 3, -9, 0).astype(f32)
 CLIPPED_WEIGHTS = {"w": random(8, 8) / 4, "b": DEAD, "v": (8, 8), "low": f32(0), "high": f32(6)}
 TABLE = "(int64[2,9] ids) => (float[2,9,4] y) { [embed] y = Gather(table, ids) }"
+LONG = """(float[1,N] x, int64 rate) => (float[1,N] y) {
+    s = Shape(x)  n = Gather(s, one)  wide = Equal(rate, high)
+    [gate] y = If(wide) <
+        then_branch = t () => (float[1,N] p) {
+            [long] c = Greater(n, length)
+            [inner] p = If(c) <then_branch = tt () => (float[1,N] r) { r = Mul(x, w) },
+                else_branch = te () => (float[1,N] u) { u = Tanh(x) }> },
+        else_branch = e () => (float[1,N] q) { q = Neg(x) }>
+}"""
 MODELS = {
+    "long": (LONG, {"one": i64(1), "high": i64(16000), "length": i64(9000), "w": (1,)}),
     "detector": (DETECTOR, DETECTOR_WEIGHTS),
     "loud": (LOUD, LOUD_WEIGHTS),
     "clipped": (CLIPPED, CLIPPED_WEIGHTS),
@@ -110,6 +120,7 @@ FAULTS = {
     "inner threshold": ("loud", bump("louder", -100), "inner"),
     "inner branch": ("loud", other_slope, "soft"),
     "weight in a branch": ("loud", bump("v", 0.5), "mix"),
+    "size in a branch": ("long", bump("length", 1), "long"),
     "bend": ("clipped", bump("high", 1), "relu6"),
     "dead channel": ("clipped", bump("v", 0.5, index=3 * 8), "second"),
     "row": ("table", bump("table", 0.5, index=404), "embed"),
@@ -138,8 +149,8 @@ def test_a_back_end_that_errs_is_caught(tmp_path, monkeypatch, name, change, lay
 @pytest.mark.parametrize("name", MODELS)
 def test_a_sound_conversion_is_covered_whole(tmp_path, name, target):
     coverage = convert(build(name), tmp_path, target).coverage
-    assert coverage.layers.total and coverage.weights.total
-    assert coverage.branches.total == (4 if name == "loud" else 0)
+    assert coverage.layers.total and (coverage.weights.total or name == "long")
+    assert coverage.branches.total == (4 if name in ("loud", "long") else 0)
     assert not coverage.layers.missed + coverage.weights.missed + coverage.branches.missed
 
 

@@ -102,6 +102,25 @@ class Prober:
                 followers |= self._after([node])[0]
         yield from self._runnable(chosen, self._decide)
 
+    def of_limits(self, nodes: Sequence[ir.Node]) -> Iterator[Probe]:
+        """Comparisons of a size or a setting with an integer, each by itself."""
+
+        def straddle(some: Sequence[ir.Node]) -> Probe | None:
+            made: dict[str, list[Array]] = defaultdict(list)
+            limits = [(x.name or "", int(n)) for x, n in filter(None, map(threshold_of, some))]
+            seen = self._observe(name for name, _ in limits)
+            for name, limit in limits:
+                numbers = range(max(limit - 1, 0), limit + 2)
+                made[name] += [np.full(seen[name].shape, number) for number in numbers]
+            ends = [node.outputs[0].name or "" for node in some]
+            is_alike = made.keys() == set(self._starts(ends, made.keys()))
+            return self._probe(ends, made) if is_alike and all(made.values()) else None
+
+        def is_shared(node: ir.Node) -> bool:
+            return all(x.name in self._agreeing for x in (*_decided(node), *node.outputs))
+
+        yield from self._runnable(list(filter(is_shared, nodes)), straddle)
+
     def of_branches(self, nodes: Sequence[ir.Node], is_true: bool) -> Iterator[Probe]:
         """These Ifs, forced to one side."""
 

@@ -12,7 +12,7 @@ from irconv.checking.coverage.probes import Probe, Prober
 from irconv.checking.coverage.reach import Walk, everything, reach_of
 from irconv.checking.coverage.structure import Structure, Twins
 from irconv.checking.coverage.weights import Damage, Weights, damage
-from irconv.checking.decisions import is_selection, threshold_of
+from irconv.checking.decisions import conditions, is_selection, threshold_of
 from irconv.checking.measures import Measure
 from irconv.checking.pair import Pair
 from irconv.checking.subject import Access, Sample, is_float
@@ -118,6 +118,8 @@ class Survey:
             yield from prober.of_branches(branching, is_true)
         decisions = (x for x in nodes if prober.is_decision(x) and x.outputs[0].name not in decided)
         yield from prober.of_decisions([x for x in decisions if self._is_doubtful(x)])
+        limits = (x for x in conditions(pair.graph.model) if _has_integer_limit(x))
+        yield from prober.of_limits([x for x in limits if self._is_doubtful(x)])
         yield from prober.of_layers(self._layers_to_probe(nodes))
 
     def _is_unreached(self, node: ir.Node) -> bool:
@@ -136,7 +138,7 @@ class Survey:
             return False
         is_untaken = branch(node, body) in self.missed
         inner = list(body.all_nodes())
-        has_limit = any(threshold_of(x) or is_selection(x) for x in inner)
+        has_limit = any(threshold_of(x) or is_selection(x) or is_op(x, "If") for x in inner)
         return (
             is_untaken
             or (node in self._differing and self._is_foreign)
@@ -175,6 +177,10 @@ def _within(node: ir.Node) -> Iterator[ir.Node]:
     yield node
     for body in subgraphs(node):
         yield from body.all_nodes()
+
+
+def _has_integer_limit(node: ir.Node) -> bool:
+    return bool((found := threshold_of(node)) and (kind := found[0].dtype) and kind.is_integer())
 
 
 def _opset(model: ir.Model) -> int | None:
