@@ -1,5 +1,7 @@
 """Faults that no sample of the model's own inputs shows, and twins that only look like them."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -240,3 +242,20 @@ def test_a_folder_that_can_be_run_but_not_read_is_still_compared(tmp_path):
     with pytest.raises(irconv.MismatchError):
         other = changed("detector", bump("prior", 42), bump("side", 9))
         irconv.verify(other, tmp_path / "out", trust=True)
+
+
+@pytest.mark.parametrize("bias, differs", [(0, True), (1, False)])
+def test_an_epsilon_counts_where_some_input_makes_it_tell(bias, differs):
+    text = """(float[2,8] x) => (float[2,8] y) {{
+        h = Gemm(x, w, b)  [norm] y = LayerNormalization<epsilon={}>(h, gain) }}"""
+    weights = {"w": (8, 8), "b": random(8) * bias, "gain": (8,)}
+    first, second = (parse(text.format(epsilon), **weights) for epsilon in ("1e-5", "1e-6"))
+    with pytest.raises(irconv.MismatchError, match="epsilon") if differs else nullcontext():
+        irconv.verify(first, second)
+
+
+def test_an_edited_input_is_not_fed_to_both_sides(tmp_path):
+    text = """(float[1,3,4,4] x) => (float[1,3,4,4] y) {
+        c = Greater(x, limit)  n = Neg(x)  y = Where(c, x, n) }"""
+    report = convert(parse(text, limit=f32(0.5)), tmp_path, "torch", mean=0.25)
+    assert not report.coverage.layers.missed

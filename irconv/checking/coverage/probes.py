@@ -33,6 +33,7 @@ from irconv.limits import LimitError
 from irconv.runtime.sessions import CannotRunError
 from irconv.wording import some_of
 
+_FAINT = (1e-2, 1e-4)
 _MOST_SAMPLES = 9
 _MOST_SPLITS = 12
 """How often segments that do not run together are tried in halves."""
@@ -59,12 +60,18 @@ class Prober:
     def __init__(self, pair: Pair, sample: Sample) -> None:
         self._pair, self._sample, self._splits = pair, sample, 0
         graph = pair.graph.model.graph
-        arrays = zip(graph.inputs, pair.graph.prepare(sample.inputs), strict=True)
+        own, other = (side.prepare(sample.inputs) for side in (pair.graph, pair.other))
+        self.inputs = {
+            port.name or "": x
+            for port, x, twin in zip(graph.inputs, own, other, strict=True)
+            if x is twin or np.array_equal(x, twin)
+        }
+        """Those that both sides take alike, which an edited one is not."""
+        arrays = zip(graph.inputs, own, strict=True)
         data = [port for port, x in arrays if is_float(port) and len(np.unique(x.flat[:64])) > 2]
         self._continuous, unbounded = inner.continuous_and_unbounded(pair.graph.model, data)
-        self._inputs = {port.name or "": port for port in graph.inputs}
-        self._values = pair.values | self._inputs
-        self._agreeing = pair.agreeing | self._inputs.keys()
+        self._values = pair.values | {port.name or "": port for port in graph.inputs}
+        self._agreeing = pair.agreeing | self.inputs.keys()
         self._observed: dict[str, Observed] = {}
         self.cuts = unbounded & pair.agreeing
         """Where segments may begin."""
@@ -92,6 +99,16 @@ class Prober:
 
         for batch in in_batches(self._pair.graph, ends, [self._sample] * 4):
             yield from self._runnable(batch, excite)
+
+    def of_faint_inputs(self) -> Iterator[Probe]:
+        """The whole model on near silence, where an epsilon tells."""
+        names = [name for name in self.inputs if name in self._continuous]
+        arrays = {name: in_own_layout(self._values[name], self.inputs[name]) for name in names}
+        made = {name: [x * factor for factor in _FAINT] for name, x in arrays.items()}
+        ends = [name for name in self._pair.graph.outputs if name in self._agreeing]
+        yield from self._runnable(
+            [ends] if made and ends else [], lambda _: self._probe(ends, made)
+        )
 
     def of_decisions(self, nodes: Sequence[ir.Node]) -> Iterator[Probe]:
         """A decision that follows another is left to the check of that one's probe."""

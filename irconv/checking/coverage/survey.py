@@ -20,6 +20,10 @@ from irconv.graph.dataflow import upstream
 from irconv.graph.read import is_op, is_stored, required, subgraphs
 
 _LOOKING_UP = ("Gather", "GatherElements", "GatherND", "Slice")
+_WITH_EPSILON = (
+    *("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
+    *("Div", "Log", "Reciprocal", "Sqrt"),
+)
 
 
 class Survey:
@@ -49,8 +53,9 @@ class Survey:
         pair = self._pair
         if not pair.other.shows_graph:
             return {}
-        inputs = {port.name or "" for port in pair.graph.model.graph.inputs}
-        structure = Structure(self._prober.cuts | inputs, self._weights.are_equal)
+        structure = Structure(
+            self._prober.cuts | self._prober.inputs.keys(), self._weights.are_equal
+        )
         found = {
             end: structure.differences(pair.values[end], pair.other.values[end])
             for end in self._segments
@@ -121,6 +126,8 @@ class Survey:
         limits = (x for x in conditions(pair.graph.model) if _has_integer_limit(x))
         yield from prober.of_limits([x for x in limits if self._is_doubtful(x)])
         yield from prober.of_layers(self._layers_to_probe(nodes))
+        if self._is_foreign and any(is_op(node, *_WITH_EPSILON) for node in self._differing):
+            yield from prober.of_faint_inputs()
 
     def _is_unreached(self, node: ir.Node) -> bool:
         """An artifact's runtime may be wrong even where its graph is right."""
