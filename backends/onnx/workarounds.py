@@ -14,6 +14,7 @@ from irconv.graph.dims import dims, rank
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.read import attr, behind, is_op, operand, producer, required, scalar
 from irconv.passes.older.forms import CannotLowerError, pad_all_axes, resize_all_axes
+from irconv.runtime.bfloat16 import has_bfloat16, widen_bfloat16
 from irconv.runtime.unsigned import INTEGER_OPERATORS, to_unsigned
 
 from .scatter import scatter_in_order
@@ -29,6 +30,8 @@ _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 def with_workarounds(model: ir.Model) -> ir.Model:
     """A model that computes the same, also once onnxruntime has optimised it."""
+    if has_bfloat16(model):
+        widen_bfloat16(model := model.clone())
     op_types = {node.op_type for node in model.graph.all_nodes()}
     is_quantised = not op_types.isdisjoint(INTEGER_OPERATORS)
     if not is_quantised and op_types.isdisjoint(["Transpose", "ScatterND"]):

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from irconv.graph.dims import dims, is_untied
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import all_values
+from irconv.runtime.bfloat16 import has_bfloat16
 from irconv.runtime.partition import is_large
 from irconv.runtime.sessions import CannotRunError, Runner, has_data_race, open_session
 from irconv.runtime.unsigned import may_saturate
@@ -31,8 +32,10 @@ def with_ports(original: ir.Model, like: ir.Model) -> ir.Model:
         p.name for p in (*like.graph.inputs, *like.graph.outputs) if p.name not in values
     ]:
         raise CannotRunError(f"the source has no tensor called {missing[0]}")
+    types = {value.name: value.type for value in all_values(like.graph)}
     for value in all_values(graph):
         if value.producer():
+            value.type = value.type or types.get(value.name)
             value.shape = None  # it may hold for the old input shapes alone
     graph.outputs.clear()
     for port in like.graph.outputs:
@@ -53,6 +56,7 @@ def _runs_as_written(original: ir.Model, like: ir.Model) -> bool:
         len(like.graph.outputs) == len(original.graph.outputs)
         and not any(map(is_untied, sizes))
         and not may_saturate(original)
+        and not has_bfloat16(original)
         and not any(map(has_data_race, _nodes(original)))
     )
 

@@ -17,6 +17,8 @@ from irconv.graph.metadata import Role, role
 from irconv.graph.window import POOLS
 
 _MAX_READ_ELEMENTS = 64
+_LIFTED = 21
+"""Since this opset, operators have only gained options and types, such as bfloat16."""
 
 
 class RejectedError(Exception):
@@ -45,6 +47,8 @@ def ask(node: ir.Node, opset: int) -> Sequence[Answer]:
     """The type and sizes of each output. All inputs must have a type."""
     if node.op_type in POOLS:
         opset = max(opset, 22)  # the first to drop, as runtimes do, a window that is all padding
+    if opset >= _LIFTED and any(x and x.dtype == ir.DataType.BFLOAT16 for x in node.inputs):
+        opset = onnx.defs.onnx_opset_version()
     attributes = tuple(
         (name, a.type, tuple(a.value) if isinstance(a.value, list) else a.value)
         for name, a in node.attributes.items()

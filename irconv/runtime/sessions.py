@@ -30,6 +30,7 @@ from irconv.files.names import temporary_folder, utf8_path
 from irconv.graph.inference import infer_shapes
 from irconv.graph.read import Array, attr, is_op
 from irconv.limits import LimitError
+from irconv.runtime.bfloat16 import has_bfloat16, widen_bfloat16
 from irconv.runtime.lending import lend_weights, without_weights
 from irconv.runtime.onnx_writer import write_onnx
 from irconv.runtime.partition import flattened, is_large, partition, weight_bytes
@@ -86,6 +87,8 @@ def open_session(model: ir.Model | Path) -> Runner:
     if may_saturate(model):
         infer_shapes(model := model.clone())
         to_unsigned(model)
+    if has_bfloat16(model):
+        widen_bfloat16(model := model.clone())
     return _open(model, is_optimised=False)
 
 
