@@ -52,7 +52,10 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Expr, Any], 
 
 class Expr:
     """A sequence of text and of other expressions. Its own members start with `_`, so that any
-    other attribute is free to mean that attribute in the generated code."""
+    other attribute is free to mean that attribute in the generated code.
+
+    Lines are broken between the parts, so a class that has parts adds no text of its own.
+    """
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` comes here
 
@@ -73,7 +76,7 @@ class Expr:
         return Bracketed(self, "()", [*map(literal, args), *named])
 
     def __getitem__(self, index: Any) -> Expr:
-        items = index if isinstance(index, tuple) else (index,)
+        items = index if isinstance(index, tuple) and index else (index,)
         return Bracketed(self, "[]", [_index(item) for item in items])
 
     def __iter__(self) -> NoReturn:
@@ -206,16 +209,27 @@ def template(text: str, *values: Any) -> Expr:
 
 
 def _index(item: Any) -> Expr:
-    return _Slice(item) if isinstance(item, slice) else literal(item)
+    if not isinstance(item, slice):
+        return literal(item)
+    given = [item.start, item.stop] + [item.step] * (item.step is not None)
+    bounds = [None if bound is None else literal(bound) for bound in given]
+    parts: list[Part] = []
+    for index, bound in enumerate(bounds):
+        parts += [(_Colon(bounds, index), Binding.ATOM)] if index else []
+        parts += [(bound, Binding.CONDITIONAL)] if bound else []
+    return Expr(*parts)
 
 
-class _Slice(Expr):
-    def __init__(self, bounds: slice) -> None:
-        given = [bounds.start, bounds.stop] + [bounds.step] * (bounds.step is not None)
-        self._bounds = [None if bound is None else literal(bound) for bound in given]
-        super().__init__(*((bound, Binding.LAMBDA) for bound in self._bounds if bound))
+class _Colon(Expr):
+    """The one before `bounds[index]` in a slice. It has spaces if a bound turns out complex."""
+
+    def __init__(self, bounds: Sequence[Expr | None], index: int) -> None:
+        super().__init__()
+        self._bounds, self._index = bounds, index
 
     def __str__(self) -> str:
-        texts = ["" if bound is None else str(bound) for bound in self._bounds]
-        is_simple = all(text.lstrip("-").replace("_", "").isalnum() for text in texts if text)
-        return ":".join(texts) if is_simple else " : ".join(texts).replace("  ", "").strip()
+        texts = [str(bound) for bound in self._bounds if bound]
+        if all(text.lstrip("-").replace("_", "").isalnum() for text in texts):
+            return ":"
+        before, after = self._bounds[self._index - 1 : self._index + 1]
+        return f"{' ' if before else ''}:{' ' if after else ''}"

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from irconv.codegen.expr import Expr, Name, Reference, walk
 from irconv.codegen.lines import INDENT, wrap
+
+_MAX_NESTING = 16
 
 
 class Variable(Reference):
@@ -74,6 +77,13 @@ def let(value: Expr, hint: str, *, is_tensor: bool = True) -> Variable:
     variable = Variable(hint, is_tensor=is_tensor)
     variable._pending = Statement([variable], value)
     return variable
+
+
+def combine(function: Callable[[Expr, Any], Expr], first: Expr, others: Sequence[Any]) -> Expr:
+    """As `functools.reduce`, in several statements if need be: Python parses 200 nested calls."""
+    for index, other in enumerate(others, 1):
+        first = function(first if index % _MAX_NESTING else let(first, "partial"), other)
+    return first
 
 
 def unpack(value: Expr, *hints: str, is_tensor: bool = True) -> list[Variable]:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
-from irconv.codegen.expr import Expr, binary, literal
+from irconv.codegen.expr import Expr, binary
 from irconv.codegen.operands import Refusal, Tensor
-from irconv.codegen.statements import let
+from irconv.codegen.statements import combine, let
 from irconv.graph.metadata import Role
 
 from ..words import KerasLayer, cast, helpers, op, ops, type_name
@@ -109,7 +108,7 @@ def _is_merge_layer(inputs: Sequence[Tensor], node: ir.Node, writer: KerasWriter
 def total(*inputs: Tensor, node: ir.Node, writer: KerasWriter) -> Expr:
     if _is_merge_layer(inputs, node, writer):
         return KerasLayer("Add" if node.op_type == "Sum" else "Average")(list(inputs))
-    result = functools.reduce(ops.add, inputs[1:], literal(inputs[0]))
+    result = combine(ops.add, inputs[0], inputs[1:])
     return result if node.op_type == "Sum" else result / len(inputs)
 
 
@@ -119,7 +118,7 @@ def extreme(first: Tensor, *rest: Tensor, node: ir.Node, writer: KerasWriter) ->
     if first.is_float and _is_merge_layer([first, *rest], node, writer):
         return KerasLayer(name)([first, *rest])
     others = [as_number(x, first) for x in rest]
-    return functools.reduce(getattr(ops, name.lower()), others, literal(first))
+    return combine(getattr(ops, name.lower()), first, others)
 
 
 @op("Pow")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from typing import Any
 
@@ -11,6 +10,7 @@ import onnx_ir as ir
 from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr, binary
 from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
+from irconv.codegen.statements import combine
 from irconv.graph.dims import product
 from irconv.graph.read import producer, sole_reader
 from irconv.graph.tensors import derived
@@ -116,19 +116,18 @@ def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Expr:
 
 @op("Sum", "Mean")
 def total(*terms: Tensor, node: ir.Node) -> Expr:
-    result: Expr = functools.reduce(operator.add, terms)
+    result = combine(operator.add, terms[0], terms[1:])
     return result / len(terms) if node.op_type == "Mean" else result
 
 
 @op("Min", "Max")
 def extreme(first: Tensor, *others: Tensor, node: ir.Node) -> Expr:
-    result: Expr = first
-    for other in others:
+    def pick(result: Expr, other: Tensor) -> Expr:
         if (bound := number_or_tensor(other, first)) is not other:
-            result = result.clamp(max=bound) if node.op_type == "Min" else result.clamp(min=bound)
-        else:
-            result = (torch.minimum if node.op_type == "Min" else torch.maximum)(result, other)
-    return result
+            return result.clamp(max=bound) if node.op_type == "Min" else result.clamp(min=bound)
+        return (torch.minimum if node.op_type == "Min" else torch.maximum)(result, other)
+
+    return combine(pick, first, others)
 
 
 @op("Clip")
