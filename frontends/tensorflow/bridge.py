@@ -21,6 +21,7 @@ from irconv.graph.metadata import Role, layer_name, role, set_layer_name, set_ro
 from irconv.graph.read import all_values
 
 from . import runtime
+from .complex_numbers import split_complex
 from .graph import (
     Frozen,
     GraphDef,
@@ -32,6 +33,7 @@ from .graph import (
 )
 from .operators import hide_from_tf2onnx
 from .repairs import repair
+from .tensor_lists import arrange_lists
 from .tidy import NODE, tidy
 
 OPSET = 18
@@ -77,7 +79,11 @@ def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]], *, is_tflite: bool =
     main, functions = parse()
     for graph in main, *functions:
         graph.set_config(opset=OPSET)
+        if not is_tflite:
+            split_complex(graph)
         repair(graph)
+    if not is_tflite:
+        arrange_lists(main, functions)
     converted = tfonnx.process_graphs(
         main,
         functions,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from irconv.errors import InputError
@@ -109,22 +109,24 @@ def cut(
     for name, tensor in outputs.items():
         _tensor(live, name, tensor)
     graph = pruned(graph, outputs.values(), {node_of(t) for t in inputs.values()})
+    origins = _detach_further_outputs(graph, live, inputs.values())
+    stand_ins = {tensor: placeholder for placeholder, tensor in origins.items()}
+    inputs = {name: stand_ins.get(tensor, tensor) for name, tensor in inputs.items()}
+    graph = pruned(graph, outputs.values(), {node_of(t) for t in inputs.values()})
     fed = {node_of(tensor) for tensor in [*inputs.values(), *known.values()]}
     switch_off_training(graph, list(outputs.values()), fed)
     nodes = {node.name: node for node in graph.node}
     if idle := [name for name, tensor in inputs.items() if node_of(tensor) not in nodes]:
         raise InputError(f"No output depends on {', '.join(idle)}, which --inputs names.")
     needed = [f"{node.name}:0" for node in graph.node if node.op == "Placeholder"]
-    keys = {tensor: name for name, tensor in known.items()}
+    keys = {tensor: name for name, tensor in known.items()} | origins
     others = [
         t for t in dict.fromkeys([*keys, *needed]) if t in needed and t not in inputs.values()
     ]
     inputs = inputs | {keys.get(tensor, tensor): tensor for tensor in others}
 
     for name, tensor in inputs.items():
-        found = _tensor(live, name, tensor)
-        if len(found.op.outputs) > 1 and not tensor.endswith(":0"):
-            raise InputError(f"--inputs names {name}. Name the tensor that reads it instead.")
+        found = _tensor(live, name, origins.get(tensor, tensor))
         make_placeholder(
             nodes[node_of(tensor)],
             found.dtype.base_dtype.as_datatype_enum,
@@ -133,6 +135,24 @@ def cut(
     if shapes:
         forget_shapes(graph)
     return graph, inputs
+
+
+def _detach_further_outputs(graph: GraphDef, live: Any, inputs: Iterable[str]) -> dict[str, str]:
+    """Give each output of a node that is cut off a placeholder, and say which it stands for.
+
+    The node itself will be that of its first output.
+    """
+    origins, taken = {}, {node.name for node in graph.node}
+    for node in dict.fromkeys(_tensor(live, name, name).op for name in inputs):
+        for index, tensor in enumerate(node.outputs[1:], 1):
+            name = f"{node.name}/output_{index}"
+            while name in taken:
+                name += "_"
+            origins[f"{name}:0"] = tensor.name
+            for reader in graph.node:
+                reader.input[:] = [name if x == tensor.name else x for x in reader.input]
+            make_placeholder(graph.node.add(name=name), tensor.dtype.as_datatype_enum, tensor.shape)
+    return origins
 
 
 def _tensor(live: Any, name: str, tensor: str) -> Any:

@@ -23,14 +23,14 @@ def repair(graph: Graph) -> None:
             _REPAIRS[node.type](graph, node)
 
 
-def _constant(graph: Graph, elements: Any) -> str:
+def constant(graph: Graph, elements: Any) -> str:
     name = runtime.load("tf2onnx.utils").make_name("const")
     return str(graph.make_const(name, np.asarray(elements)).output[0])
 
 
 def _feed(graph: Graph, node: Node, index: int, op_type: str, *constants: Any) -> None:
     """Pass one of a node's inputs through an ONNX operator."""
-    operands = [node.input[index], *(_constant(graph, elements) for elements in constants)]
+    operands = [node.input[index], *(constant(graph, elements) for elements in constants)]
     graph.replace_input(node, operands[0], graph.make_node(op_type, operands).output[0], index)
 
 
@@ -43,7 +43,7 @@ def _gather(graph: Graph, node: Node) -> None:
         node.set_attr("axis", node.get_attr_value("axis") % graph.get_rank(node.input[0]))
     elif batch_dims and node.inputs[2].is_const():
         axis = node.inputs[2].get_tensor_value() % graph.get_rank(node.input[0])
-        graph.replace_input(node, node.input[2], _constant(graph, axis), 2)
+        graph.replace_input(node, node.input[2], constant(graph, axis), 2)
 
 
 def _einsum(graph: Graph, node: Node) -> None:

@@ -20,10 +20,8 @@ from irconv.graph.inference import infer
 from irconv.graph.read import attr
 from irconv.passes.lowering.rules import NodeOps
 
-from . import elementwise, indexing, scattering
+from . import elementwise, images, indexing, lists, scattering, signals  # noqa: F401  (the table)
 from .table import TRANSLATIONS
-
-__all__ = ["elementwise", "expand_stand_ins", "hide_from_tf2onnx", "indexing", "scattering"]
 
 _PREFIX = "StandIn_"
 _TYPES, _RANKS, _UNKNOWN = "result_types", "tensor_ranks", -1

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from irconv.errors import UnsupportedError
-from irconv.graph.expr import BOOL, END, INT32, INT64, Expr, Ops
+from irconv.graph.expr import BOOL, DOUBLE, END, FLOAT, INT32, INT64, Expr, Ops, Size, larger
+from irconv.graph.read import Array
 from irconv.passes.lowering.rules import NodeOps
 
 from .elementwise import select
@@ -11,12 +16,42 @@ from .table import result_type, translates
 
 IGNORE = "IGNORE"
 """The `bad_indices_policy` under which an index out of range is no error."""
+_MOST_COMPARED = 64
 
 
 def is_inside(op: Ops, indices: Expr, x: Expr) -> Expr:
     """Whether the coordinates along the last axis lie within `x`."""
     sizes = op.vector(x.shape[: indices.fixed_size(-1)])
     return op.Equal(((indices < 0) | (indices >= sizes)).cast(INT32).sum(-1), 0)
+
+
+def with_length(op: Ops, x: Expr, axis: int, length: Size) -> Expr:
+    """Cut off, or filled up with zeros, at the end."""
+    size, axis = x.shape[axis], axis % x.rank
+    if (missing := larger(length - size, 0)) != 0:
+        x = op.Pad(x, [0, missing], None, [axis])
+    is_long = isinstance(missing, Expr) or size + missing != length
+    return x.slice(axis, 0, length) if is_long else x
+
+
+def bucket(op: Ops, x: Expr, boundaries: Array) -> Expr:
+    """How many of the sorted boundaries each element has reached. A NaN is past them all."""
+    count = len(boundaries)
+    if count <= _MOST_COMPARED:
+        return count - (x.unsqueeze(-1) < op.const(boundaries, x.dtype)).cast(INT64).sum(-1)
+    steps = count.bit_length()  # a binary search, in a table that repeats the last boundary
+    table = op.const(np.pad(boundaries, (0, 2**steps - count), "edge"), x.dtype)
+    reached = op.const(0, INT64)
+    for step in (1 << power for power in reversed(range(steps))):
+        reached = op.Where(x < table.take(reached + (step - 1)), reached, reached + step)
+    return op.Min(reached, count)
+
+
+@translates("Bucketize")
+def bucketize(op: Ops, x: Expr, *, boundaries: Sequence[float] = ()) -> Expr:
+    """The boundaries are float32, and integers are compared as that."""
+    x = x if x.dtype == DOUBLE else x.cast(FLOAT)
+    return bucket(op, x, np.array(boundaries, np.float32)).cast(INT32)
 
 
 @translates("OneHot")
