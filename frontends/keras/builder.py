@@ -23,6 +23,7 @@ from irconv.graph.read import is_stored
 
 from .arguments import Ints
 from .network import Layer, Variable, Version, release_of
+from .states import State
 from .table import UnknownError
 
 Value = ir.Value
@@ -128,6 +129,10 @@ class LayerBuilder(Builder):
         """Translates a layer within this one."""
         self.masks: dict[Value, Value] = {}
         """For a sequence, which of its steps count."""
+        self.states: dict[tuple[Layer, str], list[State]] = {}
+        """For each stateful layer, and each side of a Bidirectional one."""
+        self.complex: set[Value] = set()
+        """Those whose last axis, which Keras does not have, holds real and imaginary parts."""
         self._scopes: list[_Scope] = []
         self._initializers: dict[object, Value] = {}
         self._moves: dict[str, ir.Node] = {}
@@ -182,6 +187,15 @@ class LayerBuilder(Builder):
     def part(self, name: str) -> Iterator[None]:
         with self.layer(f"{self._layer}.{name}"):
             yield
+
+    @contextmanager
+    def within(self, body: ir.Graph) -> Iterator[None]:
+        """Add nodes to the body of a Scan."""
+        outer, self.graph = self.graph, body
+        try:
+            yield
+        finally:
+            self.graph = outer
 
     def weight(
         self, name: str, shape: Sequence[int | str | None] | None, role: Role = Role.PARAMETER

@@ -27,7 +27,7 @@ def unfold(
     makes_mask = layer.kind == "Lambda" and layer.live.mask is not None
     if makes_mask or overrides(layer.live, "__call__", "compute_mask"):
         return None  # `call` is not all that it does
-    if any(x in b.masks or x.shape is None for x in inputs):
+    if any(x in b.masks or x in b.complex or x.shape is None for x in inputs):
         return None
     if any(x.dtype != data_type(layer.live.compute_dtype) for x in inputs if is_float(x)):
         return None  # `call` alone does not cast its inputs
@@ -42,6 +42,9 @@ def convert_foreign(
     keras = package_of(layer.live) or runtime.load("keras")
     if keras.backend.backend() != "tensorflow":
         raise UnsupportedError("tf2onnx needs Keras to run on TensorFlow; set KERAS_BACKEND")
+    parts = layer.live._flatten_layers() if package_of(layer.live) else ()
+    if any(getattr(part, "stateful", False) for part in parts):
+        raise UnsupportedError("it keeps a state between calls; use initial_state and return_state")
     tf = runtime.load("tensorflow")
     inputs, refill = _tensors(args, kwargs)
     masked = [index for index, x in enumerate(inputs) if x in b.masks]
@@ -50,13 +53,21 @@ def convert_foreign(
         kwargs.setdefault("training", False)
     traced: dict[str, Any] = {}
 
-    def compute(*tensors: Any) -> list[Any]:
+    def compute(*given: Any) -> list[Any]:
+        tensors = [
+            tf.complex(*tf.unstack(tensor, axis=-1)) if x in b.complex else tensor
+            for x, tensor in zip(operands, given, strict=True)
+        ]
         for index, mask in zip(masked, tensors[len(inputs) :], strict=True):
             tensors[index]._keras_mask = mask
         live_args, live_kwargs = refill(tensors)
         traced["results"] = results = layer.live(*live_args, **live_kwargs)
         traced["masks"] = [getattr(y, "_keras_mask", None) for y in flatten(results)]
-        return [*flatten(results), *(mask for mask in traced["masks"] if mask is not None)]
+        real = [
+            tf.stack([tf.math.real(y), tf.math.imag(y)], -1) if _is_complex(y) else y
+            for y in flatten(results)
+        ]
+        return [*real, *(mask for mask in traced["masks"] if mask is not None)]
 
     specs = [tf.TensorSpec(port.shape, port.dtype) for port in map(_port, operands)]
     with runtime.reporting("TensorFlow cannot trace it", UnsupportedError):
@@ -71,10 +82,16 @@ def convert_foreign(
         own[id(getattr(weight, "_value", weight))] = b.variable(variable, name, role)
     values = iter(bridge.inline_function(b, function, operands, own))
     results = map_nest(lambda _: next(values), traced["results"])
+    pairs = zip(flatten(results), flatten(traced["results"]), strict=True)
+    b.complex.update(result for result, y in pairs if _is_complex(y))
     for result, mask in zip(flatten(results), traced["masks"], strict=True):
         if mask is not None:
             b.masks[result] = next(values)
     return results
+
+
+def _is_complex(result: Any) -> bool:
+    return dtype_name(getattr(result, "dtype", "")).startswith("complex")
 
 
 def _tensors(

@@ -19,6 +19,8 @@ from .config import decoded, is_built_in, kind_of
 from .network import Call, Description, Layer, Network, Port, Result, Variable, flatten, map_nest
 
 _COMPUTING = ("call", "__call__", "compute_mask")
+ADAPTED = {"IntegerLookup": "vocabulary", "Discretization": "bin_boundaries"}
+"""The key that a layer's config may lack, if `adapt` has found its value."""
 
 
 def package_of(thing: object) -> Any:
@@ -125,6 +127,7 @@ class Describer:
             elif layer.kind != "Lambda":
                 with suppress(NotImplementedError, TypeError, ValueError):
                     layer.config = map_nest(self._constant, decoded(live.get_config()))
+                    layer.config |= _adapted(live, layer.kind) if layer.kind in ADAPTED else {}
             is_named = layer.config or not layer.kind.endswith("OpLambda")
             layer.kind = kind_of(layer.kind, layer.config, module) if is_named else layer.kind
             if layer.kind == "TimeDistributed" and not has_own_code(live):
@@ -178,6 +181,13 @@ class Describer:
         if isinstance(item, np.generic):
             return item.item()
         return _array(item) if hasattr(item, "__array__") else item
+
+
+def _adapted(live: Any, kind: str) -> dict[str, Any]:
+    if kind == "Discretization":
+        return {"bin_boundaries": [float(boundary) for boundary in live.bin_boundaries]}
+    weights = _array(live.idf_weights_const) if live.output_mode == "tf_idf" else None
+    return {"vocabulary": [int(token) for token in live.get_vocabulary()], "idf_weights": weights}
 
 
 @contextmanager

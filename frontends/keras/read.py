@@ -20,7 +20,7 @@ from irconv.report import FILE_NAME, read_report
 from . import files
 from .custom import replaced_built_in
 from .files import Saved
-from .live import package_of
+from .live import ADAPTED, package_of
 from .network import Description, Layer, Network, Port
 from .reference import open_in_keras
 from .session import Session
@@ -51,8 +51,10 @@ def read(options: Reading) -> Imported:
                 _refuse_unless_measured(unread, start(), options.input_shapes)
     if not options.inputs and not options.outputs:
         remove_unused(model)
+    states = translation.states
     inputs, outputs = (
-        [value.name or "" for value in ports] for ports in (model.graph.inputs, model.graph.outputs)
+        [value.name or "" for value in ports[: len(ports) - len(states)]]
+        for ports in (model.graph.inputs, model.graph.outputs)
     )
 
     def translate_as(version: str) -> ir.Model:
@@ -65,9 +67,10 @@ def read(options: Reading) -> Imported:
         description,
         inputs,
         outputs,
+        states,
         translate_as if translation.has_masks else None,
     )
-    traceable = {*translation.traceable, *outputs}
+    traceable = {*translation.traceable, *outputs, *(state.output_name for state in states)}
     paths = list(dict.fromkeys([*paths, *session.code_files]))
     return Imported(model, paths, {"keras": description.version}, reference, traceable=traceable)
 
@@ -91,6 +94,8 @@ def _describe(saved: Saved, session: Session) -> Description:
         why = f"{saved.path} holds a subclassed model, which only its own code describes"
     elif stray := next((model for model in models if model.variables), None):
         why = f"{saved.path} does not say which layer of {stray.name} each weight belongs to"
+    elif adapted := next(filter(_is_adapted, root.walk()), None):
+        why = f"{saved.path} keeps what {adapted.name} has adapted to apart from its config"
     elif name := replaced_built_in(saved):
         why = f"{saved.path} uses {name}, under which name other code is registered"
     else:
@@ -101,6 +106,10 @@ def _describe(saved: Saved, session: Session) -> Description:
         raise InputError(f"{why}, and {error}.{_without_its_class(root, saved)}") from None
     ports = _reported_inputs(saved) or description.inputs
     return dataclasses.replace(description, inputs=ports, version=saved.version)
+
+
+def _is_adapted(layer: Layer) -> bool:
+    return layer.kind in ADAPTED and not isinstance(layer.config.get(ADAPTED[layer.kind]), list)
 
 
 def _without_its_class(root: Layer, saved: Saved) -> str:

@@ -20,6 +20,7 @@ from ..tensorflow import runtime
 from .live import package_of, takes_training
 from .network import Description, Layer, Port, flatten, pack
 from .session import Session
+from .states import State, restored
 from .walk import Walk
 
 _ABSENT = object()
@@ -31,10 +32,11 @@ def open_in_keras(
     source: Description,
     inputs: list[str],
     outputs: list[str],
+    states: Sequence[State],
     translate_as: Callable[[str], ir.Model] | None,
     like: ir.Model,
 ) -> Runner:
-    """`inputs` and `outputs` name the whole model's ports.
+    """`inputs` and `outputs` name the whole model's ports, but for those of the `states`.
 
     For a model with masks, `translate_as` gives the IR by the rules of a version of Keras.
     """
@@ -60,22 +62,30 @@ def open_in_keras(
     to_tensor = ops.convert_to_tensor if ops else runtime.load("tensorflow").convert_to_tensor
     to_array = ops.convert_to_numpy if ops else np.asarray
 
+    variables = [state.variable(model) for state in states]
+    past, present = [s.input_name for s in states], [s.output_name for s in states]
+
     def run(arrays: Sequence[Array]) -> list[Array]:
-        with runtime.reporting("Keras fails", CannotRunError):
+        with runtime.reporting("Keras fails", CannotRunError), restored(variables):
             known = {name: to_tensor(array) for name, array in zip(given, arrays, strict=True)}
+            for name, variable in zip(past, variables, strict=True):
+                if name in known:
+                    variable.assign(to_array(known[name]).astype(variable.numpy().dtype))
             trace = _Trace(known)
             argument = pack(root, ports, [known.get(name, _ABSENT) for name in inputs])
-            is_whole = given == inputs and set(wanted) <= set(outputs)
+            is_whole = given == inputs + past and set(wanted) <= {*outputs, *present}
             if root.inner is None or (is_whole and all(map(_fits, ports, arrays))):
                 results = model(argument, training=False)
             else:
                 results = trace.enter(root, [argument], {})
             known.update(zip(outputs, flatten(results), strict=False))
+            for name, state, variable in zip(present, states, variables, strict=True):
+                known[name] = to_tensor(variable.numpy().astype(state.dtype))
         if missing := [name for name in wanted if known.get(name, _ABSENT) is _ABSENT]:
             raise CannotRunError(trace.complaint or f"Keras does not show the tensor {missing[0]}")
         return [to_array(known[name]) for name in wanted]
 
-    if inner := [name for name in given if root.inner is None and name not in inputs]:
+    if inner := [name for name in given if root.inner is None and name not in inputs + past]:
         raise CannotRunError(f"Keras cannot start at {inner[0]}")
     return run
 

@@ -22,6 +22,7 @@ from .builder import LayerBuilder, Type, Value, data_type, is_float
 from .foreign import convert_foreign, unfold
 from .network import Description, Layer, Port, Variable, flatten, map_nest, pack
 from .session import Session
+from .states import State
 from .table import TABLE, UnknownError
 from .walk import Walk
 
@@ -49,6 +50,10 @@ class Translation(Walk):
     def has_masks(self) -> bool:
         return bool(self._b.masks)
 
+    @property
+    def states(self) -> list[State]:
+        return [state for states in self._b.states.values() for state in states]
+
     def build(self, shapes: Mapping[str, Shape]) -> ir.Model:
         b, root, self._shapes = self._b, self._description.model, shapes
         ports = self._description.inputs or [Port(name, None) for name in shapes]
@@ -61,7 +66,13 @@ class Translation(Walk):
             raise InputError("The model has no outputs.")
         for name, value in zip(self._output_names(results), flatten(results), strict=True):
             is_named = value in self._named and value.name != name
+            if value in b.complex:
+                with b.layer(name):
+                    [value] = b.refuse(UnsupportedError("its result is complex"), [value])
             b.output(b.Identity(value) if is_named else value, name)
+        for state in self.states:
+            with b.layer(state.layer.name):
+                b.output(b.Identity(state.latest), state.output_name)
         return b.model
 
     def _input(self, port: Port, given: Shape | None) -> Value:
@@ -98,7 +109,7 @@ class Translation(Walk):
     def record(self, name: str, tensor: Any) -> Any:
         if not isinstance(tensor, Value):
             raise InputError(f"{name} gives {reprlib.repr(tensor)}, which is no tensor.")
-        if self._depth:
+        if self._depth or tensor in self._b.complex:
             return tensor
         b = self._b
         if tensor in self._named or tensor.producer() is None or b.is_weight(tensor):
@@ -125,6 +136,8 @@ class Translation(Walk):
         refusal: Error | None = None
         try:
             try:
+                if b.complex.intersection(inputs):
+                    raise UnknownError("its input is complex")
                 if not any(map(_is_refused, inputs)) or layer.kind not in TABLE:
                     return self._from_table(layer, args, kwargs)
             except UnknownError as unknown:

@@ -76,7 +76,7 @@ class _FiledByClass:
     def _weights(self, group: Any, depth: int = 2) -> Iterator[tuple[str, ir.TensorProtocol]]:
         """The deepest parts are the cells of a Bidirectional's layers."""
         own = self._source.child(group, "vars")
-        for index in range(len(own or ())):
+        for index in range(sum(map(str.isdecimal, own or ()))):
             yield str(index), self._source.tensor(self._source.child(own, str(index)))
         for name in _PARTS if depth else ():
             if part := self._source.child(group, name) or self._source.child(group, f"_{name}"):

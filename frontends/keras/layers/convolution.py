@@ -29,13 +29,13 @@ def window_attributes(x: Value, window: Window, padding: str) -> dict[str, Any]:
     raise UnknownError(f"irconv does not know the padding {padding}")
 
 
-def _filters_first(b: LayerBuilder, kernel: Value) -> Value:
+def filters_first(b: LayerBuilder, kernel: Value) -> Value:
     """From (height, width, in, out) to (out, in, height, width)."""
     count = rank_of(kernel)
     return b.Transpose(kernel, perm=[count - 1, count - 2, *range(count - 2)])
 
 
-def _convolve(
+def convolve(
     b: LayerBuilder,
     x: Value,
     kernel: Value,
@@ -47,7 +47,7 @@ def _convolve(
     """`x` is channels-first, and `kernel` as Keras holds it."""
     attributes = window_attributes(x, _window(x, kernel, strides, dilation_rate), padding)
     groups = size_of(x, 1) // size_of(kernel, -2)
-    return b.Conv(x, _filters_first(b, kernel), bias, group=groups, **attributes)
+    return b.Conv(x, filters_first(b, kernel), bias, group=groups, **attributes)
 
 
 def _window(x: Value, kernel: Value, strides: Counts, dilation_rate: Counts) -> Window:
@@ -84,7 +84,7 @@ def conv(
     inputs = channels // groups if isinstance(channels, int) else None
     kernel = b.weight("kernel", [*kernel_size, inputs, filters])
     bias = b.weight("bias", [filters]) if use_bias else None
-    y = _convolve(b, x, kernel, bias, strides, padding, dilation_rate)
+    y = convolve(b, x, kernel, bias, strides, padding, dilation_rate)
     return activate(b, b.restored(y, data_format), activation)
 
 
@@ -105,7 +105,7 @@ def depthwise(
     x = b.channels_first(b.floats(x), data_format)
     kernel = _grouped(b, b.weight("kernel", [*kernel_size, shape_of(x)[1], depth_multiplier]))
     bias = b.weight("bias", shape_of(kernel)[-1:]) if use_bias else None
-    y = _convolve(b, x, kernel, bias, strides, padding, dilation_rate)
+    y = convolve(b, x, kernel, bias, strides, padding, dilation_rate)
     return activate(b, b.restored(y, data_format), activation)
 
 
@@ -127,10 +127,10 @@ def separable(
     x = b.channels_first(b.floats(x), data_format)
     with b.part("depthwise"):
         kernel = _grouped(b, b.weight("kernel", [*kernel_size, shape_of(x)[1], depth_multiplier]))
-        x = _convolve(b, x, kernel, None, strides, padding, dilation_rate)
+        x = convolve(b, x, kernel, None, strides, padding, dilation_rate)
     with b.part("pointwise"):
         kernel = b.weight("kernel", [*[1] * len(kernel_size), shape_of(x)[1], filters])
-        y = _convolve(b, x, kernel, b.weight("bias", [filters]) if use_bias else None)
+        y = convolve(b, x, kernel, b.weight("bias", [filters]) if use_bias else None)
     return activate(b, b.restored(y, data_format), activation)
 
 
@@ -181,7 +181,7 @@ def _spread(
         after.append(surplus - before[-1])
     return b.ConvTranspose(
         x,
-        _filters_first(b, kernel),
+        filters_first(b, kernel),
         bias,
         kernel_shape=window.kernel,
         strides=window.strides,
@@ -204,9 +204,7 @@ def conv_op(
 ) -> Value:
     x, kernel = b.promoted(inputs, kernel)
     kernel = _grouped(b, kernel) if "Depthwise" in b.current.kind else kernel
-    y = _convolve(
-        b, b.channels_first(x, data_format), kernel, None, strides, padding, dilation_rate
-    )
+    y = convolve(b, b.channels_first(x, data_format), kernel, None, strides, padding, dilation_rate)
     return b.restored(y, data_format)
 
 

@@ -92,6 +92,8 @@ def time_distributed(
     """The steps are put side by side in the batch."""
     [inner], options = b.current.children, {"training": training}
     mask = b.masks.get(x) if mask is None else mask
+    if any(part.config.get("stateful") for part in inner.walk()):
+        raise UnknownError("its layer is stateful")
     y: Value
     if inner.kind == "Dense":
         y = b.call(inner, [x], options)

@@ -10,6 +10,7 @@ import numpy as np
 
 from irconv.graph.metadata import Role
 
+from ...tensorflow.operators.images import bicubic
 from ..arguments import Count, DataFormat, Ints
 from ..builder import LayerBuilder, Type, Value, axes_of, listed, rank_of, shape_of, size_of
 from ..network import flatten
@@ -93,6 +94,8 @@ def resize(
     elif antialias:
         attributes |= {"antialias": 1, "exclude_outside": 1}
     plane = b.tensor(size if isinstance(size, Value) else listed(size, 2), Type.INT64)
+    if interpolation == "bicubic" and not antialias:
+        return b.restored(bicubic(b.op, b.op(x), 2, b.op(plane).sizes()).value, data_format)
     sizes = b.Concat(b.Shape(x, end=2), plane, axis=0)
     return b.restored(b.Resize(x, None, None, sizes, **attributes), data_format)
 

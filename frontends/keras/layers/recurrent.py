@@ -1,4 +1,4 @@
-"""SimpleRNN, GRU and LSTM, in one direction or two, with or without a mask."""
+"""SimpleRNN, GRU, LSTM and ConvLSTM, in one direction or two, with or without a mask."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from irconv.errors import UnsupportedError
 from irconv.graph.expr import Expr
 
 from ..arguments import Activation, Count, Serialised, is_serialised
 from ..builder import LayerBuilder, Type, Value, dim_of, rank_of
 from ..config import class_of
 from ..network import flatten
+from ..states import State
 from ..table import Entry, UnknownError, layer
 from .activations import activation_name, hard_sigmoid_slope
+from .conv_lstm import ConvCell, conv_cell
 
 _OPERATORS = {"SimpleRNN": "RNN", "GRU": "GRU", "LSTM": "LSTM"}
+_CONVOLUTIONAL = ("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D")
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _INERT = "dropout recurrent_dropout unit_forget_bias implementation unroll use_cudnn dtype"
 _FUNCTIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu", "softsign": "Softsign"}
@@ -25,25 +27,58 @@ _FUNCTIONS |= {"softplus": "Softplus", "linear": "Affine", "hard_sigmoid": "Hard
 
 
 @dataclass
-class _Direction:
-    """A Keras layer, with its weights as ONNX takes them."""
+class _Cell:
+    """One of those that ONNX has, with its weights as the operator takes them."""
 
     operator: str
     attributes: dict[str, Any]
     weights: list[Value]
-    return_sequences: bool
-    return_state: bool
-    go_backwards: bool
-    zero_output_for_mask: bool
 
     @property
     def states(self) -> int:
         return 2 if self.operator == "LSTM" else 1
 
+    def is_like(self, other: _Cell) -> bool:
+        forms = [(cell.operator, cell.attributes, len(cell.weights)) for cell in (self, other)]
+        return forms[0] == forms[1]
+
+
+@dataclass
+class _Direction:
+    cell: _Cell | ConvCell
+    return_sequences: bool
+    return_state: bool
+    go_backwards: bool
+    zero_output_for_mask: bool
+    stateful: bool
+
 
 def _direction(
     b: LayerBuilder,
-    cell: str,
+    cell_kind: str,
+    x: Value,
+    *,
+    return_sequences: bool = False,
+    return_state: bool = False,
+    go_backwards: bool = False,
+    zero_output_for_mask: bool = False,
+    stateful: bool = False,
+    time_major: bool = False,
+    **config: Any,
+) -> _Direction:
+    if time_major or cell_kind not in (*_OPERATORS, *_CONVOLUTIONAL):
+        raise UnknownError("it is time-major, or has a custom cell")
+    if cell_kind in _CONVOLUTIONAL:
+        cell = _CONV_CELL.apply(b, [x], config)
+    else:
+        cell = _CELL.apply(b, [cell_kind, x], config)
+    flags = return_sequences, return_state, go_backwards, zero_output_for_mask, stateful
+    return _Direction(cell, *flags)
+
+
+def _cell(
+    b: LayerBuilder,
+    cell_kind: str,
     x: Value,
     *,
     units: Count,
@@ -51,18 +86,10 @@ def _direction(
     recurrent_activation: Activation = "sigmoid",
     use_bias: bool = True,
     reset_after: bool = False,
-    return_sequences: bool = False,
-    return_state: bool = False,
-    go_backwards: bool = False,
-    zero_output_for_mask: bool = False,
-    stateful: bool = False,
-    time_major: bool = False,
-) -> _Direction:
-    if stateful:
-        raise UnsupportedError("it keeps a state between calls; use initial_state and return_state")
-    if time_major or cell not in _OPERATORS:
-        raise UnknownError("it is time-major, or has a custom cell")
-    operator = _OPERATORS[cell]
+) -> _Cell:
+    if rank_of(x) != 3:
+        raise UnknownError("its input is no batch of sequences")
+    operator = _OPERATORS[cell_kind]
     width = _GATES[operator] * units
 
     def arranged(weight: Value, shape: Sequence[int]) -> Value:
@@ -84,8 +111,7 @@ def _direction(
     names = [recurrent_activation, activation, activation][operator == "RNN" :]
     attributes = _activations(b, names[: {"RNN": 1, "GRU": 2, "LSTM": 3}[operator]])
     attributes |= {"hidden_size": units, "linear_before_reset": int(reset_after) or None}
-    flags = return_sequences, return_state, go_backwards, zero_output_for_mask
-    return _Direction(operator, attributes, weights, *flags)
+    return _Cell(operator, attributes, weights)
 
 
 def _activations(b: LayerBuilder, activations: Sequence[Any]) -> dict[str, Any]:
@@ -100,7 +126,10 @@ def _activations(b: LayerBuilder, activations: Sequence[Any]) -> dict[str, Any]:
     }
 
 
-_DIRECTION = Entry(_direction, _INERT.split(), {}, masks=False, precise=False)
+_DIRECTION, _CELL, _CONV_CELL = (
+    Entry(function, _INERT.split(), {}, masks=False, precise=False)
+    for function in (_direction, _cell, conv_cell)
+)
 
 
 def _read(b: LayerBuilder, kind: str, config: dict[str, Any], x: Value) -> _Direction:
@@ -117,7 +146,7 @@ def _operands(
     """The sequence, the first states and the mask. Keras 2 lists the states after the sequence."""
     x, *states = flatten(inputs) or [None]
     states += [] if initial_state is None else flatten(initial_state)
-    if not isinstance(x, Value) or rank_of(x) != 3:
+    if not isinstance(x, Value):
         raise UnknownError("its input is no batch of sequences")
     mask = next(iter(flatten(mask)), None)
     if mask is not None:
@@ -129,7 +158,7 @@ def _operands(
 
 def _operator(
     b: LayerBuilder,
-    layers: Sequence[_Direction],
+    layers: Sequence[_Cell],
     steps: Expr,
     states: Sequence[Value],
     lengths: Expr | None = None,
@@ -163,7 +192,13 @@ def _operator(
 
 
 def _masked(
-    b: LayerBuilder, rnn: _Direction, steps: Expr, states: Sequence[Value], mask: Expr
+    b: LayerBuilder,
+    cell: _Cell,
+    steps: Expr,
+    states: Sequence[Value],
+    mask: Expr,
+    *,
+    needs_finals: bool,
 ) -> tuple[Expr, list[Value]]:
     """Masked steps may lie anywhere. They are moved to the end, and repeat the output before."""
     op = b.op
@@ -171,27 +206,66 @@ def _masked(
     total = counted.take(-1)
     places = op.Where(mask, counted, total + skipped) - 1
     packed = op.ScatterElements(steps, op.Expand(places.unsqueeze(2), op.Shape(steps)), steps)
-    lengths = total.cast(Type.INT32) if rnn.return_state else None
-    sequence, finals = _operator(b, [rnn], packed, states, lengths)
+    lengths = total.cast(Type.INT32) if needs_finals else None
+    sequence, finals = _operator(b, [cell], packed, states, lengths)
     latest = op.Expand(op.Max(counted - 1, 0).unsqueeze(2), op.Shape(sequence))
-    is_shown = mask if rnn.zero_output_for_mask else counted > 0
-    sequence = op.Where(is_shown.unsqueeze(2), op.GatherElements(sequence, latest), 0)
     has_run = (total > 0).unsqueeze(1)
-    return sequence, [b.Where(has_run, f, states[i] if states else 0) for i, f in enumerate(finals)]
+    finals = [b.Where(has_run, f, states[i] if states else 0) for i, f in enumerate(finals)]
+    return op.GatherElements(sequence, latest), finals
+
+
+def _kept_states(
+    b: LayerBuilder, side: str, count: int, like: Expr, given: Sequence[Value]
+) -> Sequence[Value]:
+    """Where a stateful layer starts. Keras 2 prefers its own states to given ones, unless zero."""
+    if given and b.release[0] > 2:
+        return given
+    if (b.current, side) not in b.states:
+        b.states[b.current, side] = [State(b.current, side, i, like.value) for i in range(count)]
+        for state in b.states[b.current, side]:
+            state.latest = b.input(state.input_name, like.dims, like.dtype)
+    kept = [state.latest for state in b.states[b.current, side]]
+    if not given:
+        return kept
+    largest = b.op.Max(*(b.ReduceMax(b.Abs(state), keepdims=0) for state in kept))
+    return [b.Where(largest > 0, *pair) for pair in zip(kept, given, strict=False)]
 
 
 def _run(
-    b: LayerBuilder, rnn: _Direction, x: Value, states: Sequence[Value], mask: Value | None
+    b: LayerBuilder,
+    rnn: _Direction,
+    x: Value,
+    states: Sequence[Value],
+    mask: Value | None,
+    side: str = "",
 ) -> tuple[Value, list[Value]]:
     def in_order(batch: Expr) -> Expr:
         return batch.move_axis(1, 0).flip(0) if rnn.go_backwards else batch.move_axis(1, 0)
 
-    steps = in_order(b.op(x))
-    if mask is None:
-        sequence, finals = _operator(b, [rnn], steps, states)
+    op, cell, steps = b.op, rnn.cell, in_order(b.op(x))
+    counts = None if mask is None else in_order(op(mask).cast(Type.BOOL))
+    if isinstance(cell, ConvCell):
+        gates = cell.gates(b, steps)
+        if rnn.stateful:
+            states = _kept_states(b, side, 2, cell.state_like(gates), states)
+        sequence, finals = cell.scan(b, gates, states, counts)
+    else:
+        if rnn.stateful:
+            like = op.full([steps.shape[1], cell.attributes["hidden_size"]], 0, b.dtype)
+            states = _kept_states(b, side, cell.states, like, states)
+        if counts is None:
+            sequence, finals = _operator(b, [cell], steps, states)
+        else:
+            needs_finals = rnn.return_state or rnn.stateful
+            sequence, finals = _masked(b, cell, steps, states, counts, needs_finals=needs_finals)
+    for state, final in zip(b.states.get((b.current, side), ()), finals, strict=False):
+        state.latest = final
+    if counts is None:
         last = b.Identity(finals[0])
     else:
-        sequence, finals = _masked(b, rnn, steps, states, in_order(b.op(mask).cast(Type.BOOL)))
+        has_run = op.CumSum(counts.cast(Type.INT64), 0) > 0
+        is_shown = counts if rnn.zero_output_for_mask else has_run
+        sequence = op.Where(is_shown.along(0, sequence.rank), sequence, 0)
         last = b.Gather(sequence, -1)
     return sequence.move_axis(0, 1).value if rnn.return_sequences else last, finals
 
@@ -205,7 +279,7 @@ def _results(
     return results if len(results) > 1 else results[0]
 
 
-@layer("SimpleRNN GRU LSTM RNN", precise=True)
+@layer("SimpleRNN GRU LSTM RNN ConvLSTM#D", precise=True)
 def recurrent(
     b: LayerBuilder,
     sequences: Any,
@@ -236,19 +310,20 @@ def bidirectional(
     forward, backward = (
         _read(b, class_of(each, b.release), each["config"], x) for each in (layer, backward_layer)
     )
-    forms = [(each.operator, each.attributes, len(each.weights)) for each in (forward, backward)]
-    if mask is None and forms[0] == forms[1] and not forward.go_backwards:
-        sequence, finals = _operator(b, [forward, backward], b.op(x).move_axis(1, 0), states)
+    cells = [rnn.cell for rnn in (forward, backward) if isinstance(rnn.cell, _Cell)]
+    is_plain = mask is None and not forward.go_backwards and not forward.stateful
+    if is_plain and len(cells) == 2 and cells[0].is_like(cells[1]):
+        sequence, finals = _operator(b, cells, b.op(x).move_axis(1, 0), states)
         if not forward.return_sequences:
-            ys = [b.Identity(final) for final in finals[:: forward.states]]
+            ys = [b.Identity(final) for final in finals[:: cells[0].states]]
         elif merge_mode == "concat":
             ys = [sequence.move_axis(0, 1).value]
         else:
             ys = [half.value for half in sequence.move_axis(0, 1).split(2, 2)]
     else:
         forward.zero_output_for_mask = backward.zero_output_for_mask = forward.return_sequences
-        ahead, first = _run(b, forward, x, states[: len(states) // 2], mask)
-        back, second = _run(b, backward, x, states[len(states) // 2 :], mask)
+        ahead, first = _run(b, forward, x, states[: len(states) // 2], mask, "forward")
+        back, second = _run(b, backward, x, states[len(states) // 2 :], mask, "backward")
         ys = [ahead, b.op(back).flip(1).value if forward.return_sequences else back]
         finals = first + second
     if merge_mode == "concat":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from irconv.graph.expr import END
 
+from ...tensorflow.operators.images import bicubic
 from ..arguments import Count, Counts, DataFormat, Margins
 from ..builder import LayerBuilder, Value, listed, rank_of
 from ..table import UnknownError, layer
@@ -75,6 +76,10 @@ def up_sampling(
     attributes = resampling(interpolation)
     if interpolation == "nearest" or b.is_older_than((2, 4), "bilinear upsampling"):
         attributes["coordinate_transformation_mode"] = "asymmetric"
-    scales = [1.0, 1.0, *map(float, listed(size, rank_of(x) - 2))]
-    y = b.Resize(b.channels_first(x, data_format), None, scales, **attributes)
+    factors, x = listed(size, rank_of(x) - 2), b.channels_first(x, data_format)
+    if interpolation == "bicubic" and any(factor.bit_count() > 1 for factor in factors):
+        sizes = [n * factor for n, factor in zip(b.op(x).shape[2:], factors, strict=True)]
+        y = bicubic(b.op, b.op(x), 2, sizes).value  # only powers of two need no rounding
+    else:
+        y = b.Resize(x, None, [1.0, 1.0, *map(float, factors)], **attributes)
     return b.restored(y, data_format)

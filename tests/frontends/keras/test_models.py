@@ -220,15 +220,16 @@ def test_a_class_of_the_users_script_is_not_taken_for_its_namesake(tmp_path):
 def test_all_refusals_come_at_once():
     x = keras.Input(batch_shape=(1, 4, 3))
     y = L.Dropout(0.5, name="drop")(x, training=True)
-    model = keras.Model(x, [L.GRU(2, stateful=True, name="first")(x), y])
+    model = keras.Model(x, [L.GRU(2, "elu", stateful=True, name="first")(x), y])
     with pytest.raises(
-        irconv.UnsupportedError, match=r"drop: .*training=True\nfirst: it keeps a state"
+        irconv.UnsupportedError, match=r"drop: .*training=True\nfirst: .*it keeps a state"
     ):
         irconv.load(model)
 
 
 def test_a_network_may_start_after_a_refused_layer(tmp_path):
-    parts = [keras.Input(batch_shape=(1, 4, 3)), L.GRU(2, stateful=True, name="gru"), L.Dense(5)]
+    refused = L.GRU(2, "elu", stateful=True, name="gru")
+    parts = [keras.Input(batch_shape=(1, 4, 3)), refused, L.Dense(5)]
     options = {"inputs": "gru", "input_shape": "gru=3,2", "output": tmp_path / "model.onnx"}
     report = irconv.convert(keras.Sequential(parts), **options)
     assert report.outputs[0].shape == [3, 5]
