@@ -13,6 +13,7 @@ from irconv.errors import UnsupportedError
 from irconv.files.snapshot import uncopied_unless_source
 from irconv.graph.dims import declared, dims
 from irconv.graph.inference import infer_shapes
+from irconv.graph.metadata import output_ranks, set_output_ranks
 from irconv.registry import Backend, Reduction, Written
 from irconv.report import Report
 from irconv.runtime import partition
@@ -54,6 +55,7 @@ class OnnxBackend(Backend):
             from .int8 import quantised
 
             with quantised(copy, reduction.feeds()) as result:
+                set_output_ranks(result, output_ranks(model))
                 self.write(result, path)
         return _ports(model)
 
@@ -103,14 +105,17 @@ def _as_unsupported(model: ir.Model | Path) -> Iterator[None]:
 
 
 def _with_declared_ports(model: ir.Model) -> ir.Model:
-    """Inputs and outputs get the source's dimension names back.
+    """Inputs and outputs get the source's dimension names back, and each output a shape.
 
     Inner tensors keep the untied ones: onnxruntime gives tensors with equal names one buffer.
     In a quantised model its optimiser makes new tensors, which would inherit the inputs' names.
     """
+    model, ranks = model.clone(), output_ranks(model)
+    for port in model.graph.outputs:
+        if port.shape is None and port.name in ranks:
+            port.shape = ir.Shape([None] * ranks[port.name])
     if any(node.op_type in INTEGER_OPERATORS for node in model.graph.all_nodes()):
         return model
-    model = model.clone()
     for port in *model.graph.inputs, *model.graph.outputs:
         if sizes := dims(port):
             port.shape = ir.Shape(map(declared, sizes))

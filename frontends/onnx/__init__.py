@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from irconv.errors import InputError
-from irconv.graph.metadata import SOURCE
+from irconv.graph.metadata import SOURCE, set_output_ranks
 from irconv.options import Reading
 from irconv.registry import Frontend, Imported
 
@@ -49,6 +49,8 @@ class OnnxFrontend(Frontend):
         model.metadata_props[SOURCE] = f"{files[0].name} (ONNX)" if files else "an ONNX model"
         if files and model.graph.name in _EXPORTERS_NAMES:
             model.graph.name = files[0].stem
+        declared = {y.name or "": len(y.shape) for y in model.graph.outputs if y.shape is not None}
+        set_output_ranks(model, declared)
         untie_sizes(model)
         set_input_shapes(model, options.input_shapes)
         normalise(model)

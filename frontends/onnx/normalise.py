@@ -8,7 +8,6 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from irconv.errors import InputError, UnsupportedError
-from irconv.graph import refusals
 from irconv.graph.build import OPSET, Builder
 from irconv.graph.edit import remove_unused, replace_node, rewrite
 from irconv.graph.read import array, attr, is_op, is_used
@@ -17,6 +16,7 @@ from irconv.passes.opset import lift_opset
 from irconv.passes.roles import assign_roles
 
 from .inputs import clean_inputs
+from .operators import refuse_foreign_nodes, translate
 
 
 def normalise(model: ir.Model) -> None:
@@ -30,15 +30,17 @@ def normalise(model: ir.Model) -> None:
     _check_connected(model)
     clean_inputs(model.graph)
     literals = _gather_weights(model)
-    _refuse_foreign_nodes(model)
+    refuse_foreign_nodes(model)
+    _drop_idle_outputs(model)
     for graph in model.graphs():
         _give_outputs_producers(model, graph)
     remove_unused(model)
     rewrite(model, _untie_fresh_weight)
     assign_roles(model, literals)
     name_layers(model)
-    lift_opset(model)
+    lift_opset(model, translate)
     remove_unused(model)
+    assign_roles(model, literals)
 
 
 def _inline_functions(model: ir.Model) -> None:
@@ -95,18 +97,11 @@ def _untie_fresh_weight(b: Builder, node: ir.Node) -> ir.Value | None:
     return None if output.is_graph_output() else b.stored(output.name or "weight", weight, None)
 
 
-def _refuse_foreign_nodes(model: ir.Model) -> None:
-    opset = model.opset_imports[""]
+def _drop_idle_outputs(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
-        if node.domain or not onnx.defs.has(node.op_type, opset):
-            operator = f"{node.domain}.{node.op_type}".lstrip(".")
-            refusals.attach(node, UnsupportedError(f"{operator} is no standard ONNX operator"))
-            node.domain = refusals.DOMAIN
-        elif node.op_type in ("Dropout", "MaxPool", "LayerNormalization"):
+        if is_op(node, "Dropout", "MaxPool", "LayerNormalization"):
             while len(node.outputs) > 1 and not is_used(node.outputs[-1]):
                 node.resize_outputs(len(node.outputs) - 1)
-    for domain in model.opset_imports.keys() - {""}:
-        del model.opset_imports[domain]
 
 
 def _give_outputs_producers(model: ir.Model, graph: ir.Graph) -> None:

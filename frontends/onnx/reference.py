@@ -9,11 +9,13 @@ import onnx_ir as ir
 
 from irconv.graph.dims import dims, is_untied
 from irconv.graph.edit import remove_unused
-from irconv.graph.read import all_values
+from irconv.graph.read import all_values, attr
 from irconv.runtime.bfloat16 import has_bfloat16
 from irconv.runtime.partition import is_large
-from irconv.runtime.sessions import CannotRunError, Runner, has_data_race, open_session
+from irconv.runtime.sessions import CannotRunError, Runner, depends_on_threads, open_session
 from irconv.runtime.unsigned import may_saturate
+
+from .operators.table import MICROSOFT, ML
 
 
 def open_original(original: ir.Model, path: Path | None, like: ir.Model) -> Runner:
@@ -27,6 +29,12 @@ def with_ports(original: ir.Model, like: ir.Model) -> ir.Model:
     """A copy with the inputs and outputs of `like`."""
     model = original.clone()
     graph = model.graph
+    for node in filter(_is_altered, _nodes(model)):
+        node.attributes.pop("accuracy_level", None)
+        if node.op_type == "ZipMap":
+            node.domain, node.op_type, node.outputs[0].type = "", "Identity", None
+            node.attributes.clear()
+            model.opset_imports.setdefault("", like.opset_imports[""])
     values = {value.name: value for value in all_values(graph)} | dict(graph.initializers)
     if missing := [
         p.name for p in (*like.graph.inputs, *like.graph.outputs) if p.name not in values
@@ -57,8 +65,15 @@ def _runs_as_written(original: ir.Model, like: ir.Model) -> bool:
         and not any(map(is_untied, sizes))
         and not may_saturate(original)
         and not has_bfloat16(original)
-        and not any(map(has_data_race, _nodes(original)))
+        and not any(depends_on_threads(node) or _is_altered(node) for node in _nodes(original))
     )
+
+
+def _is_altered(node: ir.Node) -> bool:
+    """The IR keeps a ZipMap's scores as a tensor, and declines MatMulNBits' leave to round."""
+    if (node.domain, node.op_type) == (MICROSOFT, "MatMulNBits"):
+        return attr(node, "accuracy_level") not in (None, 0, 1)
+    return (node.domain, node.op_type) == (ML, "ZipMap")
 
 
 def _nodes(model: ir.Model) -> Iterator[ir.Node]:

@@ -76,7 +76,9 @@ def _compute(node: ir.Node) -> Any:
     match node.op_type:
         case "Identity" | "Reshape" | "Squeeze" | "Unsqueeze":
             return x
-        case "Cast" if node.outputs[0].dtype != ir.DataType.BOOL:
+        case "Cast" if node.outputs[0].dtype == ir.DataType.BOOL:
+            return np.frompyfunc(lambda a: int(a != 0) if isinstance(a, int) else None, 1, 1)(x)
+        case "Cast":
             is_narrowed = node.outputs[0].dtype == ir.DataType.INT32
             return None if is_narrowed and any(_is_wide(element) for element in x.flat) else x
         case "Concat":
@@ -112,5 +114,6 @@ _ELEMENTWISE: dict[str, Callable[..., Element]] = {
     "Mul": lambda a, b: product([a, b]),
     "Div": quotient,
     "Equal": _equal,
+    "Not": lambda a: 1 - a if a in (0, 1) else None,
     "Where": lambda condition, a, b: (a if condition else b) if condition in (0, 1) else None,
 }

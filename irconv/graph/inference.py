@@ -16,7 +16,7 @@ from irconv.graph.dims import Dim, dims, set_dims
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import attr, is_op, operand, required, subgraphs
 from irconv.graph.shape_rules import Sizes, refine
-from irconv.graph.standard_inference import RejectedError, ask
+from irconv.graph.standard_inference import RejectedError, ask, is_standard
 from irconv.graph.validity import is_countable, violations
 
 
@@ -40,7 +40,7 @@ def infer(node: ir.Node, model: ir.Model) -> None:
         _infer_channels_last(node, rank, opset)
     elif is_op(node, "If", "Loop", "Scan"):
         _infer_control_flow(node, model)
-    elif not node.domain:
+    elif not node.domain and is_standard(node.op_type, opset):
         _infer_standard(node, opset)
     contents.propagate(node)
 
@@ -55,7 +55,7 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
     for output, answer in zip(node.outputs, answers, strict=True):
         output.type = ir.serde.deserialize_type_proto_for_type(answer.type) or output.type
         sizes = refine(node, answer.sizes)
-        if sizes is None and output.shape is not None and _has_settled_rank(node):
+        if sizes is None and output.shape is not None and has_settled_rank(node):
             sizes = [None] * len(output.shape)  # as declared; the sizes may be for other inputs
         set_dims(output, sizes)
     if any(isinstance(size, int) and size < 0 for size in dims(node.outputs[0]) or ()):
@@ -64,9 +64,12 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
         raise _misfit(node, "no tensor can have as many elements as its output")
 
 
-def _has_settled_rank(node: ir.Node) -> bool:
+def has_settled_rank(node: ir.Node) -> bool:
     """Whether an output has the same rank, whatever the sizes of the inputs are."""
-    return node.op_type != "Squeeze" and all(v is None or v.shape is not None for v in node.inputs)
+    if is_op(node, "Squeeze") and operand(node, 1) is None:
+        return False
+    tensors = (v for v in node.inputs if v and not isinstance(v.type, ir.SequenceType))
+    return all(value.shape is not None for value in tensors)
 
 
 def _misfit(node: ir.Node, reason: str) -> ShapeError:
@@ -107,12 +110,20 @@ def _infer_control_flow(node: ir.Node, model: ir.Model) -> None:
     if node.op_type == "If":
         for body in bodies:
             _infer_body(body, model)
-        for output, a, b in zip(node.outputs, *(body.outputs for body in bodies), strict=True):
+        taken = possible_branches(node)
+        for output, a, b in zip(node.outputs, taken[0].outputs, taken[-1].outputs, strict=True):
             _describe(output, a, _common(dims(a), dims(b)))
     elif node.op_type == "Loop":
         _infer_loop(node, bodies[0], model)
     else:
         _infer_scan(node, bodies[0], model)
+
+
+def possible_branches(node: ir.Node) -> list[ir.Graph]:
+    """Both of an If's, unless shapes decide its condition."""
+    condition = contents.contents(operand(node, 0))
+    branches = [attr(node, "else_branch"), attr(node, "then_branch")]
+    return [branches[condition == [1]]] if condition in ([0], [1]) else branches[::-1]
 
 
 def _infer_loop(node: ir.Node, body: ir.Graph, model: ir.Model) -> None:

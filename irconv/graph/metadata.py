@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 import onnx_ir as ir
@@ -14,6 +14,8 @@ TYPICAL = "irconv.typical"
 WATCHED = "irconv.watched"
 SOURCE = "irconv.source"
 """On the model: where it came from, in words, such as `deploy.prototxt (Caffe)`."""
+OUTPUT_RANKS = "irconv.output_ranks"
+"""In the graph's `meta`: the ranks to declare for outputs whose shape cannot be inferred."""
 EPSILON = "irconv.epsilon"
 """In the `meta` of a batch norm's tensors, in a file of weights alone that tells its epsilon."""
 
@@ -65,6 +67,14 @@ def set_perm(value: ir.Value, new: Sequence[int] | None) -> None:
         value.metadata_props.pop(PERM, None)
     else:
         value.metadata_props[PERM] = ",".join(map(str, new))
+
+
+def output_ranks(model: ir.Model) -> dict[str, int]:
+    return dict(model.graph.meta.get(OUTPUT_RANKS, {}))
+
+
+def set_output_ranks(model: ir.Model, ranks: Mapping[str, int]) -> None:
+    model.graph.meta[OUTPUT_RANKS] = dict(ranks)
 
 
 def typical(port: ir.Value) -> list[float] | None:

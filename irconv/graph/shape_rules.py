@@ -19,6 +19,8 @@ _RULES: dict[str, _Rule] = {}
 
 def refine(node: ir.Node, inferred: Sizes) -> Sizes:
     """Fill in the sizes that `inferred` lacks."""
+    if node.op_type in ("GRU", "LSTM", "RNN") and inferred:
+        return _with_batch_of_state(node, inferred)
     if (inferred is not None and None not in inferred) or node.op_type not in _RULES:
         return inferred
     x = dims(required(node))
@@ -28,6 +30,15 @@ def refine(node: ir.Node, inferred: Sizes) -> Sizes:
     if ours is None or inferred is None or len(ours) != len(inferred):
         return ours if inferred is None else inferred
     return [b if a is None else a for a, b in zip(inferred, ours, strict=True)]
+
+
+def _with_batch_of_state(node: ir.Node, inferred: Sequence[Dim | None]) -> Sizes:
+    """A recurrent layer runs only on as many rows as its initial state has."""
+    state, sizes = operand(node, 5), list(inferred)
+    axis = 0 if attr(node, "layout") else -2
+    if state and len(given := dims(state) or ()) == 3 and isinstance(given[axis], int):
+        sizes[axis] = sizes[axis] if isinstance(sizes[axis], int) else given[axis]
+    return sizes
 
 
 def _rule(*op_types: str) -> Callable[[_Rule], _Rule]:

@@ -43,6 +43,12 @@ def find_schema(op_type: str, opset: int) -> onnx.defs.OpSchema:
     return onnx.defs.get_schema(op_type, opset)
 
 
+@functools.cache
+def is_standard(op_type: str, opset: int) -> bool:
+    """onnxruntime puts a few operators of its own in the default domain."""
+    return onnx.defs.has(op_type, opset)
+
+
 def ask(node: ir.Node, opset: int) -> Sequence[Answer]:
     """The type and sizes of each output. All inputs must have a type."""
     if node.op_type in POOLS:

@@ -20,23 +20,25 @@ from irconv.graph.standard_inference import find_schema
 OLDEST = 7
 
 _Lift = Callable[[Builder, ir.Node], None]
+_Prepare = Callable[[ir.Model, ir.Node], None]
 _CHANGES: dict[str, list[tuple[int, _Lift]]] = {}
 
 
-def lift_opset(model: ir.Model) -> None:
+def lift_opset(model: ir.Model, prepare: _Prepare | None = None) -> None:
     """Rewrite every operator whose meaning or signature has changed since the model's opset.
 
     Before: Softmax<axis=1>(x) at opset 11, which normalises over all axes from 1 on
     After:  Reshape(Softmax<axis=-1>(Flatten(x)))
 
     onnx's own converter loses metadata, and gets Resize and several defaults wrong.
+    `prepare` is given each node once its inputs are inferred, and may replace it.
     """
     old = model.opset_imports.get("", OPSET)
     if old < OLDEST:
         _check_unchanged_since(model, old)
     model.opset_imports[""] = max(old, OPSET)
     model.ir_version = max(model.ir_version, IR_VERSION)
-    _lift_graph(model, model.graph, old)
+    _lift_graph(model, model.graph, old, prepare)
 
 
 def _check_unchanged_since(model: ir.Model, opset: int) -> None:
@@ -49,15 +51,17 @@ def _check_unchanged_since(model: ir.Model, opset: int) -> None:
             )
 
 
-def _lift_graph(model: ir.Model, graph: ir.Graph, old: int) -> None:
+def _lift_graph(model: ir.Model, graph: ir.Graph, old: int, prepare: _Prepare | None) -> None:
     for node in list(graph):
         node.version = None
         for body in subgraphs(node):
-            _lift_graph(model, body, old)
+            _lift_graph(model, body, old, prepare)
         for version, lift in sorted(_CHANGES.get(node.op_type, []), key=lambda change: change[0]):
             if old < version and not node.domain and node.graph is not None:
                 lift(Builder(model, node), node)
         try:
+            if prepare and node.graph is not None:
+                prepare(model, node)
             if node.graph is not None:
                 infer(node, model)
         except ShapeError:

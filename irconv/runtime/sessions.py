@@ -119,11 +119,16 @@ def _load(
 ) -> _Session:
     """The optimiser must see the weights as constants, so they are lent only where it is off."""
     light, lent = (model, []) if is_optimised else lend_weights(model)
-    is_serial = not is_optimised and any(map(has_data_race, model.graph.all_nodes()))
+    is_serial = not is_optimised and any(map(depends_on_threads, model.graph.all_nodes()))
     # Through a file: the weights that are left are streamed, and onnxruntime maps many from there.
     with temporary_folder() as scratch:
         write_onnx(light, path := Path(scratch, "model.onnx"), most_inline=_INLINE_BYTES)
         return _Session(path, size, lent, allowance, is_optimised=is_optimised, is_serial=is_serial)
+
+
+def depends_on_threads(node: ir.Node) -> bool:
+    """A quantised LSTM gives each thread's rows a scale of their own."""
+    return has_data_race(node) or node.op_type == "DynamicQuantizeLSTM"
 
 
 def has_data_race(node: ir.Node) -> bool:

@@ -23,13 +23,32 @@ _SELECTING = (
     *("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
     *("Slice", "Split", "Concat", "Gather", "MaxPool"),
 )
+_ZERO_POINTS = {
+    ("", "ConvInteger"): {0: 2, 1: 3},
+    ("", "MatMulInteger"): {0: 2, 1: 3},
+    ("com.microsoft", "DynamicQuantizeLSTM"): {1: 9, 2: 11},
+    ("com.microsoft", "DynamicQuantizeMatMul"): {1: 3},
+    ("com.microsoft", "MatMulIntegerToFloat"): {0: 4, 1: 5},
+    ("com.microsoft", "QAttention"): {0: 6, 1: 7},
+    ("com.microsoft", "QGemm"): {0: 2, 3: 5},
+    ("com.microsoft", "QLinearConv"): {0: 2, 3: 5},
+}
+"""For products, also onnxruntime's own in a source: the input that is each operand's zero point."""
 _OFFSET = 128
 
 
 def may_saturate(model: ir.Model) -> bool:
     """Whether it has products with int8 even if onnxruntime fuses nothing."""
-    products = (node for node in model.graph.all_nodes() if is_op(node, *_PRODUCTS))
+    products = filter(_is_product, model.graph.all_nodes())
     return any(x is not None and x.dtype == INT8 for node in products for x in node.inputs)
+
+
+def _is_product(node: ir.Node) -> bool:
+    return is_op(node, *_PRODUCTS) or (node.domain, node.op_type) in _ZERO_POINTS
+
+
+def _is_on_integers(node: ir.Node) -> bool:
+    return is_op(node, *INTEGER_OPERATORS) or _is_product(node)
 
 
 def to_unsigned(model: ir.Model) -> None:
@@ -41,13 +60,13 @@ def to_unsigned(model: ir.Model) -> None:
     A model with only its weights quantised computes in floats, and is left alone.
     """
     nodes = list(model.graph.all_nodes())
-    if all(_dequantises_weight(node) for node in nodes if is_op(node, *INTEGER_OPERATORS)):
+    if all(_dequantises_weight(node) for node in nodes if _is_on_integers(node)):
         return
     twins: dict[ir.Value, ir.Value] = {}
     for node in nodes:
         signed = {x for x in (*node.inputs, *node.outputs) if x is not None and x.dtype == INT8}
         follows = is_op(node, *_SELECTING) and required(node) in twins
-        if signed and (follows or is_op(node, *INTEGER_OPERATORS)):
+        if signed and (follows or _is_on_integers(node)):
             _replace(Builder(model, node), node, twins)
     remove_unused(model)
     for value, twin in twins.items():
@@ -73,11 +92,10 @@ def _replace(b: Builder, node: ir.Node, twins: dict[ir.Value, ir.Value]) -> None
 
 
 def _state_zero_points(b: Builder, node: ir.Node) -> None:
-    if is_op(node, "ConvInteger", "MatMulInteger"):
-        for index in 0, 1:
-            if operand(node, index + 2) is None:
-                set_operand(node, index + 2, b.constant(0, required(node, index).dtype))
-    elif is_op(node, "QuantizeLinear", "DequantizeLinear") and operand(node, 2) is None:
+    for index, zero in _ZERO_POINTS.get((node.domain, node.op_type), {}).items():
+        if operand(node, zero) is None:
+            set_operand(node, zero, b.constant(0, required(node, index).dtype))
+    if is_op(node, "QuantizeLinear", "DequantizeLinear") and operand(node, 2) is None:
         if not is_static(dims(scale := required(node, 1))):
             zeros = b.ConstantOfShape(b.Shape(scale), value=np.zeros(1, np.int8))
         else:

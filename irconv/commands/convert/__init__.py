@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 import irconv
 from irconv import events, passes, registry
+from irconv.checking.ranks import lacks_ranks, observe_ranks
 from irconv.commands import load
 from irconv.commands.convert.checks import checks_of
 from irconv.commands.convert.precision import Reducer
@@ -55,7 +56,8 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
             path = job.stage(writing.path)
             events.step("Rewriting the graph")
             model = imported.model.clone()
-            report.passes = apply_passes(model, _passes(edits, backend), _dump_folder(job, writing))
+            rewrites = _passes(model, edits, backend)
+            report.passes = apply_passes(model, rewrites, _dump_folder(job, writing))
 
             events.step(f"Writing {backend.name}")
             if reducer:
@@ -86,9 +88,11 @@ def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Ba
     return backend
 
 
-def _passes(edits: Edits, backend: Backend) -> Iterator[Pass]:
+def _passes(model: ir.Model, edits: Edits, backend: Backend) -> Iterator[Pass]:
     editing = edits.options
     yield from passes.TIDYING
+    if lacks_ranks(model):
+        yield observe_ranks
     yield from edits.passes()
     yield from backend.passes()
     if layout := editing.layout or backend.layout:

@@ -12,6 +12,7 @@ from irconv.graph.read import is_op, operand, scalar, subgraphs
 from .ceil_mode import settle_ceil_mode
 from .constants import computed
 from .idle import passed_through
+from .ranks import only_branch, settle_squeeze
 from .shape_operands import settle_shape_operand
 from .weights import fold_weight_moves
 
@@ -46,9 +47,13 @@ def _fold_graph(model: ir.Model, graph: ir.Graph) -> None:
             for body in bodies:
                 _fold_graph(model, body)
             infer(node, model)
+            if is_op(node, "If") and (is_true := only_branch(model, node)) is not None:
+                inline_branch(model, node, is_true)
         elif not node.domain:
             b = Builder(model, node)
             if new := passed_through(node) or computed(b, node):
                 replace_node(model, node, new)
+            elif is_op(node, "Squeeze"):
+                settle_squeeze(b, node)
             else:
                 settle_shape_operand(b, node)
