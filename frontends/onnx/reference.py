@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def with_ports(original: ir.Model, like: ir.Model) -> ir.Model:
         p.name for p in (*like.graph.inputs, *like.graph.outputs) if p.name not in values
     ]:
         raise CannotRunError(f"the source has no tensor called {missing[0]}")
-    types = {value.name: value.type for value in all_values(like.graph)}
+    counts = Counter(value.name for value in all_values(like.graph))  # branches may share names
+    types = {value.name: value.type for value in all_values(like.graph) if counts[value.name] == 1}
     for value in all_values(graph):
         if value.producer():
             value.type = value.type or types.get(value.name)

@@ -23,7 +23,7 @@ _WEIGHT_INPUTS = {
     "MatMul": (0, 1),
 }
 _LEARNED_NAME = re.compile(r"weight|bias|gamma|beta|kernel|embed|token|lambda|alpha|gain", re.I)
-_FIXED_NAME = re.compile(r"mask|grid|anchor|prior|stride|mean|std|var\b|freq|const|eps", re.I)
+_FIXED_NAME = re.compile(r"mask|grid|anchor|prior|stride|mean|std|var\b|freq|const|eps|cache", re.I)
 _MASKED = 1e4  # what attention masks add is at least this large
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
+from irconv.graph.dims import total_size
 from irconv.graph.expr import Expr, Ops
 from irconv.graph.metadata import Role
-from irconv.graph.read import Array, is_stored
+from irconv.graph.read import Array, behind, is_stored
 from irconv.graph.tensors import derived
 
 from .table import MICROSOFT, operator, plus
@@ -28,17 +29,20 @@ _CODES = np.concatenate([_FP4, -_FP4]), np.array(_NF4.split(), np.float32)
 """What bitsandbytes' 16 codes stand for, by `quant_type`."""
 
 
-def _require_stored(x: Expr, count: int) -> None:
-    if not is_stored(x.value):
+def _stored(x: Expr, count: int) -> ir.Value:
+    """A tensor of so many elements. A tied embedding is the last layer's weight, reshaped."""
+    value = behind(x.value, "Reshape", "Identity")
+    if not is_stored(value):
         raise UnsupportedError(f"{x.value.name} is computed, and must be stored")
-    if math.prod(map(int, x.dims)) != count:
+    if total_size([value]) != count:
         raise UnsupportedError(f"{x.value.name} has the shape {list(x.dims)}, which does not fit")
+    return value
 
 
 def _rearranged(
-    x: Expr, compute: Callable[[Array], Array], shape: Sequence[int], dtype: ir.DataType
+    x: Expr, count: int, compute: Callable[[Array], Array], shape: Sequence[int], dtype: ir.DataType
 ) -> Expr:
-    tensor = derived(compute, x.value, shape=shape, dtype=dtype)
+    tensor = derived(compute, _stored(x, count), shape=shape, dtype=dtype)
     return x.op(x.op.builder.stored(f"{x.value.name}_unpacked", tensor, Role.CONSTANT))
 
 
@@ -85,8 +89,7 @@ def matmul_n_bits(
             columns = stored.reshape(N, -1)
             return (_unpack(columns, bits) if bits < 8 else columns)[:, :rows].T
 
-        _require_stored(x, N * -(-stored_rows * bits // 8))
-        return _rearranged(x, compute, (rows, N), dtype)
+        return _rearranged(x, N * -(-stored_rows * bits // 8), compute, (rows, N), dtype)
 
     levels = matrix(b, K, count * block_size, bits, dtype)
     scales = matrix(scales, count, count, 8, scales.dtype)
@@ -115,12 +118,12 @@ def gather_blocks(
 ) -> Expr:
     def unpacked(x: Expr, width: int) -> Expr:
         rows = [table.fixed_size(axis) for axis in range(table.rank - 1)]
-        _require_stored(x, math.prod(rows) * -(-width * bits // 8))
+        count = math.prod(rows) * -(-width * bits // 8)
 
         def compute(packed: Array) -> Array:
             return _unpack(packed.reshape(*rows, -1), bits)[..., :width]
 
-        return _rearranged(x, compute, [*rows, width], _level_type(bits))
+        return _rearranged(x, count, compute, [*rows, width], _level_type(bits))
 
     if table.dtype == UINT8:
         zeros = _middle(scales, bits) if zeros is None else unpacked(zeros, scales.fixed_size(-1))
@@ -135,13 +138,12 @@ def matmul_bnb4(
 ) -> Expr:
     """Its codes are not evenly spaced, so the weight is stored in floats."""
     codes = _CODES[quant_type]
-    _require_stored(b, -(-K * N // 2))
-    _require_stored(peaks, -(-K * N // block_size))
+    sources = _stored(b, -(-K * N // 2)), _stored(peaks, -(-K * N // block_size))
 
     def compute(packed: Array, scales: Array) -> Array:
         indices = _unpack(packed.reshape(-1, 1), 4)[:, ::-1].reshape(-1)[: K * N]
         weight: Array = codes[indices] * scales.reshape(-1)[np.arange(K * N) // block_size]
         return weight.reshape(N, K).T
 
-    tensor = derived(compute, b.value, peaks.value, shape=(K, N), dtype=a.dtype)
+    tensor = derived(compute, *sources, shape=(K, N), dtype=a.dtype)
     return a @ op.builder.stored(f"{b.value.name}_unpacked", tensor, Role.PARAMETER)

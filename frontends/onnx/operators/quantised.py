@@ -12,6 +12,7 @@ from typing import Any
 from irconv.errors import UnsupportedError
 from irconv.graph.expr import FLOAT, Expr, Ops
 from irconv.graph.functions import to_first, to_last
+from irconv.graph.read import array
 from irconv.passes.lowering.rules import NodeOps, Outputs
 
 from .attention import self_attention
@@ -21,6 +22,11 @@ from .table import MICROSOFT, operator, plus
 
 def _single(x: Expr) -> Expr:
     return x.reshape() if x.dims == (1,) else x
+
+
+def _constant(x: Expr) -> Expr:
+    """So that arithmetic on a stored scale is done at once, and does not make a parameter of it."""
+    return x if (elements := array(x.value)) is None else x.op.const(elements, x.dtype)
 
 
 def _real(x: Expr, scale: Expr, zero: Expr | None, axis: int | None = None) -> Expr:
@@ -150,7 +156,7 @@ def gemm(
     """The bias counts in the product's own steps."""
     bias = None
     if c is not None:
-        step = _single(a_scale) * _single(b_scale) * alpha
+        step = _single(_constant(a_scale)) * _single(_constant(b_scale)) * alpha
         fits = step.rank == 0 or c.dims[-1:] == step.dims
         bias = _real(c, step, None, c.rank - 1) if fits else c.cast(FLOAT) * step
     operands = _real(a, a_scale, a_zero), _real(b, b_scale, b_zero, 1 - transB), bias

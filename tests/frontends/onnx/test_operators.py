@@ -29,6 +29,10 @@ def levels(*shape, dtype=u8, low=None, high=None):
     return np.random.default_rng(shape).integers(*bounds, shape).astype(dtype)
 
 
+def half(*shape):
+    return random(*shape).astype(np.float16)
+
+
 def one_node(name, *operands, outputs="y", version=21, **attributes):
     """A model and its inputs. An operand is Fed, None, an array or a shape. `_` skips an output."""
     domain, _, op_type = name.rpartition(".")
@@ -344,6 +348,36 @@ LEARNED = [
 def test_it_computes_what_the_kernel_does(name, operands, attributes):
     model, inputs = one_node(name, *operands, **attributes)
     assert_close(translated(model, inputs), reference(model, inputs), tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "attributes"),
+    [
+        case("SimplifiedLayerNormalization", Fed(half(2, 8) * 400), half(8)),
+        case(MS + "SkipLayerNormalization", Fed(half(2, 5, 8)), half(5, 8), half(8), half(8)),
+        case(
+            MS + "MatMulNBits",
+            Fed(half(2, 32)),
+            levels(5, 2, 8),
+            half(10),
+            K=32,
+            N=5,
+            block_size=16,
+        ),
+        case(
+            MS + "Attention",
+            Fed(half(2, 5, 8)),
+            half(8, 24),
+            half(24),
+            PADDED,
+            **HEADS,
+            unidirectional=1,
+        ),
+    ],
+)
+def test_in_float16(name, operands, attributes):
+    model, inputs = one_node(name, *operands, **attributes)
+    assert_close(translated(model, inputs), reference(model, inputs), tolerance=1e-2)
 
 
 def converted(model, tmp_path):
