@@ -69,7 +69,7 @@ def translate(frozen: Frozen) -> ir.Model:
     return model
 
 
-def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]], *, is_tflite: bool = False) -> ir.Model:
+def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]]) -> ir.Model:
     """`parse` gives tf2onnx's form of the main graph, and of the functions that it calls.
 
     An operator that tf2onnx lacks stays as it is, and is refused if nothing cuts it off.
@@ -94,7 +94,6 @@ def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]], *, is_tflite: bool =
         custom_rewriter=[hide_from_tf2onnx],
         initialized_tables=None,
         tensors_to_rename=None,
-        is_tflite=is_tflite,
     )
     converted.topological_sort(converted.get_nodes())
     return ir.serde.deserialize_model(converted.make_model("tensorflow"))

@@ -20,18 +20,15 @@ class Form(StrEnum):
     SAVED_MODEL = "SavedModel"
     GRAPH = "GraphDef"
     CHECKPOINT = "checkpoint"
-    TFLITE = "TFLite"
 
 
-BY_SUFFIX = {".meta": Form.CHECKPOINT, ".tflite": Form.TFLITE}
+BY_SUFFIX = {".meta": Form.CHECKPOINT}
 
 
 def form_of(path: Path) -> Form | None:
     if path.name in SAVED_MODEL_FILES or any((path / n).is_file() for n in SAVED_MODEL_FILES):
         return Form.SAVED_MODEL
     start = head(path, _SNIFFED_BYTES)
-    if start[4:8] == b"TFL3":
-        return Form.TFLITE
     if is_text(start) or _is_graph(memoryview(start)):
         return Form.GRAPH
     is_meta = any(f.number == 2 and _is_graph(f.payload) for f in _first_fields(memoryview(start)))

@@ -22,7 +22,6 @@ from .bridge import translate
 from .forms import BY_SUFFIX, Form, form_of
 from .graph import GraphDef, imported
 from .load import Loaded, load_checkpoint, load_graph, load_saved_model
-from .tflite import read_tflite
 
 _LOADERS = {
     Form.GRAPH: load_graph,
@@ -35,8 +34,6 @@ _UNMOVED = {"BiasAdd": "Add", "MatMul": "MatMul", "Relu": "Relu", "Relu6": "Clip
 
 def read(path: Path, options: Reading) -> Imported:
     form = form_of(path) or BY_SUFFIX.get(path.suffix.lower(), Form.GRAPH)
-    if form == Form.TFLITE:
-        return read_tflite(path, options)
     with runtime.reporting(f"TensorFlow cannot load {path}"):
         loaded = _LOADERS[form](path, options)
     model = translate(loaded.frozen)

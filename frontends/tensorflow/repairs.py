@@ -39,9 +39,7 @@ def _gather(graph: Graph, node: Node) -> None:
     batch_dims = node.get_attr_value("batch_dims", 0)
     if batch_dims < 0:
         node.set_attr("batch_dims", batch_dims + graph.get_rank(node.input[1]))
-    if batch_dims and node.type == "TFL_GATHER":
-        node.set_attr("axis", node.get_attr_value("axis") % graph.get_rank(node.input[0]))
-    elif batch_dims and node.inputs[2].is_const():
+    if batch_dims and node.inputs[2].is_const():
         axis = node.inputs[2].get_tensor_value() % graph.get_rank(node.input[0])
         graph.replace_input(node, node.input[2], constant(graph, axis), 2)
 
@@ -81,26 +79,6 @@ def _reshape(graph: Graph, node: Node) -> None:
         _feed(graph, node, 1, "Identity")
 
 
-def _fully_connected(graph: Graph, node: Node) -> None:
-    """tf2onnx rounds the whole batch to one scale, and drops the bias where it flattens."""
-    node.set_attr("asymmetric_quantize_inputs", 0)
-    if not node.get_attr_value("keep_num_dims") and graph.get_rank(node.input[0]) != 2:
-        _feed(graph, node, 0, "Reshape", [-1, graph.get_shape(node.input[1])[1]])
-        node.set_attr("keep_num_dims", 1)
-
-
-def _floor_divide(graph: Graph, node: Node) -> None:
-    """Keep it apart from TensorFlow's FloorDiv, which rounds otherwise."""
-    node.type = "ExactFloorDiv"
-
-
-def _softmax(graph: Graph, node: Node) -> None:
-    """tf2onnx applies `beta` to the result."""
-    if (beta := node.get_attr_value("beta")) != 1:
-        _feed(graph, node, 0, "Mul", np.float32(beta))
-        node.set_attr("beta", 1.0)
-
-
 _REPAIRS: dict[str, Callable[[Graph, Node], None]] = {
     "BiasAdd": _bias_add,
     "Einsum": _einsum,
@@ -109,8 +87,4 @@ _REPAIRS: dict[str, Callable[[Graph, Node], None]] = {
     "FusedBatchNormV3": _batch_norm,
     "GatherV2": _gather,
     "Reshape": _reshape,
-    "TFL_FLOOR_DIV": _floor_divide,
-    "TFL_FULLY_CONNECTED": _fully_connected,
-    "TFL_GATHER": _gather,
-    "TFL_SOFTMAX": _softmax,
 }

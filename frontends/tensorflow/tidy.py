@@ -13,9 +13,7 @@ from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import Role, role, set_layer_name
 from irconv.graph.moves import MOVES
 from irconv.graph.read import all_values, is_op, required
-from irconv.options.values import Shape
 
-from ..onnx.inputs import set_input_shapes
 from ..onnx.normalise import normalise
 from . import idioms
 from .batches import name_batches
@@ -27,17 +25,11 @@ _CALLS = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
 _WEIGHT_WORD = re.compile(r"[/_](\w*kernel|\w*weights?|bias(es)?|gamma|beta|[Wwb])(_\d+)?$|/[^/]*$")
 
 
-def tidy(
-    model: ir.Model,
-    inputs: Mapping[str, str],
-    outputs: Mapping[str, str],
-    shapes: Mapping[str, Shape] | None = None,
-) -> None:
+def tidy(model: ir.Model, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
     """`inputs` and `outputs` map the ports' names to those that tf2onnx gave them."""
     _name_ports(model, inputs, outputs)
     _skip_identities(model)
     normalise(model)
-    set_input_shapes(model, shapes or {})
     expand_stand_ins(model)
     infer_shapes(model)
     name_batches(model)

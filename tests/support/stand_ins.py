@@ -101,16 +101,22 @@ def pytorch_sources():
 
 def tensorflow_sources():
     import keras
-    import tensorflow as tf
 
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
     model.save("model.keras")
     model.save("trained.h5")
     Path("model.json").write_text(model.to_json())
     model.export("saved_model", verbose=False)
-    converter = tf.lite.TFLiteConverter.from_saved_model("saved_model")
-    Path("model.tflite").write_bytes(converter.convert())
     _checkpoint("model.ckpt")
+
+
+def tflite():
+    from tests.frontends.tflite.nets import Net
+
+    net = Net()
+    net.giving(net.add("PRELU", net.input(random(1, 4)), random(4))).save(Path()).rename(
+        "model.tflite"
+    )
 
 
 def transplant():
@@ -152,6 +158,7 @@ FOR_PAGE = {
     "edits.md": edits,
     "pytorch-sources.md": pytorch_sources,
     "tensorflow-sources.md": tensorflow_sources,
+    "tflite.md": tflite,
     "transplant.md": transplant,
     "weight-files.md": weight_files,
 }

@@ -15,8 +15,6 @@ from irconv.passes.lowering.rules import NodeOps, Rule
 
 from .table import TRANSLATIONS, translates
 
-_L2_EPSILON = 1e-6  # fixed in TFLite's kernel
-
 
 def _formula(formula: formulas.Formula) -> Rule:
     return lambda op, *operands: op(formula(op.builder, *operands))
@@ -42,8 +40,6 @@ TRANSLATIONS.update(
     Xdivy=lambda op, x, y: op.Where(op.Equal(x, 0), 0, x / y),
     Xlog1py=lambda op, x, y: op.Where(op.Equal(x, 0), 0, x * log1p(op, y)),
     Xlogy=lambda op, x, y: op.Where(op.Equal(x, 0), 0, x * op.Log(y)),
-    TFL_RELU_0_TO_1=lambda op, x: op.Clip(x, 0, 1),
-    TFL_RELU_N1_TO_1=lambda op, x: op.Clip(x, -1, 1),
 )
 
 
@@ -59,16 +55,6 @@ def erfc(op: NodeOps, x: Expr) -> Expr:
     return op(formulas.erfc(op.builder, x))
 
 
-@translates("TFL_GELU")
-def gelu(op: Ops, x: Expr, *, approximate: int = 0) -> Expr:
-    return op.Gelu(x, approximate="tanh" if approximate else None)
-
-
-@translates("L2Normalization")
-def l2_normalisation(op: Ops, x: Expr) -> Expr:
-    return x / op.Max(op.ReduceL2(x, [-1]), _L2_EPSILON)
-
-
 @translates("Greater", "Less")
 def compare(op: NodeOps, x: Expr, y: Expr) -> Expr:
     """tf2onnx compares integers as float32. It also widens a loop's counter, but not its limit."""
@@ -77,17 +63,17 @@ def compare(op: NodeOps, x: Expr, y: Expr) -> Expr:
     return x > y if op.node.op_type == "Greater" else x < y
 
 
-@translates("FloorDiv", "ExactFloorDiv")
+@translates("FloorDiv")
 def floor_divide(op: NodeOps, x: Expr, y: Expr) -> Expr:
-    """TensorFlow rounds the quotient to its type before it takes the floor. TFLite does not."""
-    if x.dtype.is_floating_point() and op.node.op_type == "FloorDiv":
+    """TensorFlow rounds the quotient to its type before it takes the floor."""
+    if x.dtype.is_floating_point():
         return op.Floor(x / y)
-    if _are_sizes(x) and _are_sizes(y):  # shape inference can follow a plain Div
+    if are_sizes(x) and are_sizes(y):  # shape inference can follow a plain Div
         return op.Div(x, y)
     return op(formulas.floor_divide(op.builder, x, y))
 
 
-def _are_sizes(x: Expr) -> bool:
+def are_sizes(x: Expr) -> bool:
     elements = contents(x.value) or [None]
     return all(n >= 0 if isinstance(n, int) else n is not None for n in elements)
 

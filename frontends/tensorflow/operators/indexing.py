@@ -62,11 +62,6 @@ def one_hot(op: Ops, indices: Expr, depth: Expr, on: Expr, off: Expr, *, axis: i
     return select(op, op.Equal(wanted, classes), on, off)
 
 
-@translates("TFL_EMBEDDING_LOOKUP")
-def embedding_lookup(op: Ops, indices: Expr, table: Expr) -> Expr:
-    return table.take(indices)
-
-
 @translates("GatherNd")
 def gather_nd(op: Ops, x: Expr, indices: Expr, *, bad_indices_policy: str = "") -> Expr:
     indices = indices.cast(INT64)

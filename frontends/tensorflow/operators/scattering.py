@@ -83,14 +83,14 @@ def tensor_scatter(
 def unsorted_segments(op: NodeOps, data: Expr, ids: Expr, count: Expr) -> Expr:
     """The maximum of an empty segment is the least finite number."""
     kind = op.node.op_type.removeprefix("UnsortedSegment")
-    return _reduce_segments(op, kind, data, ids, count.sizes()[0], is_finite=True)
+    return reduce_segments(op, kind, data, ids, count.sizes()[0], is_finite=True)
 
 
 @translates(*(f"Segment{kind}" for kind in ("Sum", "Prod", "Max", "Min", "Mean")))
 def sorted_segments(op: NodeOps, data: Expr, ids: Expr) -> Expr:
     """The maximum of an empty segment is zero."""
-    kind, count = op.node.op_type.removeprefix("Segment"), _count_of(op, ids)
-    y = _reduce_segments(op, kind, data, ids, count)
+    kind, count = op.node.op_type.removeprefix("Segment"), count_of(op, ids)
+    y = reduce_segments(op, kind, data, ids, count)
     if kind not in ("Max", "Min"):
         return y
     return select(op, (_lengths(op, ids, count) > 0).along(0, y.rank), y, op.const(0, y.dtype))
@@ -102,11 +102,11 @@ def sparse_segments(
     op: NodeOps, table: Expr, indices: Expr, ids: Expr, count: Expr | None = None
 ) -> Expr:
     kind = op.node.op_type.removeprefix("SparseSegment").removesuffix("WithNumSegments")
-    rows = _count_of(op, ids) if count is None else count.sizes()[0]
-    return _reduce_segments(op, kind, table.take(indices), ids, rows)
+    rows = count_of(op, ids) if count is None else count.sizes()[0]
+    return reduce_segments(op, kind, table.take(indices), ids, rows)
 
 
-def _reduce_segments(
+def reduce_segments(
     op: Ops, kind: str, data: Expr, ids: Expr, count: Size, *, is_finite: bool = False
 ) -> Expr:
     if kind in ("Max", "Min"):
@@ -125,7 +125,7 @@ def _bounds(dtype: ir.DataType, *, is_finite: bool) -> tuple[Any, Any]:
     return (dtype.min, dtype.max) if is_finite or dtype.is_integer() else (-math.inf, math.inf)
 
 
-def _count_of(op: Ops, ids: Expr) -> Size:
+def count_of(op: Ops, ids: Expr) -> Size:
     """One more than the largest id, or zero if there is none."""
     if ids.known is not None:
         return max(ids.ints(), default=-1) + 1
@@ -157,5 +157,5 @@ def dynamic_stitch(op: Ops, *operands: Expr) -> Expr:
     sizes = parts[0].shape[indices[0].rank :]
     rows = op.concat([own.cast(INT64).reshape(product(own.shape)) for own in indices], 0)
     flat = [x.reshape(product(own.shape), *sizes) for own, x in zip(indices, parts, strict=True)]
-    zeros = op.full([_count_of(op, rows), *sizes], 0, parts[0].dtype)
+    zeros = op.full([count_of(op, rows), *sizes], 0, parts[0].dtype)
     return _scatter_rows(op, zeros, rows, op.concat(flat, 0), None)

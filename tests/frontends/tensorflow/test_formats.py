@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers as L
-from tensorflow.lite.tools import flatbuffer_utils
 
 import irconv
 from irconv.graph.metadata import Role, role
@@ -164,40 +163,6 @@ def test_quantised_tflite(exported, tmp_path):
     )
     assert source_check(report).made
     assert "QuantizeLinear" in op_types(irconv.load(tmp_path / "m.onnx"))
-
-
-def lite_function(path, function, shape, **settings):
-    traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape))
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module())
-    vars(converter).update(settings)
-    path.write_bytes(converter.convert())
-    return path
-
-
-def test_dynamic_range_tflite_passes_only_with_a_tolerance(tmp_path):
-    weight, settings = noise(64, 32), {"optimizations": [tf.lite.Optimize.DEFAULT]}
-    path = lite_function(tmp_path / "m.tflite", lambda x: x @ weight, [2, 64], **settings)
-    with pytest.raises(irconv.MismatchError):
-        irconv.convert(path, output=tmp_path / "strict.onnx")
-    report = irconv.convert(path, output=tmp_path / "m.onnx", tolerance=0.03)
-    assert "--tolerance" in report.warnings[0]
-    x = noise(2, 64) * np.float32([[1], [1e4]])  # a large row must not cost a small one its digits
-    (y,) = open_session(irconv.load(tmp_path / "m.onnx"))([x])
-    assert_close([y[0]], [x[0] @ weight], 0.03)
-
-
-def test_older_forms_of_tflite_operators(tmp_path):
-    """A FULLY_CONNECTED that flattens its input, and a SOFTMAX with a `beta`."""
-    weight, bias = noise(6, 4), noise(4)
-    path = lite_function(tmp_path / "m.tflite", lambda x: tf.nn.softmax(x @ weight + bias), [2, 6])
-    model = flatbuffer_utils.read_model(str(path))
-    graph = model.subgraphs[0]
-    graph.tensors[graph.inputs[0]].shape = [2, 1, 2, 3]
-    graph.operators[-1].builtinOptions.beta = 2.0
-    flatbuffer_utils.write_model(model, str(path))
-    x = noise(2, 1, 2, 3)
-    expected = tf.nn.softmax(2 * (x.reshape(2, 6) @ weight + bias)).numpy()
-    assert_close(open_session(irconv.load(path))([x]), [expected])
 
 
 def graph_file(path, build):
