@@ -79,11 +79,9 @@ def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]]) -> ir.Model:
     main, functions = parse()
     for graph in main, *functions:
         graph.set_config(opset=OPSET)
-        if not is_tflite:
-            split_complex(graph)
+        split_complex(graph)
         repair(graph)
-    if not is_tflite:
-        arrange_lists(main, functions)
+    arrange_lists(main, functions)
     converted = tfonnx.process_graphs(
         main,
         functions,

@@ -32,6 +32,8 @@ class Program:
     has_delegate: bool
     cleared: list[int]
     """The tensors that a kernel writes only a part of."""
+    images: list[int]
+    """Those that must not be empty. TFLite alone takes an image that is too small for a layer."""
 
     @property
     def size(self) -> int:
@@ -51,7 +53,14 @@ class Interpreter:
         with self._lock:
             if self._loaded is not program:
                 self._loaded, memory = None, LEAST_MEMORY + MEMORY_PER_BYTE * size
-                request = "load", size, memory, program.has_delegate, program.cleared
+                request = (
+                    "load",
+                    size,
+                    memory,
+                    program.has_delegate,
+                    program.cleared,
+                    program.images,
+                )
                 if refusal := self._ask(request, program.pieces):
                     raise InputError(
                         f"TFLite's interpreter cannot load the file: {refusal}\n"

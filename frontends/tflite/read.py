@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -24,7 +24,7 @@ from . import operators  # noqa: F401  (they register themselves)
 from .file import Entry, File, read_file
 from .names import Unique, layer_names
 from .reference import Reference
-from .scope import Context, Scope
+from .scope import PAST, PRESENT, Context, Scope
 from .tensors import Tensor
 from .weights import Weights
 
@@ -35,12 +35,9 @@ def read(path: Path, options: Reading) -> Imported:
     graph, model = entry.graph, new_model(path.stem, f"{path.name} (TFLite)")
     if not graph.outputs or len(set(graph.inputs)) < len(graph.inputs):
         raise InputError(f"{path} is a damaged TFLite file: it has no outputs, or an input twice.")
-    unique = Unique(keyed.values())
+    unique, keys = Unique(keyed), {tensor: name for name, tensor in keyed.items()}
     ordered = dict.fromkeys([*graph.inputs, *graph.outputs, *graph.tensors])
-    # A variable's name is left for its state.
-    names = {
-        x: keyed.get(x) or unique(x.name if x.name and x.has_numbers else "tensor") for x in ordered
-    }
+    names = {x: keys.get(x) or unique(x.name or "tensor") for x in ordered}
     starts = {x: options.input_shapes.get(n) for x, n in names.items() if n in options.inputs}
     op = Ops(b := Builder(model))
     layers = layer_names(file, graph)
@@ -54,12 +51,16 @@ def read(path: Path, options: Reading) -> Imported:
     scope.run()
 
     places = {name: [tensor] for tensor, name in names.items()}
-    places |= _add_outputs(scope, options) | _add_states(scope)
-    if not options.inputs and not options.outputs:
+    known = {name: x for x, name in names.items() if x in scope.held} | keyed
+    asked = [(name, known[name]) for name in options.outputs if name in known]
+    if not options.outputs or len(asked) < len(options.outputs):  # the rest may name layers
+        asked += [(names[x], x) for x in graph.outputs if (names[x], x) not in asked]
+    places |= _add_outputs(scope, asked) | _add_states(scope)
+    if not options.outputs:
         remove_unused(model)
     if not any(node.domain == refusals.DOMAIN for node in model.graph.all_nodes()):
         name_batches(model)
-        for rule in () if options.inputs or options.outputs else idioms.RULES:
+        for rule in idioms.RULES:
             rewrite(model, rule)
     if zeroed := list(dict.fromkeys(context.zeroed)):
         events.warn(
@@ -73,7 +74,7 @@ def read(path: Path, options: Reading) -> Imported:
     )
 
 
-def _choose_entry(file: File, options: Reading) -> tuple[Entry, Mapping[Tensor, str]]:
+def _choose_entry(file: File, options: Reading) -> tuple[Entry, dict[str, Tensor]]:
     """Also the tensors that --inputs and --outputs name by their keys."""
 
     def names(ports: Mapping[str, Tensor]) -> dict[str, str]:
@@ -81,19 +82,17 @@ def _choose_entry(file: File, options: Reading) -> tuple[Entry, Mapping[Tensor, 
 
     listed = [signatures.Signature(x.name, names(x.inputs), names(x.outputs)) for x in file.entries]
     chosen = signatures.choose(listed, options)
-    entry, keyed = file.entries[listed.index(chosen)], dict[Tensor, str]()
+    entry, keyed = file.entries[listed.index(chosen)], dict[str, Tensor]()
     for given, ports in (options.outputs, entry.outputs), (options.inputs, entry.inputs):
-        keyed |= {ports[key]: name for name in given if (key := chosen.key_of(name)) in ports}
+        keyed |= {name: ports[key] for name in given if (key := chosen.key_of(name)) in ports}
     return entry, keyed
 
 
-def _add_outputs(scope: Scope, options: Reading) -> dict[str, list[Tensor]]:
-    """With those that --outputs names, since not every tensor has a value of its own."""
-    names, b = scope.context.names, scope.op.builder
-    places: dict[str, list[Tensor]] = {}
-    asked = [x for x, name in names.items() if name in options.outputs and x in scope.held]
-    for tensor in asked if options.outputs and asked else scope.graph.outputs:
-        value, name = scope.value(scope.get(tensor)).value, names[tensor]
+def _add_outputs(scope: Scope, asked: Sequence[tuple[str, Tensor]]) -> dict[str, list[Tensor]]:
+    """A tensor may be an input too, or several outputs."""
+    b, places = scope.op.builder, dict[str, list[Tensor]]()
+    for name, tensor in asked:
+        value = scope.value(scope.get(tensor)).value
         if value.name != name or value.is_graph_input() or value.is_graph_output():
             name = scope.context.unique(f"{name}_output") if value.name == name else name
             name = scope.context.unique(name) if name in places else name
@@ -108,12 +107,12 @@ def _add_states(scope: Scope) -> dict[str, list[Tensor]]:
         name = state.port.name or ""
         last = state.last or state.reads[0]
         result = b.Identity(scope.value(scope.get(last)))
-        b.output(result, following := scope.context.unique(f"{name}_next"))
+        b.output(result, following := scope.context.unique(PRESENT + name.removeprefix(PAST)))
         places |= {name: state.reads, following: [last]}
         starts.append(f"{name} ({state.first:g})")
     if starts:
         events.warn(
-            "TFLite keeps a state between calls, which is now an input NAME and an output "
-            f"NAME_next. For the first call, fill each with its number: {', '.join(starts)}."
+            "TFLite keeps a state between calls, which is now an input past.NAME and an output "
+            f"present.NAME. For the first call, fill each with its number: {', '.join(starts)}."
         )
     return places

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -231,4 +232,7 @@ def _program(
     pieces, places = pack(Subgraph(graph.tensors, inputs, outputs, operators), others)
     cleared = [places[y] for x in operators if x.name == POST_PROCESS for y in x.outputs]
     has_delegate = any(x.name in IN_XNNPACK for x in operators)
-    return Program(pieces, has_delegate, cleared), places
+    windowed = (x for x in operators if re.search(r"(CONV|POOL)_\dD$", x.name))
+    is_dynamic = any(None in x.sizes for x in inputs)
+    images = [places[x.outputs[0]] for x in windowed if is_dynamic]
+    return Program(pieces, has_delegate, cleared, images), places

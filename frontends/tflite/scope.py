@@ -21,6 +21,7 @@ from .weights import Stored, Weights, scales_of
 
 REAL = "_real"
 """Ends the name of a quantised tensor's floats, before they are rounded."""
+PAST, PRESENT = "past.", "present."
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Scope:
     def add_state(self, key: str | Tensor, name: str, like: Tensor, first: float) -> State:
         if self.depth:
             raise UnsupportedError("a branch or a loop keeps a state between calls")
-        port = self.op.builder.input(self.context.unique(name), like.sizes, like.dtype)
+        port = self.op.builder.input(self.context.unique(PAST + name), like.sizes, like.dtype)
         return self.context.states.setdefault(key, State(port, first, []))
 
     def _results(self, operator: Operator) -> Sequence[Held]:
@@ -200,7 +201,7 @@ class Scope:
             return None
         if tensor.quantisation:
             raise UnsupportedError("its state is quantised")
-        state = self.add_state(tensor, f"{layer}_state", tensor, 0)
+        state = self.add_state(tensor, f"{layer}.state", tensor, 0)
         state.reads, state.last = [tensor], tensor
         return state.port
 

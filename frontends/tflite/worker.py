@@ -21,10 +21,13 @@ class _Session:
         self._requests = requests
         self._interpreter: Any = None
         self._cleared: list[int] = []
+        self._images: list[int] = []
 
-    def load(self, size: int, memory: int, has_delegate: bool, cleared: list[int]) -> None:
+    def load(
+        self, size: int, memory: int, has_delegate: bool, cleared: list[int], images: list[int]
+    ) -> None:
         """The file's bytes follow the request."""
-        self._interpreter, self._cleared = None, cleared
+        self._interpreter, self._cleared, self._images = None, cleared, images
         content = self._requests.read(size)
         if sys.platform == "linux":
             import resource
@@ -53,6 +56,9 @@ class _Session:
             if array.size:
                 interpreter.set_tensor(index, array)
         interpreter.invoke()
+        details = interpreter.get_tensor_details() if self._images else ()
+        if any(x["index"] in self._images and not x["shape"][1:].all() for x in details):
+            raise ValueError("an image is smaller than a layer's window")
         return [np.asarray(interpreter.get_tensor(index)) for index in wanted]
 
 

@@ -69,7 +69,9 @@ def test_a_state_that_is_fed_back_follows_the_interpreter(build, first, tmp_path
     net = build()
     report = irconv.convert(net.save(tmp_path), output=tmp_path / "m.onnx")
     count, names = len(net.graph.outputs), [port.name for port in report.inputs[1:]]
-    assert [port.name for port in report.outputs[count:]] == [f"{name}_next" for name in names]
+    assert [port.name for port in report.outputs[count:]] == [
+        name.replace("past.", "present.") for name in names
+    ]
     assert report.checks[0].made and f"{names[0]} ({first})" in report.warnings[0]
     states = [np.full(port.shape, first, np.float32) for port in report.inputs[1:]]
     run, interpreter = open_session(tmp_path / "m.onnx"), net.interpreter()

@@ -15,7 +15,7 @@ from tests.frontends.tflite.cases import (
     post_process,
     quantised_net,
 )
-from tests.frontends.tflite.nets import RELU, Net, assert_same, levels, noise, packed, scales
+from tests.frontends.tflite.nets import RELU, VALID, Net, assert_same, levels, noise, packed, scales
 
 
 def converted(net, folder, **options):
@@ -75,6 +75,14 @@ def test_a_quantised_detector_whose_scores_tie(is_regular, tmp_path):
     net.giving(post_process(net, (offsets, scores, anchors), use_regular_nms=is_regular))
     converted(net, tmp_path)
     assert_same(open_session(tmp_path / "m.onnx")(net.samples), net.expected())
+
+
+def test_samples_are_no_smaller_than_a_window(tmp_path):
+    """TFLite gives an empty result for those, where other runtimes fail."""
+    net, window = Net(), {"padding": VALID, "strideH": 1, "strideW": 300}
+    x = net.input(noise(1, 1, 1, 1), free=[2])
+    net.giving(net.add("CONV_2D", x, noise(2, 1, 300, 1), noise(2), kind="Conv2D", **window))
+    converted(net, tmp_path)
 
 
 def two_convolutions():

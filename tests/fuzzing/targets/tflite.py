@@ -76,5 +76,5 @@ def mutate(data, rng):
 def run(data, folder):
     (source := folder / "m.tflite").write_bytes(data)
     with contextlib.suppress(NoKernelError):
-        return check_source(source, from_="tflite")
+        return check_source(source)
     return "valid models that onnxruntime has no kernel for"
