@@ -29,8 +29,8 @@ SOURCE = "model.py"
 _WEIGHTS = "model.weights.h5"
 
 
-class _SizeUnknownError(Exception):
-    """Keras infers fewer sizes than the IR has, and a layer needs one of them."""
+class _NotFunctionalError(Exception):
+    """Symbolic tensors have fewer sizes than the IR, and some operations refuse them for it."""
 
 
 def write_folder(model: ir.Model, path: Path) -> Written:
@@ -38,7 +38,7 @@ def write_folder(model: ir.Model, path: Path) -> Written:
     if program := FunctionalWriter(model).write():
         try:
             return _write(program, path)
-        except _SizeUnknownError as error:
+        except _NotFunctionalError as error:
             events.warn(f"Keras cannot build the Functional form, so it is a subclass: {error}")
     return _write(SubclassWriter(model).write(), path)
 
@@ -53,9 +53,9 @@ def _save(program: Program, path: Path) -> Sequence[str]:
     try:
         network = import_generated(path / SOURCE).build()
     except (TypeError, ValueError) as error:
-        if "None" not in str(error):
+        if program.is_subclass:
             raise
-        raise _SizeUnknownError(str(error).strip().splitlines()[0]) from error
+        raise _NotFunctionalError(str(error).strip().partition("\n")[0]) from error
     layers = {layer.name: layer for layer in network.layers}
     for name, tensors in program.weights.items():
         holder = getattr(network, name) if program.is_subclass else layers[name]

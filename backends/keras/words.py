@@ -91,6 +91,9 @@ def one_or_all(values: Sequence[Any]) -> Any:
 
 
 def last_as_negative(axis: int, rank: int) -> int:
+    """A rank of 0 stands for an unknown one."""
+    if not rank:
+        return axis
     return -1 if axis % rank == rank - 1 else axis % rank
 
 

@@ -10,12 +10,13 @@ from typing import ClassVar
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import is_mixed_precision
 from irconv.codegen.expr import Bracketed, Expr, Name, walk
 from irconv.codegen.integers import Integers
 from irconv.codegen.lines import wrap
 from irconv.codegen.module import Helper, preamble
 from irconv.codegen.names import BUILTINS, Namespace, identifier
-from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
+from irconv.codegen.operands import Integer, Layer, Refusal, Tensor, Weight
 from irconv.codegen.statements import unpack
 from irconv.codegen.writer import Writer
 from irconv.errors import InputError
@@ -138,7 +139,7 @@ class KerasWriter(Writer):
             layer._constructor,
             activation=self._fuse(node) if is_last and takes_activation else None,
             trainable=False if roles == {Role.CONSTANT} else None,
-            dtype=layer_dtype(node.outputs[0].dtype),
+            dtype=_policy(node.outputs[0].dtype, weights),
         )
         if layer._kind in _FACTORIES and self._settings[_settings(node)] > 2:
             constructor = self._factory(layer._kind, constructor)()
@@ -220,6 +221,12 @@ def array_literal(value: ir.Value) -> Expr:
     if not elements.size:
         return ops.zeros(elements.shape, dtype)
     return ops.array(elements.astype("float32") if dtype == "bfloat16" else elements, dtype)
+
+
+def _policy(dtype: ir.DataType | None, weights: Sequence[Weight]) -> str | None:
+    """A layer that computes in 16 bits keeps weights of 32 as they are."""
+    is_mixed = dtype is not None and any(is_mixed_precision(dtype, w.tensor.dtype) for w in weights)
+    return f"mixed_{layer_dtype(dtype)}" if is_mixed else layer_dtype(dtype)
 
 
 def _given_name(node: ir.Node) -> str:

@@ -29,6 +29,19 @@ def pad_with(x: torch.Tensor, pad: Sequence[int], value: torch.Tensor) -> torch.
     return torch.where(is_inside, F.pad(x, pad), value.reshape(()))
 
 
+def pad_from_within(x: torch.Tensor, margins: Sequence[tuple[int, int]], mode: str) -> torch.Tensor:
+    """Pad any axis by "edge", "wrap" or "reflect". `F.pad` takes only the last ones."""
+    for axis, (before, after) in enumerate(margins):
+        if before or after:
+            last = x.shape[axis] - 1
+            places = torch.arange(-before, last + 1 + after, device=x.device)
+            if mode == "reflect":
+                places = last - (last - places.abs()).abs()
+            places = places % (last + 1) if mode == "wrap" else places.clamp(0, last)
+            x = x.index_select(axis, places)
+    return x
+
+
 def interpolate(x: torch.Tensor, size: tuple[int, ...], mode: str) -> torch.Tensor:
     """An axis that shrinks to one pixel keeps its first, not its middle one."""
     for axis, length in enumerate(size, 2):

@@ -20,6 +20,10 @@ def one_or_each(values: Sequence[Any], default: Any = None) -> Any:
     return unless(values[0], default)
 
 
+def is_mixed_precision(computed: ir.DataType, stored: ir.DataType) -> bool:
+    return computed in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) and stored == ir.DataType.FLOAT
+
+
 def extreme_of_nothing(dtype: ir.DataType, *, is_maximum: bool) -> Any:
     if dtype.is_floating_point():
         return -math.inf if is_maximum else math.inf

@@ -48,6 +48,11 @@ class Tensor(Reference):
         return len(self.dims)
 
     @property
+    def least_rank(self) -> int:
+        """The rank, or 0 if it is unknown."""
+        return len(dims(self.value) or ())
+
+    @property
     def data_type(self) -> ir.DataType:
         if self.value.dtype is None:
             raise Refusal("the type of an input is unknown")

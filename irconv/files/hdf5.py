@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import onnx_ir as ir
 from numpy.typing import NDArray
 
 from irconv.errors import InputError
@@ -45,7 +46,9 @@ def read_datasets(
     with opened(path, data) as file:
         root = child(file, group, path) if group else file
         for name, dataset in walk(root, path):
-            if dataset.shape is not None and dataset.dtype.kind in "biufc":
+            if dataset.shape is not None and (
+                dataset.dtype.kind in "biufc" or _is_bfloat16(dataset)
+            ):
                 found[name] = _stored(dataset, data, path)
                 check_arrays(len(found))
         check_expansion(sum(array.nbytes for array in found.values()), len(data))
@@ -93,14 +96,24 @@ def plain_offset(dataset: Any, dtype: np.dtype[Any]) -> int | None:
     return dataset.id.get_offset() if is_native and dataset.id.get_storage_size() else None
 
 
+def _is_bfloat16(dataset: Any) -> bool:
+    """HDF5 has no such type, so Keras stores opaque pairs of bytes, and names it beside them."""
+    return dataset.dtype == "V2" and str(dataset.attrs.get("dtype")) == "bfloat16"
+
+
+def _dtype(dataset: Any) -> np.dtype[Any]:
+    return np.dtype(ir.DataType.BFLOAT16.numpy() if _is_bfloat16(dataset) else dataset.dtype)
+
+
 def _stored(dataset: Any, data: memoryview, path: Path) -> Stored:
     check_dataset(dataset, path)
     if (offset := plain_offset(dataset, dataset.dtype)) is not None:
-        return view(data[offset:], dataset.dtype, dataset.shape)
+        return view(data[offset:], _dtype(dataset), dataset.shape)
     read = functools.partial(unpack, path, data, dataset.name)  # in chunks, perhaps compressed
-    return Packed(checked_shape(dataset.shape), dataset.dtype, read)
+    return Packed(checked_shape(dataset.shape), _dtype(dataset), read)
 
 
 def unpack(path: Path, data: memoryview, name: str) -> NDArray[Any]:
     with opened(path, data) as file:
-        return np.asarray(file[name][()])
+        array = np.asarray(file[name][()])
+        return array.view(_dtype(file[name])) if _is_bfloat16(file[name]) else array

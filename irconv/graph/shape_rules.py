@@ -171,7 +171,7 @@ def _resize(node: ir.Node, x: Dims) -> Sizes:
 @_rule(*WINDOWED)
 def _windowed(node: ir.Node, x: Dims) -> Sizes:
     if (window := Window.of_node(node)) is None:
-        return None
+        return _convolved(node, x)
     is_same = attr(node, "auto_pad", "").startswith("SAME")
     axes = zip(x[2:], window.strides, window.extents, window.before, window.after, strict=True)
     spatial = [
@@ -179,6 +179,14 @@ def _windowed(node: ir.Node, x: Dims) -> Sizes:
         for size, stride, extent, before, after in axes
     ]
     return [x[0], None, *spatial]
+
+
+@_rule("ConvTranspose")
+def _convolved(node: ir.Node, x: Dims) -> Sizes:
+    """The standard tells nothing where the size of the kernel is not fixed."""
+    kernel = dims(required(node, 1)) or [None, None]
+    filters = kernel[0] if node.op_type == "Conv" else product([kernel[1], attr(node, "group", 1)])
+    return [x[0], filters, *[None] * (len(x) - 2)]
 
 
 @_rule("DepthToSpace", "SpaceToDepth")

@@ -50,18 +50,19 @@ def widen_bfloat16(model: ir.Model) -> None:
                 infer(node, model)
     for node in list(model.graph.all_nodes()):
         if not is_op(node, *_WITH_KERNELS):
-            _widen(node)
+            widen(node, BFLOAT16)
 
 
-def _widen(node: ir.Node) -> None:
+def widen(node: ir.Node, short: ir.TensorType) -> None:
+    """Make a node compute in float32, between Casts from and to a shorter type."""
     assert node.graph is not None
     for index, value in enumerate(node.inputs):
-        if value is not None and value.type == BFLOAT16:
+        if value is not None and value.type == short:
             node.graph.insert_before(node, cast := _cast(value, FLOAT))
             node.replace_input_with(index, cast.outputs[0])
     for value in node.outputs:
-        if value.type == BFLOAT16 and value.name != "":
-            cast = _cast(value, BFLOAT16)
+        if value.type == short and value.name != "":
+            cast = _cast(value, short)
             narrow = cast.outputs[0]
             narrow.name, value.name = value.name, f"{value.name}_float32"
             value.type = ir.TensorType(FLOAT.dtype)
@@ -70,10 +71,10 @@ def _widen(node: ir.Node) -> None:
             value.replace_all_uses_with(narrow, replace_graph_outputs=True)
             cast.replace_input_with(0, value)
     for name in _TYPE_ATTRIBUTES.split():
-        if attr(node, name) == BFLOAT16.dtype:
+        if attr(node, name) == short.dtype:
             set_attr(node, name, int(FLOAT.dtype))
     fill = attr(node, "value") if is_op(node, "ConstantOfShape") else None
-    if fill is not None and fill.dtype == BFLOAT16.dtype:
+    if fill is not None and fill.dtype == short.dtype:
         set_attr(node, "value", ir.Tensor(fill.numpy().astype(np.float32)))
 
 

@@ -55,6 +55,12 @@ def pixel_shuffle(x: KerasTensor, size: int) -> KerasTensor:
     return ops.depth_to_space(ops.take(x, ops.ravel(order), axis=-1), size)
 
 
+def grouped_conv(x: KerasTensor, kernel: KerasTensor, groups: int, **options: Any) -> KerasTensor:
+    """As `ops.conv`, which takes no groups in a Functional model."""
+    pairs = zip(ops.split(x, groups, -1), ops.split(kernel, groups, -1), strict=True)
+    return ops.concatenate([ops.conv(*pair, **options) for pair in pairs], -1)
+
+
 def dilate(kernel: KerasTensor, rates: Sequence[int]) -> KerasTensor:
     """Put zeros between the taps of a kernel."""
     for axis, rate in enumerate(rates):

@@ -127,7 +127,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
 
 @op("Softmax")
 def softmax(x: Tensor, *, axis: int = -1, writer: KerasWriter) -> Expr:
-    axis = last_as_negative(axis, x.rank)
+    axis = last_as_negative(axis, x.least_rank)
     other = None if axis == -1 else axis
     if writer.is_functional:
         return KerasLayer("Softmax", axis=other)(x)
@@ -137,7 +137,7 @@ def softmax(x: Tensor, *, axis: int = -1, writer: KerasWriter) -> Expr:
 @op("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int = -1) -> Expr:
     dtype, wide = x.data_type, at_least_float32(x.data_type)  # log(1 + tiny) is 0 in 16 bits
-    y = ops.log_softmax(cast(x, dtype, wide), axis=last_as_negative(axis, x.rank))
+    y = ops.log_softmax(cast(x, dtype, wide), axis=last_as_negative(axis, x.least_rank))
     return cast(y, wide, dtype)
 
 

@@ -46,7 +46,7 @@ def as_number(x: Tensor, other: Tensor, *, any_float: bool = False) -> Any:
 
     Outside `+ - * /`, Keras may take a number for a float32 or an int32.
     """
-    if x.role != Role.CONSTANT or other.role == Role.CONSTANT or x.rank > other.rank:
+    if x.role != Role.CONSTANT or other.role == Role.CONSTANT or x.rank > other.least_rank:
         return x
     if (number := x.number()) is None:
         return x
@@ -100,8 +100,8 @@ def divide_integers(a: Expr, b: Expr, dtype: ir.DataType) -> Expr:
 def _is_merge_layer(inputs: Sequence[Tensor], node: ir.Node, writer: KerasWriter) -> bool:
     """A layer stands in for an operator where it keeps a name from the source."""
     first = inputs[0]
-    is_alike = all(x.role is None and x.dims == first.dims for x in inputs)
-    return writer.is_functional and bool(writer.name_of(node)) and is_alike and first.rank > 1
+    is_alike = all(x.role is None and x.least_rank > 1 and x.dims == first.dims for x in inputs)
+    return writer.is_functional and bool(writer.name_of(node)) and is_alike
 
 
 @op("Sum", "Mean")
@@ -123,7 +123,7 @@ def extreme(first: Tensor, *rest: Tensor, node: ir.Node, writer: KerasWriter) ->
 
 @op("Pow")
 def power(x: Tensor, exponent: Tensor) -> Expr:
-    number = exponent.number() if exponent.role and exponent.rank <= x.rank else None
+    number = exponent.number() if exponent.role and exponent.rank <= x.least_rank else None
     if number == 2:
         return ops.square(x) if x.is_float else x * x
     if x.is_float:

@@ -9,13 +9,13 @@ import onnx_ir as ir
 
 from irconv.codegen.arguments import one_or_each
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.operands import Refusal, Tensor, without_filler
 from irconv.codegen.statements import let
 from irconv.graph.dims import Dim, is_static
 from irconv.graph.window import Window
 
 from ..weights import can_hold, is_shared, split_bias, transposed
-from ..words import KerasLayer, helpers, one_or_all, op, ops, sliced
+from ..words import KerasLayer, NotFunctional, helpers, one_or_all, op, ops, sliced
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 def window_of(x: Tensor, kernel: Sequence[Dim], **attributes: Any) -> Window:
     if not 3 <= x.rank <= 5:
         raise Refusal("Keras has 1 to 3 spatial axes")
-    if not is_static(kernel):
-        raise Refusal("the size of the kernel is not fixed")
+    assert is_static(kernel)
     return Window.of(kernel, **attributes)
 
 
@@ -64,12 +63,15 @@ def conv(
     node: ir.Node,
     writer: KerasWriter,
 ) -> Expr:
-    window = window_of(x, w.dims[2:], strides=strides, dilations=dilations, pads=pads)
+    count, is_fixed = x.rank - 2, is_static(w.dims[2:])
+    kernel = w.dims[2:] if is_fixed else [1] * count  # only "same" and layers need its size
+    window = window_of(x, kernel, strides=strides, dilations=dilations, pads=pads)
     if max(window.strides) > 1 and max(window.dilations) > 1:
         raise Refusal("Keras has no stride together with dilation")
-    count, filters, channels = x.rank - 2, w.fixed_size(0), w.fixed_size(1) * group
+    if not is_fixed and auto_pad.startswith("SAME"):
+        raise Refusal("the size of the kernel is not fixed")
     sizes = [None] * count if is_shared(w) else x.dims[2:]  # one layer must suit all its inputs
-    explicit = resolve_padding(window, sizes, auto_pad)
+    explicit = resolve_padding(window, sizes, auto_pad) if is_fixed else window
     padded = x if explicit is None else zero_padded(x, explicit, writer)
     options = {
         "strides": one_or_each(window.strides, 1),
@@ -77,24 +79,21 @@ def conv(
         "dilation_rate": one_or_each(window.dilations, 1),
     }
     perm = (*range(2, x.rank), 1, 0)
-    is_depthwise = 1 < group == channels and count < 3 and len(set(window.strides)) == 1
-    depthwise_shape = (*window.kernel, channels, filters // channels)
+    is_depthwise = group > 1 and w.dims[1] == 1 and count < 3 and len(set(window.strides)) == 1
+    if not can_hold(node, w):
+        y = _conv_with_tensor(padded, w, perm, group, options, is_depthwise=is_depthwise)
+        return y + bias if without_filler(bias, 0) else y
+    filters, channels = w.fixed_size(0), w.fixed_size(1) * group
     held, added = split_bias(node, w, bias)
     use_bias = None if held else False
-    if not can_hold(node, w):
-        kernel = ops.transpose(w, perm)
-        if is_depthwise:
-            y = ops.depthwise_conv(padded, ops.reshape(kernel, depthwise_shape), **options)
-        else:
-            y = ops.conv(padded, kernel, **options)
-    elif is_depthwise:
+    if is_depthwise:
         y = KerasLayer(
             f"DepthwiseConv{count}D",
             one_or_each(window.kernel),
             **options,
             depth_multiplier=one_or_each([filters // channels], 1),
             use_bias=use_bias,
-            weights=[transposed(w, perm, depthwise_shape), held],
+            weights=[transposed(w, perm, (*window.kernel, group, filters // group)), held],
             features=channels,
         )(padded)
     else:
@@ -111,6 +110,21 @@ def conv(
     return y if added is None else y + added
 
 
+def _conv_with_tensor(
+    x: Expr, w: Tensor, perm: Sequence[int], group: int, options: Any, *, is_depthwise: bool
+) -> Expr:
+    """For a kernel that is computed, or that no one layer can hold."""
+    kernel = ops.transpose(w, perm)
+    if is_depthwise:
+        shape = (*map(w.axis_size, perm[:-2]), group, w.axis_size(0) // group)
+        y = ops.depthwise_conv(x, ops.reshape(kernel, shape), **options)
+    elif group > 1:
+        y = helpers.grouped_conv(x, kernel, group, **options)
+    else:
+        y = ops.conv(x, kernel, **options)
+    return y if is_static(w.dims) else NotFunctional(y)
+
+
 @op("ConvTranspose")
 def conv_transpose(
     x: Tensor,
@@ -125,6 +139,8 @@ def conv_transpose(
     node: ir.Node,
     writer: KerasWriter,
 ) -> Expr:
+    if not is_static(w.dims):
+        raise Refusal("the size of the kernel is not fixed")
     window = window_of(x, w.dims[2:], strides=strides, dilations=dilations, pads=pads)
     count = x.rank - 2
     extra = output_padding or [0] * count

@@ -26,7 +26,7 @@ def linear(
     held, added = split_bias(node, w, bias)
     if held and held.dims != w.dims[:1]:
         held, added = None, held
-    if x.is_float and x.rank > 1 and can_hold(node, w):
+    if x.is_float and x.least_rank > 1 and can_hold(node, w):
         y = KerasLayer(
             "Dense",
             w.fixed_size(0),

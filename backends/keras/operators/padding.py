@@ -40,6 +40,8 @@ def pad(
         if is_image and mode == "reflect" and any(given):  # what the torch backend can do
             return ops.pad(x, margins, mode)
         return helpers.pad_from_within(x, margins, mode)
+    if x.rank > 6:
+        raise Refusal("TensorFlow pads up to six axes")
     if not without_filler(value, 0) and is_image and is_fixed and writer.is_functional:
         return KerasLayer("ZeroPadding2D", tuple(margins[1:3]))(x)
 

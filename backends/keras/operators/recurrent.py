@@ -55,6 +55,8 @@ def recurrent(
     wants_state = any(map(is_used, node.outputs[1:])) or is_shared(w)
     options = _activations(kind, activations, count) | {
         "use_bias": None if bias else False,
+        # TensorFlow cannot make the default, an orthogonal matrix, in bfloat16.
+        "recurrent_initializer": "glorot_uniform" if r.data_type == ir.DataType.BFLOAT16 else None,
         "reset_after": False if kind == "GRU" and not linear_before_reset else None,
         "return_sequences": True,
         "return_state": wants_state or None,

@@ -8,7 +8,7 @@ from irconv.codegen.arguments import extreme_of_nothing
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import unpack
-from irconv.graph.dims import is_anonymous
+from irconv.graph.dims import dims, is_anonymous
 
 from ..words import at_least_float32, cast, helpers, last_as_negative, one_or_all, op, ops, sliced
 from .arithmetic import divide_integers
@@ -26,14 +26,18 @@ def reduce(
     node: ir.Node,
 ) -> Expr:
     name, dtype = _REDUCTIONS[node.op_type], x.data_type
-    chosen = sorted({axis % x.rank for axis in axes.constant_ints()}) if axes else []
-    if not x.rank or (not chosen and noop_with_empty_axes):
+    given = axes.constant_ints() if axes else []
+    chosen = sorted(
+        {last_as_negative(axis, x.least_rank) for axis in given}, key=lambda n: (n < 0, n)
+    )
+    if x.value.shape == () or (not chosen and noop_with_empty_axes):
         return x
-    axis = one_or_all([last_as_negative(axis, x.rank) for axis in chosen]) if chosen else None
+    axis = one_or_all(chosen) if chosen else None
     options = {"axis": axis, "keepdims": bool(keepdims) or None}
     if dtype == ir.DataType.BOOL:
         return (ops.any if name == "max" else ops.all)(x, **options)
-    if name in ("max", "min") and any(size == 0 or is_anonymous(size) for size in x.dims):
+    may_be_empty = any(size == 0 or is_anonymous(size) for size in dims(x.value) or [0])
+    if name in ("max", "min") and may_be_empty:
         options["initial"] = extreme_of_nothing(dtype, is_maximum=name == "max")
     if name == "mean" and not x.is_float:
         total, count = (ops.sum(y, **options) for y in (x, ops.ones_like(x)))
@@ -50,7 +54,7 @@ def _accumulator(dtype: ir.DataType) -> ir.DataType:
 @op("ArgMax", "ArgMin")
 def arg_extreme(x: Tensor, *, axis: int = 0, keepdims: int = 1, node: ir.Node) -> Expr:
     function = getattr(ops, node.op_type.lower())
-    axis = last_as_negative(axis, x.rank)
+    axis = last_as_negative(axis, x.least_rank)
     values = helpers.unsigned_zeros(x) if x.is_float else x
     return ops.cast(function(values, axis=axis, keepdims=bool(keepdims) or None), "int64")
 

@@ -123,11 +123,13 @@ def transpose(x: Tensor, *, perm: list[int] | None = None, writer: KerasWriter) 
 
 
 @op("Squeeze")
-def squeeze(x: Tensor, axes: Tensor | None = None) -> Expr:
-    if axes is None and not is_static(x.dims):
+def squeeze(x: Tensor, axes: Tensor | None = None, *, writer: KerasWriter) -> Expr:
+    if axes is None and not is_static(dims(x.value)):
         return NotFunctional(ops.squeeze(x))
     chosen = axes.constant_ints() if axes else [i for i, n in enumerate(x.dims) if n == 1]
-    if not all(x.dims[axis] == 1 for axis in chosen):
+    # A Functional model squeezes only what it knows to be 1, and it infers less than the IR does.
+    is_certain = not writer.is_functional or is_static(x.dims[1:])
+    if not (is_certain and all(x.dims[axis] == 1 for axis in chosen)):
         return sliced(x, x.rank, {axis % x.rank: 0 for axis in chosen})
     return ops.squeeze(x, one_or_all(chosen)) if chosen else x
 

@@ -21,8 +21,13 @@ def _padding(window: Window) -> object:
     return one_or_each(window.before, 0)
 
 
-def _kernel(weight: Tensor) -> list[int]:
-    return [weight.fixed_size(axis) for axis in range(2, weight.rank)]
+def _placement(x: Tensor, strides: Ints, dilations: Ints, pads: Ints) -> Window:
+    """A convolution's window but for its kernel, whose size the weight may tell only when run."""
+    return Window.of([1] * (x.rank - 2), strides, dilations, pads)
+
+
+def _kernel(weight: Tensor) -> object:
+    return one_or_each(weight.dims[2:])
 
 
 @op("Conv")
@@ -37,7 +42,7 @@ def convolution(
     pads: Ints = None,
     group: int = 1,
 ) -> Expr:
-    window = Window.of(kernel_shape or _kernel(weight), strides, dilations, pads)
+    window = _placement(x, strides, dilations, pads)
     options = {
         "stride": one_or_each(window.strides, 1),
         "padding": _padding(window),
@@ -47,7 +52,7 @@ def convolution(
     bias = without_filler(bias, 0)
     if not are_learned(weight, bias):
         return for_images(F, "conv", x)(x, weight, bias=bias, **options)
-    sizes = weight.fixed_size(1) * group, weight.fixed_size(0), one_or_each(window.kernel)
+    sizes = weight.fixed_size(1) * group, weight.fixed_size(0), _kernel(weight)
     layer = for_images(nn, "Conv", x)(*sizes, **options, bias=None if bias else False)
     return Layer(layer, weight=weight, bias=bias)(x)
 
@@ -65,7 +70,7 @@ def transposed_convolution(
     output_padding: Ints = None,
     group: int = 1,
 ) -> Expr:
-    window = Window.of(kernel_shape or _kernel(weight), strides, dilations, pads)
+    window = _placement(x, strides, dilations, pads)
     # PyTorch crops both ends alike, and then adds to the far one.
     given = output_padding or [0] * len(window.kernel)
     added = [o + b - a for o, b, a in zip(given, window.before, window.after, strict=True)]
@@ -83,7 +88,7 @@ def transposed_convolution(
     bias = without_filler(bias, 0)
     if not are_learned(weight, bias):
         return for_images(F, "conv_transpose", x)(x, weight, bias=bias, **options)
-    sizes = weight.fixed_size(0), weight.fixed_size(1) * group, one_or_each(window.kernel)
+    sizes = weight.fixed_size(0), weight.fixed_size(1) * group, _kernel(weight)
     layer = for_images(nn, "ConvTranspose", x)(*sizes, **options, bias=None if bias else False)
     return Layer(layer, weight=weight, bias=bias)(x)
 

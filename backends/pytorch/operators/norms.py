@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from irconv.codegen.arguments import unless
+from irconv.codegen.arguments import is_mixed_precision, unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 from irconv.graph.dims import is_static, product
@@ -11,9 +11,13 @@ from ..words import F, are_learned, for_images, nn, op
 
 
 def _affine(x: Tensor, scale: Tensor, shift: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-    """A layer's weight and bias; neither, if both only stand in for what the layer lacks."""
     if any(weight and weight.data_type != x.data_type for weight in (scale, shift)):
         raise Refusal("its weights have another type than its input")
+    return _unless_fillers(scale, shift)
+
+
+def _unless_fillers(scale: Tensor, shift: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """A layer's weight and bias; neither, if both only stand in for what the layer lacks."""
     if without_filler(scale, 1) or without_filler(shift, 0):
         return scale, shift
     return None, None
@@ -34,8 +38,9 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
 ) -> Expr:
-    weight, bias = _affine(x, scale, shift)
-    if x.rank < 2 or mean.data_type != x.data_type:
+    weight, bias = _unless_fillers(scale, shift)
+    fits = mean.data_type == x.data_type or is_mixed_precision(x.data_type, mean.data_type)
+    if x.rank < 2 or not fits or scale.data_type != mean.data_type:
         raise Refusal("its input has no channels, or its statistics have another type")
     if x.rank > 5 or not _are_stored(scale, shift, mean, variance):
         return F.batch_norm(x, mean, variance, weight, bias, eps=epsilon)

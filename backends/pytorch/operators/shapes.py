@@ -123,8 +123,11 @@ def pad(
     ends = {axis: (amounts[i], amounts[i + len(named)]) for i, axis in enumerate(named)}
     first = min((axis for axis, pair in ends.items() if pair != (0, 0)), default=x.rank - 1)
     if mode != "constant":
-        first = min(first, 2)
-        _check_border(x, first, ends, mode)
+        _check_border(x, ends, mode)
+        if not (x.is_float and first >= 2 and 3 <= x.rank <= 5):
+            margins = [ends.get(axis, (0, 0)) for axis in range(x.rank)]
+            return helpers.pad_from_within(x, margins, mode)
+        first = 2
     widths = tuple(n for axis in reversed(range(first, x.rank)) for n in ends.get(axis, (0, 0)))
     if mode != "constant":
         return F.pad(x, widths, mode={"edge": "replicate", "wrap": "circular"}.get(mode, mode))
@@ -134,11 +137,8 @@ def pad(
     return F.pad(x, widths, value=unless(fill, 0))
 
 
-def _check_border(
-    x: Tensor, first: int, ends: dict[int, tuple[Integer, Integer]], mode: str
-) -> None:
-    if not (x.is_float and first == 2 and 3 <= x.rank <= 5):
-        raise Refusal(f"PyTorch pads only the spatial axes of float images by {mode}")
+def _check_border(x: Tensor, ends: dict[int, tuple[Integer, Integer]], mode: str) -> None:
+    """It does not ask which axes are padded, since the layout sweep may yet move them."""
     for axis, pair in ends.items():
         size = x.dims[axis]
         limit = size - (mode == "reflect") if isinstance(size, int) and mode != "edge" else None

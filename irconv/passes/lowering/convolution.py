@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from irconv.graph.expr import Expr, Size, larger
+from irconv.graph.dims import is_static
+from irconv.graph.expr import Expr, Size, larger, total, unrolled
 from irconv.graph.read import attr
-from irconv.passes.lowering.padding import Margins, pad, spatial
+from irconv.passes.lowering.padding import Margins, pad, pad_or_crop, spatial
 from irconv.passes.lowering.rules import NodeOps, Outputs, rule
-from irconv.passes.lowering.windows import UNPADDED, as_pads, declared_margins, is_padded, window_of
+from irconv.passes.lowering.windows import (
+    UNPADDED,
+    as_pads,
+    declared_margins,
+    extents_of,
+    is_padded,
+    placement,
+)
 
 _FEW_GROUPS = 4
 _UNCROPPED: dict[str, Any] = {**UNPADDED, "output_shape": None, "output_padding": None}
@@ -22,7 +30,7 @@ def pad_first(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any)
 
 @rule("Conv")
 def stride_afterwards(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
-    window = window_of(op)
+    window = placement(op)
     if max(window.strides) == 1 or max(window.dilations) == 1:
         return None
     (y,) = op.again(x, w, bias, strides=None, **UNPADDED)
@@ -31,14 +39,33 @@ def stride_afterwards(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, *
     return y
 
 
+@rule("Conv")
+def plane_by_plane(
+    op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
+) -> Outputs:
+    """A grouped 3-D convolution is a sum of 2-D ones, with the depth in the batch."""
+    if x.rank != 5 or group == 1:
+        return None
+    window, taps = placement(op), w.fixed_size(2)
+    options = {"group": group, "strides": window.strides[1:], "dilations": window.dilations[1:]}
+    volume, terms = x.move_axis(2, 1), []
+    for tap in unrolled(taps):
+        start, end = tap * window.dilations[0], (tap + 1 - taps) * window.dilations[0] or None
+        batch, depth, *image = (planes := volume.slice(1, start, end, window.strides[0])).shape
+        images = planes.reshape(batch * depth, *image)
+        terms.append(op.Conv(images, w.take(tap, 2), None if tap else bias, **options))
+    y = total(terms)
+    return y.reshape(batch, depth, *y.shape[1:]).move_axis(1, 2)
+
+
 def _crops(op: NodeOps, x: Expr) -> Margins:
     """What a ConvTranspose cuts from its full result. At the end, that may be negative."""
-    window, auto_pad = window_of(op), attr(op.node, "auto_pad", "NOTSET")
+    window, auto_pad = placement(op), attr(op.node, "auto_pad", "NOTSET")
     count = len(window.kernel)
     extras = attr(op.node, "output_padding") or [0] * count
     wanted = attr(op.node, "output_shape", [])[-count:]
     crops: Margins = {}
-    for index, (extent, stride) in enumerate(zip(window.extents, window.strides, strict=True)):
+    for index, (extent, stride) in enumerate(zip(extents_of(op), window.strides, strict=True)):
         axis, extra = index + 2, extras[index]
         both: Size
         if wanted:
@@ -56,7 +83,7 @@ def _crops(op: NodeOps, x: Expr) -> Margins:
 @rule("ConvTranspose")
 def symmetric_pads(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
     """Say any cropping as equal pads and an `output_padding`, where that can say it."""
-    window, crops = window_of(op), as_pads(_crops(op, x))
+    window, crops = placement(op), as_pads(_crops(op, x))
     is_implicit = attr(op.node, "auto_pad", "NOTSET") != "NOTSET" or attr(op.node, "output_shape")
     if crops is None or (window.before == window.after and not is_implicit):
         return None
@@ -71,7 +98,7 @@ def symmetric_pads(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_:
 @rule("ConvTranspose")
 def crop_afterwards(op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, **_: Any) -> Outputs:
     crops = _crops(op, x)
-    if not is_padded(crops) and not any(window_of(op).pads):
+    if not is_padded(crops) and not any(placement(op).pads):
         return None
     grows = any(isinstance(after, Expr) or after < 0 for _, after in crops.values())
     (y,) = op.again(x, w, None if grows else bias, **_UNCROPPED)
@@ -101,23 +128,25 @@ def as_convolution(
     op: NodeOps, x: Expr, w: Expr, bias: Expr | None = None, *, group: int, **_: Any
 ) -> Outputs:
     """Put zeros between the pixels, and convolve with the mirrored kernel."""
-    window = window_of(op)
-    if group == 1 and max(window.dilations) == 1:
+    window = placement(op)
+    if group == 1 and max(window.dilations) == 1 and is_static(w.dims):
         return None
     for axis, stride in enumerate(window.strides, 2):
         if stride > 1:
             sizes = x.shape
             spread = pad(x.unsqueeze(axis + 1), {axis + 1: (0, stride - 1)})
             x = spread.reshape(*sizes[:axis], sizes[axis] * stride, *sizes[axis + 1 :])
-    before = [extent - 1 for extent in window.extents]
-    after = [extent - stride for extent, stride in zip(window.extents, window.strides, strict=True)]
+    extents = extents_of(op)
+    before = [extent - 1 for extent in extents]
+    after = [extent - stride for extent, stride in zip(extents, window.strides, strict=True)]
 
-    inputs, outputs = w.fixed_size(0) // group, w.fixed_size(1)
-    w = w.reshape(group, inputs, outputs, *window.kernel).move_axis(1, 2)
-    w = w.reshape(group * outputs, inputs, *window.kernel)
+    inputs, outputs, *kernel = w.shape
+    w = w.reshape(group, inputs // group, outputs, *kernel).move_axis(1, 2)
+    w = w.reshape(outputs * group, inputs // group, *kernel)
     for axis in range(2, w.rank):
         w = w.flip(axis)
-    return op.Conv(pad(x, spatial(before, after)), w, bias, group=group, dilations=window.dilations)
+    padded = pad_or_crop(x, spatial(before, after))
+    return op.Conv(padded, w, bias, group=group, dilations=window.dilations)
 
 
 @rule("Gemm")

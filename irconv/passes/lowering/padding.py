@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from irconv.graph.expr import Expr, Ops, Size, larger
+from irconv.graph.expr import Expr, Ops, Size, larger, product
 from irconv.passes.lowering.rules import rule
 
 Margins = dict[int, tuple[Size, Size]]
@@ -96,6 +96,21 @@ def pad_by_gathering(
             index = op.Min(index, period - index)
         x = x.take(index, axis)
     return x
+
+
+@rule("Pad")
+def pad_axis_by_axis(
+    op: Ops, x: Expr, pads: Expr, fill: Expr | None = None, axes: None = None
+) -> Expr | None:
+    """For runtimes that pad only so many axes: those before and after a padded one are merged."""
+    if x.rank <= 3:
+        return None
+    sizes = list(x.shape)
+    for axis, (before, after) in _margins(x, pads, axes).items():
+        rows = x.reshape(product(sizes[:axis]), sizes[axis], product(sizes[axis + 1 :]))
+        x = op.Pad(rows, [0, before, 0, 0, after, 0], fill)
+        sizes[axis] += before + after
+    return x.reshape(*sizes)
 
 
 @rule("CenterCropPad")

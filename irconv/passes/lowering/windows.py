@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from irconv.graph.expr import Expr, Ops, Size, larger
-from irconv.graph.read import attr
+from irconv.graph.read import attr, required
 from irconv.graph.window import Window
 from irconv.passes.lowering.padding import Margins, spatial
 from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
@@ -19,18 +19,30 @@ def window_of(op: NodeOps) -> Window:
     return window
 
 
+def placement(op: NodeOps) -> Window:
+    """The strides, dilations and pads, which need no kernel of a fixed size."""
+    given = (attr(op.node, name) for name in ("strides", "dilations", "pads"))
+    return Window.of([1] * (op(required(op.node)).rank - 2), *given)
+
+
+def extents_of(op: NodeOps) -> list[Size]:
+    """How far the dilated kernel reaches. A computed kernel may tell that only at run time."""
+    kernel = attr(op.node, "kernel_shape") or op(required(op.node, 1)).shape[2:]
+    return [(k - 1) * d + 1 for k, d in zip(kernel, placement(op).dilations, strict=True)]
+
+
 def declared_margins(op: NodeOps, x: Expr) -> Margins:
     """The padding that `pads` or `auto_pad` asks for.
 
     SAME covers the dilated kernel, as the standard says; onnxruntime pads a pool as if undilated.
     """
-    window, auto_pad = window_of(op), attr(op.node, "auto_pad", "NOTSET")
+    window, auto_pad = placement(op), attr(op.node, "auto_pad", "NOTSET")
     if auto_pad == "VALID":
         return dict.fromkeys(range(2, x.rank), (0, 0))
     if not auto_pad.startswith("SAME"):
         return spatial(window.before, window.after)
     margins: Margins = {}
-    for axis, (extent, stride) in enumerate(zip(window.extents, window.strides, strict=True), 2):
+    for axis, (extent, stride) in enumerate(zip(extents_of(op), window.strides, strict=True), 2):
         last_step = 1 if 1 in (stride, extent) else (x.shape[axis] - 1) % stride + 1
         both = larger(extent - last_step, 0)
         before = (both + int(auto_pad == "SAME_LOWER")) // 2
