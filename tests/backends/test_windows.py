@@ -33,7 +33,6 @@ CASES = {
         "float[N,1,H] x",
         "s = Squeeze(x)  p = Softmax(s)  m = ReduceMax(p, last_row)  y = Mul(m, half)",
     ),
-    "more_terms_than_python_nests": ("float[2] x", f"y = Max({', '.join(['x'] * 210)})"),
 }
 WEIGHTS = {"last": [0, 0, 2, 0, 0, 1], "seven": [1, 0, 1, 2, 1, 1, 0] * 2, "half": np.float32(0.5)}
 WEIGHTS |= {"two": [2], "last_row": [-1], "end": [2**63 - 1]}

@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+import irconv
 from irconv.codegen.expr import Name, Reference, binary, conditional, literal, negation, star
 from irconv.codegen.lines import wrap
+from tests.support.graphs import parse
 
 SYMBOLS = ["or", "==", "<", "|", "^", "&", "<<", "+", "-", "*", "/", "//", "%", "@"]
 
@@ -101,3 +103,9 @@ def test_a_tuple_within_a_value_keeps_its_parentheses_at_any_width():
     for length in range(60, 90):
         expr = Name("n" * length) + (1, 2)  # noqa: RUF005
         assert tree("\n".join(wrap("x = ", expr, 1))) == tree(f"    x = {expr}")
+
+
+def test_more_operands_than_python_can_nest(tmp_path):
+    model = parse(f"(float[2] x) => (y) {{ y = Max({', '.join(['x'] * 210)}) }}")
+    irconv.convert(model, "torch", output=tmp_path / "out", verify=False)
+    assert ast.unparse(ast.parse((tmp_path / "out/model.py").read_text())).count("maximum") == 209

@@ -8,6 +8,7 @@ from irconv.codegen.arguments import extreme_of_nothing, unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import unpack
+from irconv.graph.dims import dims
 
 from ..words import F, helpers, op, torch
 
@@ -27,10 +28,11 @@ def reduce(
     noop_with_empty_axes: int = 0,
 ) -> Expr:
     chosen = axes.constant_ints() if axes else []
-    if (not chosen and noop_with_empty_axes) or not x.rank:
+    if (not chosen and noop_with_empty_axes) or x.value.shape == ():
         return torch.abs(x) if node.op_type == "ReduceL2" else x
-    chosen = sorted({axis % x.rank for axis in chosen} or range(x.rank))
-    dim = tuple(chosen) if len(chosen) > 1 else -1 if chosen == [x.rank - 1] else chosen[0]
+    if x.least_rank or not chosen or (node.op_type == "ReduceProd" and len(chosen) > 1):
+        chosen = sorted({axis % x.rank for axis in chosen} or range(x.rank))
+    dim = tuple(chosen) if len(chosen) > 1 else -1 if chosen == [x.least_rank - 1] else chosen[0]
     keepdim, dtype = bool(keepdims) or None, x.dtype if _widens(x) else None
     match node.op_type:
         case "ReduceSum":
@@ -46,7 +48,8 @@ def reduce(
             for axis in reversed(chosen):
                 result = result.prod(axis, keepdim=keepdim, dtype=dtype)
             return result
-        case "ReduceMax" | "ReduceMin" if 0 in x.dims:  # PyTorch has no extreme of nothing
+        case "ReduceMax" | "ReduceMin" if 0 in (dims(x.value) or ()):
+            # PyTorch has no extreme of nothing.
             empty = extreme_of_nothing(x.data_type, is_maximum=node.op_type == "ReduceMax")
             return torch.full_like(x.sum(dim, keepdim=keepdim), empty, dtype=x.dtype)
         case "ReduceMax" | "ReduceMin":
