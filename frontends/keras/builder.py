@@ -173,6 +173,10 @@ class LayerBuilder(Builder):
             )
         return self.release < release
 
+    def passes_masks_of_lists(self) -> bool:
+        """Whether the result of a layer that takes a list of tensors can have a mask."""
+        return self.release[0] == 2 or not self.is_older_than((3, 5), "the masks of merged tensors")
+
     def pass_mask_on(self, mask: Value, sequences: Sequence[Value]) -> None:
         """For the results of a recurrent layer or of TimeDistributed."""
         try:
@@ -288,6 +292,8 @@ class LayerBuilder(Builder):
             raise UnknownError("it has no inputs")
         kind = max(map(_kind, [*types, *loose]))
         fitting = [t for t in types if _kind(t) == kind] or [t for t in loose if _kind(t) == kind]
+        if Type.BFLOAT16 in fitting and len(set(fitting)) > 1:  # which numpy cannot promote
+            fitting = [Type.FLOAT if dtype == Type.BFLOAT16 else dtype for dtype in fitting]
         common = Type.from_numpy(np.result_type(*(dtype.numpy() for dtype in fitting)))
         return [self.tensor(x, common) for x in operands]
 

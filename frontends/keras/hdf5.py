@@ -43,6 +43,13 @@ class Hdf5:
             raise InputError(f"{self.path} lacks a weight that it lists. Is the download complete?")
         hdf5.check_dataset(dataset, self.path)
         name, shape, dtype = dataset.name, checked_shape(dataset.shape), dataset.dtype
+        if dtype == np.dtype("V2"):  # HDF5 has no bfloat16, so Keras stores opaque pairs of bytes
+            self._count(math.prod(shape) * dtype.itemsize)
+            hdf5.verify_chunks(dataset)
+            brain = ir.DataType.BFLOAT16
+            return lazy(
+                lambda: hdf5.unpack(self.path, self._data, name).view(brain.numpy()), shape, brain
+            )
         if dtype.kind not in "biuf":
             return ir.Tensor(np.empty(0, np.float32))  # a vocabulary, say; no layer of ours fits it
         self._count(math.prod(shape) * dtype.itemsize)

@@ -27,9 +27,11 @@ from .table import TABLE, UnknownError
 from .walk import Walk
 
 _POLICIES = {
+    "bfloat16": (Type.BFLOAT16, Type.BFLOAT16),
     "float16": (Type.FLOAT16, Type.FLOAT16),
     "float32": (Type.FLOAT, Type.FLOAT),
     "float64": (Type.DOUBLE, Type.DOUBLE),
+    "mixed_bfloat16": (Type.BFLOAT16, Type.FLOAT),
     "mixed_float16": (Type.FLOAT16, Type.FLOAT),
 }
 """The types of a layer's computation and of its variables."""
@@ -242,8 +244,6 @@ def _policy(dtype: Any) -> tuple[Type, Type] | None:
         raise UnknownError(f"irconv does not know the dtype policy {reprlib.repr(name)}")
     if name is None or (name.startswith(("int", "uint", "bool")) and "_from_" not in name):
         return None
-    if "bfloat16" in name:
-        raise UnsupportedError("onnxruntime has no bfloat16; rebuild the model in float32")
     if name not in _POLICIES:
         raise UnknownError(f"irconv does not know the dtype policy {name}")
     return _POLICIES[name]

@@ -8,8 +8,10 @@ optimisers stay off: irconv's own passes do their work.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnx_ir as ir
@@ -52,7 +54,8 @@ def translate(frozen: Frozen) -> ir.Model:
         inputs = [*frozen.inputs.values(), *(f"{name}:0" for name in weights)]
         outputs = list(dict.fromkeys(frozen.outputs.values()))
         graph = simplified(graph, [*inputs, *outputs])
-        with (live := imported(graph)).as_default():  # tf2onnx adds functions to that
+        live = imported(graph)
+        with live.as_default(), _knowing_bfloat16():  # tf2onnx adds functions to the default graph
             parse = runtime.load("tf2onnx.tfonnx").graphs_from_tf
             model = run_tf2onnx(lambda: parse(live, inputs, outputs))
 
@@ -67,6 +70,17 @@ def translate(frozen: Frozen) -> ir.Model:
             set_role(value, Role.PARAMETER)
     tidy(model, frozen.inputs, frozen.outputs)
     return model
+
+
+@contextmanager
+def _knowing_bfloat16() -> Iterator[None]:
+    """tf2onnx takes it for float16, which ends at 65,504."""
+    brain, key = ir.DataType.BFLOAT16, runtime.load("tensorflow").bfloat16.as_datatype_enum
+    with (
+        patch.dict(runtime.load("tf2onnx.tf_utils").TF_TO_ONNX_DTYPE, {key: brain.value}),
+        patch.dict(runtime.load("tf2onnx.utils").ONNX_TO_NUMPY_DTYPE, {brain.value: brain.numpy()}),
+    ):
+        yield
 
 
 def run_tf2onnx(parse: Callable[[], tuple[Any, list[Any]]]) -> ir.Model:
@@ -112,7 +126,7 @@ def _lift_weights(graph: GraphDef, frozen: Frozen) -> dict[str, Any]:
     for node in graph.node:
         if node.op == "Const" and node.name in frozen.weights and not needs_constant(node.name):
             elements = np.asarray(tf.make_ndarray(node.attr["value"].tensor))
-            if elements.dtype.kind == "f":
+            if tf.as_dtype(node.attr["dtype"].type).is_floating:
                 lifted[node.name] = elements
                 make_placeholder(node, node.attr["dtype"].type, elements.shape)
     return lifted

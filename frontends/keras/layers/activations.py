@@ -12,9 +12,6 @@ from ..builder import LayerBuilder, Type, Value, is_float, listed, rank_of, shap
 from ..config import class_of, is_built_in
 from ..table import TABLE, UnknownError, layer, op
 
-MASKED = {Type.FLOAT16: -3e4, Type.FLOAT: -1e9, Type.DOUBLE: -1e9}
-"""The score that Keras gives to what a mask hides."""
-
 _NAMES = """
     celu elu exp gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid
     log_softmax mish relu relu6 selu sigmoid silu soft_shrink softmax softplus softsign
@@ -215,7 +212,13 @@ def softmax_layer(
     mask = b.masks.get(x) if mask is None else b.tensor(mask)
     if mask is None:
         return _layer_softmax(b, x, axis)
-    return masked_softmax(b, x, mask, axis, zeroes=b.release[0] > 2, replaces=robust_masking)
+    zeroes = zeroes_hidden_rows(b)
+    return masked_softmax(b, x, mask, axis, zeroes=zeroes, replaces=robust_masking or zeroes)
+
+
+def zeroes_hidden_rows(b: LayerBuilder) -> bool:
+    """Whether the Softmax layer does."""
+    return not b.is_older_than((3, 10), "the softmax of a row that is all masked")
 
 
 def _layer_softmax(b: LayerBuilder, x: Value, axis: Ints | None) -> Value:
@@ -232,17 +235,18 @@ def masked_softmax(
     axis: Ints | None,
     *,
     zeroes: bool,
-    replaces: bool = False,
+    replaces: bool,
 ) -> Value:
     """Where a mask hides a whole row, the result is zero if `zeroes`.
 
-    Keras 3 replaces the hidden scores. Keras 2 only lowers them, unless `replaces`.
+    Unless it `replaces` the hidden scores, it lowers them, and large ones still show in such a row.
     """
     x = b.floats(x)
     dtype = x.dtype or Type.FLOAT
-    if b.release[0] == 2 and not replaces:
-        penalty = b.Mul(b.Sub(1, b.tensor(mask, dtype)), MASKED[dtype])
+    hidden = -3e4 if dtype == Type.FLOAT16 else -1e9
+    if not replaces:
+        penalty = b.Mul(b.Sub(1, b.tensor(mask, dtype)), hidden)
         return _layer_softmax(b, b.Add(x, penalty), axis)
     mask = b.Greater(mask, 0.5) if is_float(mask) else b.tensor(mask, Type.BOOL)
-    y = _layer_softmax(b, b.Where(mask, x, MASKED[dtype]), axis)
+    y = _layer_softmax(b, b.Where(mask, x, hidden), axis)
     return b.Where(mask, y, 0) if zeroes else y

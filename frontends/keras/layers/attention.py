@@ -11,7 +11,7 @@ from irconv.graph.expr import Expr
 from ..arguments import Count, Ints
 from ..builder import LayerBuilder, Type, Value, dim_of, listed, rank_of
 from ..table import UnknownError, layer
-from .activations import masked_softmax
+from .activations import masked_softmax, zeroes_hidden_rows
 from .core import project
 
 
@@ -19,6 +19,10 @@ def _distances(b: LayerBuilder, query: Value, value: Value) -> Expr:
     """For each query and key, how many steps the key lies back."""
     rows, columns = (b.op.arange(b.op(x).shape[1]) for x in (query, value))
     return rows.unsqueeze(1) - columns
+
+
+def _has_fused_attention(b: LayerBuilder) -> bool:
+    return not b.is_older_than((3, 7), "how attention applies a mask")
 
 
 def _projection(b: LayerBuilder, name: str, x: Value, heads: int, size: int, bias: bool) -> Expr:
@@ -63,7 +67,11 @@ def multi_head_attention(
         [-2],
     ):
         raise UnknownError("it attends along several axes")
-    takes_masks_off = b.release[0] > 2 and b.current.kind == "MultiHeadAttention"
+    takes_masks_off = (
+        b.current.kind == "MultiHeadAttention"
+        and bool(query_mask or b.masks.keys() & {query, value, key})
+        and not b.is_older_than((3, 8), "the masks of what attention has read")
+    )
     if takes_masks_off or not query_mask:  # it then ignores the argument, too
         query_mask = b.masks.get(query)
     key_masks = [value_mask or b.masks.get(value), key_mask or (key and b.masks.get(key))]
@@ -89,9 +97,11 @@ def multi_head_attention(
     if masks:
         mask = functools.reduce(b.And, (b.tensor(each, Type.BOOL) for each in masks))
         mask = b.Unsqueeze(mask, [1]) if rank_of(mask) == 3 else mask
-        # Keras 3 has two ways to compute it, which differ for a query that may see nothing.
-        zeroes = b.release[0] > 2 and bool(dropout or return_attention_scores)
-        shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes, replaces=softmax_robust_masking)
+        # The fused way and that of the Softmax layer differ for a query that may see nothing.
+        is_fused = not (dropout or return_attention_scores) and _has_fused_attention(b)
+        zeroes = not is_fused and zeroes_hidden_rows(b)
+        replaces = is_fused or zeroes or softmax_robust_masking
+        shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes, replaces=replaces)
     else:
         shares = b.Softmax(scores, axis=-1)
     y = b.op.MatMul(shares, v.move_axis(2, 1)).move_axis(1, 2).value
@@ -142,11 +152,13 @@ def attention(
         masks.append(b.GreaterOrEqual(_distances(b, query, value), 0))
     if masks:
         visible = functools.reduce(b.And, masks)
-        shares = masked_softmax(b, scores, visible, -1, zeroes=b.release[0] > 2)
+        zeroes = not b.is_older_than((3, 16), "the attention of a query that may see nothing")
+        shares = masked_softmax(b, scores, visible, -1, zeroes=zeroes, replaces=zeroes)
     else:
         shares = b.Softmax(scores, axis=-1)
     y = b.MatMul(shares, value)
     if query_mask:
         y = b.Where(b.Unsqueeze(b.tensor(query_mask, Type.BOOL), [2]), y, 0)
+    if query_mask and b.passes_masks_of_lists():
         b.masks[y] = query_mask
     return [y, shares] if return_attention_scores else y

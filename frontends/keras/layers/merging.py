@@ -19,6 +19,8 @@ _OPERATORS |= {"Maximum": "Max", "Minimum": "Min"}
 def merge(b: LayerBuilder, inputs: Sequence[Any]) -> Value:
     kind = b.current.kind
     masks = [b.masks.get(x) if isinstance(x, Value) else None for x in inputs]
+    if any(masks) and not b.passes_masks_of_lists():
+        masks = [None]
     if any(masks) and b.release[0] > 2 and kind in ("Multiply", "Maximum", "Minimum"):
         raise UnknownError("it leaves out masked steps")
     parts = b.promoted(*inputs)
@@ -43,7 +45,7 @@ def concatenate(b: LayerBuilder, inputs: Sequence[Any], *, axis: int = -1) -> Va
     parts = b.promoted(*inputs)
     y, masks = b.Concat(*parts, axis=axis), [b.masks.get(x) for x in parts]
     present = [mask for mask in masks if mask is not None]
-    if not present:
+    if not present or not b.passes_masks_of_lists():
         return y
     if axis_of(y, axis) != rank_of(y) - 1 or any(rank_of(m) != rank_of(y) - 1 for m in present):
         raise UnknownError("it joins masks along their own axes")
