@@ -175,7 +175,7 @@ class LayerBuilder(Builder):
 
     def passes_masks_of_lists(self) -> bool:
         """Whether the result of a layer that takes a list of tensors can have a mask."""
-        return self.release[0] == 2 or not self.is_older_than((3, 5), "the masks of merged tensors")
+        return self.release[0] == 2 or not self.is_older_than((3, 4), "the masks of merged tensors")
 
     def pass_mask_on(self, mask: Value, sequences: Sequence[Value]) -> None:
         """For the results of a recurrent layer or of TimeDistributed."""

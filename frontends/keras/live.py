@@ -208,7 +208,7 @@ def _array(tensor: Any) -> Any:
 
 
 def _word(weight: Any) -> str:
-    return str(weight.name).rpartition("/")[2].partition(":")[0]
+    return str(getattr(weight, "name", "table")).rpartition("/")[2].partition(":")[0]
 
 
 def _tensor(weight: Any) -> ir.TensorProtocol:

@@ -93,6 +93,9 @@ class Session:
             model = keras.models.load_model(saved.path, custom, compile=False, safe_mode=is_safe)
         if saved.weights:
             model.load_weights(saved.weights)
+        for part in model._flatten_layers():
+            if isinstance(part, keras.layers.Discretization) and part.bin_boundaries == []:
+                part.finalize_state()  # tf-keras restores what it has seen, but not the boundaries
         return model
 
 

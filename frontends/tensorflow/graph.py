@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import runtime
+from .lookup_tables import freeze_tables
 
 GraphDef = Any
 NodeDef = Any
@@ -133,8 +134,14 @@ def freeze_function(function: Any, inputs: Sequence[str], outputs: Sequence[str]
         for captured, placeholder in function.graph.captures
         if (variable := variables.get(id(captured))) is not None
     }
+    others = {
+        placeholder.op.name: captured
+        for captured, placeholder in function.graph.captures
+        if captured.dtype.name == "resource" and id(captured) not in variables
+    }
+    freeze_tables(graph := frozen.graph.as_graph_def(), others)
     return Frozen(
-        frozen.graph.as_graph_def(),
+        graph,
         dict(zip(inputs, (tensor.name for tensor in frozen.inputs), strict=False)),
         dict(zip(outputs, (tensor.name for tensor in frozen.outputs), strict=True)),
         weights,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..arguments import Ints
-from ..builder import LayerBuilder, Value, axis_of, listed, rank_of
+from ..builder import LayerBuilder, Type, Value, axis_of, listed, rank_of
 from ..table import UnknownError, layer
 from .normalisation import unit_length
 
@@ -20,9 +20,7 @@ def merge(b: LayerBuilder, inputs: Sequence[Any]) -> Value:
     kind = b.current.kind
     masks = [b.masks.get(x) if isinstance(x, Value) else None for x in inputs]
     if any(masks) and not b.passes_masks_of_lists():
-        masks = [None]
-    if any(masks) and b.release[0] > 2 and kind in ("Multiply", "Maximum", "Minimum"):
-        raise UnknownError("it leaves out masked steps")
+        masks = [None] * len(inputs)
     parts = b.promoted(*inputs)
     count = max(map(rank_of, parts))
     # Unlike numpy, Keras adds the missing axes after the batch.
@@ -30,13 +28,33 @@ def merge(b: LayerBuilder, inputs: Sequence[Any]) -> Value:
         b.Unsqueeze(x, list(range(1, 1 + count - rank_of(x)))) if 0 < rank_of(x) < count else x
         for x in parts
     ]
-    y = functools.reduce(getattr(b, _OPERATORS[kind]), parts)
+    if any(masks) and b.release[0] > 2 and kind in ("Multiply", "Maximum", "Minimum"):
+        y = _merge_unmasked(b, _OPERATORS[kind], parts, masks)
+    else:
+        y = functools.reduce(getattr(b, _OPERATORS[kind]), parts)
     y = b.Div(y, len(parts)) if kind == "Average" else y
     present = [mask for mask in masks if mask is not None]
     if present and b.release[0] == 2:
         b.masks[y] = functools.reduce(b.And, present)
     elif all(masks):
         b.masks[y] = functools.reduce(b.Or, present)
+    return y
+
+
+def _merge_unmasked(
+    b: LayerBuilder, operator: str, parts: Sequence[Value], masks: Sequence[Value | None]
+) -> Value:
+    """Where all are masked, a product is zero, and an extreme is the first part."""
+    shown = [mask and b.Unsqueeze(b.tensor(mask, Type.BOOL), [-1]) for mask in masks]
+    if operator == "Mul":
+        factors = (b.Where(mask, x, 1) if mask else x for x, mask in zip(parts, shown, strict=True))
+        y = functools.reduce(b.Mul, factors)
+        return b.Where(functools.reduce(b.Or, shown), y, 0) if all(shown) else y
+    y, seen = parts[0], shown[0]
+    for part, mask in zip(parts[1:], shown[1:], strict=True):
+        x = b.Where(mask, part, y) if mask else part
+        y = getattr(b, operator)(b.Where(seen, y, x) if seen else y, x)
+        seen = mask and seen and b.Or(mask, seen)
     return y
 
 

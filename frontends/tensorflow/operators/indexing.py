@@ -54,6 +54,16 @@ def bucketize(op: Ops, x: Expr, *, boundaries: Sequence[float] = ()) -> Expr:
     return bucket(op, x, np.array(boundaries, np.float32)).cast(INT32)
 
 
+@translates("LowerBound", "UpperBound")
+def search_sorted(op: NodeOps, rows: Expr, x: Expr) -> Expr:
+    is_upper = op.node.op_type == "UpperBound"
+    if is_upper and rows.known is not None and len(rows.known) == 1:
+        return bucket(op, x, rows.known[0]).cast(result_type(op))
+    rows, x = rows.unsqueeze(1), x.unsqueeze(2)
+    is_before = op.Not(x < rows) if is_upper else rows < x
+    return is_before.cast(result_type(op)).sum(-1)
+
+
 @translates("OneHot")
 def one_hot(op: Ops, indices: Expr, depth: Expr, on: Expr, off: Expr, *, axis: int = -1) -> Expr:
     """A negative index is hot nowhere. In ONNX's OneHot it counts from the end."""

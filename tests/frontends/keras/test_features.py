@@ -59,6 +59,15 @@ def test_what_a_layer_has_adapted_to(package, tmp_path):
     assert_equal(model, saved(model, tmp_path / "model.keras"), IDS, noise(5, 3))
 
 
+@pytest.mark.slow
+def test_an_exported_model_with_a_lookup(tmp_path):
+    ids, layers = keras.Input((3,), dtype="int64"), keras.layers
+    indices = layers.IntegerLookup(vocabulary=VOCABULARY, num_oov_indices=2)(ids)
+    model = keras.Model(ids, layers.Dense(2)(layers.CategoryEncoding(7)(indices)))
+    model.export(tmp_path / "saved", verbose=False)
+    assert_reads(model, tmp_path / "saved", [IDS])
+
+
 def test_strings_are_refused_with_the_cut_that_avoids_them():
     ids = keras.Input((3,), dtype="int64")
     with pytest.raises(irconv.UnsupportedError, match="--inputs hashed"):

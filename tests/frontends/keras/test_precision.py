@@ -18,9 +18,9 @@ def network(policy):
     try:
         x = keras.Input((6, 4, 2), dtype="float32")
         y = L.BatchNormalization()(L.Conv2D(4, 3, padding="same", activation="gelu")(x))
-        y = L.LayerNormalization()(L.Reshape((6, 4))(L.AveragePooling2D()(y)))
+        y = L.LayerNormalization()(L.Reshape((6, 4))(L.AveragePooling2D(2)(y)))
         y = L.MultiHeadAttention(2, 2)(y, y, use_causal_mask=True) * 0.5 + y
-        y = L.Dense(3, dtype="float32")(L.GRU(4)(y))
+        y = L.Dense(3, dtype="float32")(L.GRU(4, recurrent_initializer="zeros")(y))
         return seeded(keras.Model(x, y))
     finally:
         keras.config.set_dtype_policy("float32")
@@ -55,7 +55,7 @@ def test_bfloat16_keeps_its_range(tmp_path):
     """In float16, which tf2onnx would use, these are infinite or zero."""
     module = tf.Module()
     module.scale = tf.Variable([1e20, 1e-20], dtype=tf.bfloat16, name="scale")
-    function = tf.function(lambda x: tf.cast(tf.cast(x, tf.bfloat16) * module.scale * 3, x.dtype))
+    function = tf.function(lambda x: tf.cast(tf.cast(x, tf.bfloat16) * module.scale * 4, x.dtype))
     tf.saved_model.save(module, str(tmp_path), function.get_concrete_function(tf.TensorSpec([2])))
     model, x = irconv.load(tmp_path), np.float32([1e6, -1.2345])
     assert "scale" in model.graph.initializers

@@ -107,6 +107,8 @@ CASES = QUICK | {
     "corner_bicubic": lambda image: RAW.ResizeBicubic(
         images=image, size=[1, 13], align_corners=True
     ),
+    "lower_bound": lambda rows: tf.searchsorted(tf.sort(tf.round(rows)), tf.round(-rows)),
+    "upper_bound": lambda rows: tf.searchsorted(tf.sort(tf.round(rows)), tf.round(rows), "right"),
     "scan": lambda rows: tf.scan(tf.add, rows),
     "mapped": lambda rows: tf.map_fn(tf.sin, rows),
     "growing": lambda rows: filled(rows, lambda i: i, size=0, dynamic_size=True).stack(),
@@ -179,6 +181,17 @@ def test_edge_values(tmp_path):
     is_normal = ~((abs(x) < 1e-11) & (abs(y) < 1e-11))  # TensorFlow flushes their product to zero
     assert_each_close(results[1][is_normal], expected["few"][is_normal])
     assert_each_close(results[2], expected["many"])
+
+
+def test_a_table_of_integers(tmp_path):
+    module, keys = tf.Module(), np.int64([2**40 + 1, -3, *range(200, 0, -2)])
+    entries = tf.lookup.KeyValueTensorInitializer(keys, noise(len(keys)))
+    module.table = tf.lookup.StaticHashTable(entries, 9)
+    function = tf.function(lambda ids: module.table.lookup(ids) - module.table.lookup(ids + 1))
+    concrete = function.get_concrete_function(tf.TensorSpec([None, 3], tf.int64))
+    tf.saved_model.save(module, str(tmp_path), concrete)
+    ids = np.int64([[2**40, -4, 200], [-9, 2**62, 7]])
+    assert_each_close(open_session(irconv.load(tmp_path))([ids])[0], function(ids))
 
 
 def test_a_list_that_is_filled_in_order_is_not_copied_at_each_step(tmp_path):
