@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from irconv.graph.dims import Dim, dims, is_static
-from irconv.graph.read import attr, operand
+from irconv.graph.read import attr, is_op, operand, required
 
 POOLS = frozenset({"MaxPool", "AveragePool", "LpPool"})
 WINDOWED = POOLS | {"Conv"}
@@ -72,3 +72,17 @@ class Window:
         before = tuple((total + lower) // 2 for total in totals)
         after = tuple(total - first for total, first in zip(totals, before, strict=True))
         return Window(self.kernel, self.strides, self.dilations, before, after)
+
+
+def overhangs(node: ir.Node) -> bool:
+    """Whether a pool's first window is larger than its padded input.
+
+    By the standard it then gives nothing, and frameworks raise. onnxruntime gives one window.
+    """
+    if not is_op(node, *POOLS) or attr(node, "ceil_mode") or "SAME" in attr(node, "auto_pad", ""):
+        return False
+    window, sizes = Window.of_node(node), (dims(required(node)) or ())[2:]
+    if window is None or not is_static(sizes):
+        return False
+    axes = zip(sizes, window.before, window.after, window.extents, strict=False)
+    return any(size + before + after < extent for size, before, after, extent in axes)

@@ -217,3 +217,8 @@ def test_a_transplant_is_checked_in_pytorch_though_that_takes_no_negative_ids(tm
         source, target, output=tmp_path / "out.pt", input_shape="input=batch,length:int64"
     )
     assert all(check.made and "read by irconv" not in check.detail for check in report.checks)
+
+
+def test_no_sample_is_smaller_than_a_pool_s_window():
+    text = "(float[1,1,n] x) => (y) { y = MaxPool<kernel_shape=[2], strides=[2]>(x) }"
+    assert min(sample.inputs[0].shape[2] for sample in samples_of(text)) >= 2

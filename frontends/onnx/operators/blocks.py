@@ -49,7 +49,8 @@ def _rearranged(
 def _unpack(packed: Array, bits: int) -> Array:
     """Along the last axis, with the low bits first."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return ((packed[..., None] >> shifts) & (2**bits - 1)).reshape(*packed.shape[:-1], -1)
+    levels: Array = (packed[..., None] >> shifts) & (2**bits - 1)
+    return levels.reshape(*packed.shape[:-1], -1)
 
 
 def _level_type(bits: int) -> ir.DataType:

@@ -18,7 +18,9 @@ from irconv.wording import some_of
 
 from .table import ML, operator
 
-_Floats, _Ints, _Strings = Sequence[float], Sequence[int], Sequence[str]
+_Floats = Sequence[float]
+_Ints = Sequence[int]
+_Strings = Sequence[str]
 
 
 def _table(op: Ops, entries: Sequence[Any], dtype: ir.DataType) -> Expr:

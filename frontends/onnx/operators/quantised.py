@@ -105,7 +105,7 @@ def softmax(
 
 @operator(MICROSOFT, "QLinearConcat")
 def concat(op: Ops, scale: Expr, zero: Expr, *parts: Expr, axis: int) -> Expr:
-    reals = [_real(x, *grid) for x, *grid in zip(parts[::3], parts[1::3], parts[2::3], strict=True)]
+    reals = [_real(*triple) for triple in zip(parts[::3], parts[1::3], parts[2::3], strict=True)]
     return _levels(op.concat(reals, axis), scale, zero, zero)
 
 
@@ -251,7 +251,8 @@ def dynamic_lstm(
 
     def run(index: int, is_reversed: int) -> list[Expr]:
         shift = None if bias is None else bias.take(index).reshape(2, -1).sum(0)
-        given = dynamic_product(op, x, *(y.take(index) for y in (w, w_scale, w_zero)), shift)
+        weight, scale, zero = (y.take(index) for y in (w, w_scale, w_zero))
+        given = dynamic_product(op, x, weight, scale, zero, shift)
         recurrent = [y.take(index) for y in (r, r_scale, r_zero)]
 
         def step(h: Expr, c: Expr, gates: Expr) -> list[Expr]:

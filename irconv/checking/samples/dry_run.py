@@ -12,6 +12,7 @@ from irconv.graph.costs import multiply_adds
 from irconv.graph.dims import set_dims, total_size
 from irconv.graph.inference import ShapeError, infer
 from irconv.graph.metadata import perm
+from irconv.graph.window import overhangs
 
 _MOST_MULTIPLY_ADDS = 1 << 38
 _MOST_ELEMENTS = 1 << 26
@@ -23,6 +24,8 @@ class Forecast:
     fits: bool
     cost: float
     """As a part of what irconv spends on sizes of its own choice."""
+    overhangs: int
+    """How many pools have a window that is larger than their input."""
 
 
 class DryRun:
@@ -50,4 +53,5 @@ class DryRun:
                 largest = max(largest, total_size(node.outputs))
         except ShapeError:
             fits = False
-        return Forecast(fits, max(work / _MOST_MULTIPLY_ADDS, largest / _MOST_ELEMENTS))
+        cost = max(work / _MOST_MULTIPLY_ADDS, largest / _MOST_ELEMENTS)
+        return Forecast(fits, cost, sum(map(overhangs, model.graph)))

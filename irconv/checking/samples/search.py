@@ -33,7 +33,8 @@ from irconv.checking.samples.sizes import (
 from irconv.checking.subject import Sample, Subject, Tensors
 from irconv.errors import InputError
 from irconv.graph.dataflow import downstream
-from irconv.graph.read import Array
+from irconv.graph.read import Array, is_op
+from irconv.graph.window import POOLS
 from irconv.limits import LimitError
 from irconv.runtime.partition import weight_bytes
 from irconv.runtime.sessions import Allowance, CannotRunError, TooLargeError
@@ -197,7 +198,7 @@ class _Search:
         def is_kept(sample: Sample) -> bool:
             grows = sum(x.size for x in sample.inputs) > 2 * sum(x.size for x in base.inputs)
             cost = self._dry_run(shapes_of(sample)).cost if grows else 0
-            if sum(costs) + cost > 1:
+            if sum(costs) + cost > 1 or self._is_too_small(sample, base):
                 return False
             if not (outputs := self._try(sample)) or any(_lost(outputs[x]) for x in finite):
                 return False
@@ -219,6 +220,13 @@ class _Search:
                         break
             if len(samples) == most:
                 break
+
+    def _is_too_small(self, sample: Sample, base: Sample) -> bool:
+        """For a pool. Only onnxruntime would run on it."""
+        shapes, usual = shapes_of(sample), shapes_of(base)
+        if shapes == usual or not any(is_op(node, *POOLS) for node in self._subject.model.graph):
+            return False
+        return self._dry_run(shapes).overhangs > self._dry_run(usual).overhangs
 
     def _try(self, sample: Sample) -> Tensors | None:
         if self.failure or sample.is_further:
