@@ -18,7 +18,7 @@ from irconv.graph.metadata import Role, role
 from irconv.graph.read import required
 
 from .session import import_keras, isolated
-from .words import DataDependent, KerasLayer, layer_dtype, ops, type_name, with_options
+from .words import DataDependent, KerasLayer, keras, layer_dtype, ops, type_name, with_options
 from .writer import LOAD, KerasWriter, Program, array_literal, is_literal
 
 # What a model has only once it is compiled or fitted, or only on the torch backend.
@@ -53,6 +53,12 @@ class SubclassWriter(KerasWriter):
     def _names(self) -> Namespace:
         members = isolated(lambda: dir(import_keras().Model()))
         return Namespace([*members, *_LATER_ATTRIBUTES.split()])
+
+    @functools.cached_property
+    def seed(self) -> Expr:
+        attribute = _Attribute(self._names.claim("seed"), keras.random.SeedGenerator(), [])
+        self._attributes.append(attribute)
+        return attribute
 
     def write(self) -> Program:
         graph = self.model.graph

@@ -11,17 +11,31 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from irconv.codegen.arguments import is_mixed_precision
 from irconv.codegen.operands import Tensor, Weight, without_filler
+from irconv.codegen.writer import Writer
 from irconv.graph.dims import rank
 from irconv.graph.metadata import Role
-from irconv.graph.read import is_stored, required
+from irconv.graph.read import is_stored, producer, required, sole_reader
 from irconv.graph.tensors import derived
+
+
+def uncast(weight: Tensor, writer: Writer) -> Tensor:
+    """The float32 weight that is narrowed for one layer, which a mixed policy does by itself."""
+    cast = producer(weight.value, "Cast")
+    if cast is None or not sole_reader(weight.value) or not sole_reader(required(cast)):
+        return weight
+    stored = writer.operand(required(cast))
+    is_mixed = stored.role and is_mixed_precision(weight.data_type, stored.data_type)
+    return stored if is_mixed else weight
 
 
 def can_hold(node: ir.Node, weight: Tensor) -> bool:
     if weight.role != Role.PARAMETER:
         return weight.role is not None
     uses = weight.value.uses()
+    if len(uses) == 1:  # by this node, or by the Cast that `uncast` saw through
+        return not weight.value.is_graph_output()
     in_one_place = len({index for _, index in uses}) == 1 and not weight.value.is_graph_output()
     return in_one_place and all(_is_same_layer(node, reader) for reader, _ in uses)
 
@@ -35,13 +49,15 @@ def is_shared(*weights: Tensor | Weight) -> bool:
 
 
 def split_bias(
-    node: ir.Node, kernel: Tensor, bias: Tensor | None
+    node: ir.Node, kernel: Tensor, bias: Tensor | None, writer: Writer
 ) -> tuple[Tensor | None, Tensor | None]:
     """The bias that the kernel's layer holds, and the one that is added after it."""
     if (bias := without_filler(bias, 0)) is None:
         return None, None
-    fits = bias.role == kernel.role and can_hold(node, bias) and can_hold(node, kernel)
-    return (bias, None) if fits and bias.rank == 1 else (None, bias)
+    own = uncast(bias, writer)
+    is_alike = (own.role, own.data_type) == (kernel.role, kernel.data_type)
+    fits = is_alike and can_hold(node, own) and can_hold(node, kernel)
+    return (own, None) if fits and bias.rank == 1 else (None, bias)
 
 
 def transposed(weight: Tensor, perm: Sequence[int], shape: Sequence[int] | None = None) -> Weight:

@@ -37,6 +37,10 @@ class DataDependent(NotFunctional):
     """Marks one where the elements of a tensor decide a shape, which XLA cannot compile."""
 
 
+class Seed(Reference):
+    """The model's source of random numbers."""
+
+
 class KerasLayer(Layer):
     """`KerasLayer("Dense", 10, weights=[kernel, bias])(x)`, with the weights in Keras's order.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import ClassVar
 import onnx_ir as ir
 
 from irconv.codegen.arguments import is_mixed_precision
-from irconv.codegen.expr import Bracketed, Expr, Name, walk
+from irconv.codegen.expr import Bracketed, Expr, Name, Reference, walk
 from irconv.codegen.integers import Integers
 from irconv.codegen.lines import wrap
 from irconv.codegen.module import Helper, preamble
@@ -32,6 +33,7 @@ from .words import (
     DataDependent,
     KerasLayer,
     NotFunctional,
+    Seed,
     clamped,
     helpers,
     layer_dtype,
@@ -149,6 +151,14 @@ class KerasWriter(Writer):
             name = self.name_of(node) if is_last and not _is_learned(node) else ""
         self._declared[key] = self.add_layer(layer, constructor, name, node)
         return self._declared[key]
+
+    @functools.cached_property
+    def seed(self) -> Expr:
+        """Only a subclass can hold a `SeedGenerator`."""
+        return NotFunctional(Expr())
+
+    def settle(self, reference: Reference, node: ir.Node | None) -> Expr:
+        return self.seed if isinstance(reference, Seed) else super().settle(reference, node)
 
     def size(self, x: Expr, axis: int) -> Expr:
         return NotFunctional(ops.shape(x)[axis])

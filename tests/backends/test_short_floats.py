@@ -20,11 +20,16 @@ def convert(model, target, path):
 def mixed():
     return parse(
         """(float[N,2,5,5] x) => (y) {
-            h = Cast<to=16>(x)  k = Cast<to=16>(w)  c = Conv(h, k)
-            n = BatchNormalization(c, scale, shift, mean, var)  y = Cast<to=1>(n)
+            h = Cast<to=16>(x)  k = Cast<to=16>(w)  t = Transpose<perm=[3,2,0,1]>(k)
+            c = Conv(h, t)
+            n = BatchNormalization(c, scale, shift, mean, var)
+            m = Cast<to=16>(v)  a = Cast<to=16>(b)  p = MatMul(n, m)  s = Add(p, a)
+            y = Cast<to=1>(s)
         }""",
         opset=22,
-        w=(3, 2, 3, 3),
+        w=(3, 3, 2, 3),
+        v=(3, 4),
+        b=(4,),
         scale=(3,),
         shift=(3,),
         mean=(3,),
@@ -45,12 +50,13 @@ def test_bfloat16_weights_stay_so(target, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "code"), [("torch", "nn.BatchNorm2d(3)"), ("keras", 'dtype="mixed_bfloat16"')]
+    ("target", "code", "count"),
+    [("torch", "nn.BatchNorm2d(3)", 1), ("keras", 'dtype="mixed_bfloat16"', 3)],
 )
-def test_mixed_precision_keeps_float32_weights(target, code, tmp_path):
+def test_mixed_precision_keeps_float32_weights(target, code, count, tmp_path):
     written = convert(mixed(), target, tmp_path / "out").values()
     assert {tensor.dtype for tensor in written} == {ir.DataType.FLOAT}
-    assert code in (tmp_path / "out" / "model.py").read_text()
+    assert (tmp_path / "out" / "model.py").read_text().count(code) == count
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     norms,
     padding,
     pooling,
+    random,
     recurrent,
     reductions,
     resize,

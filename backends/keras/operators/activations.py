@@ -127,6 +127,8 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
 
 @op("Softmax")
 def softmax(x: Tensor, *, axis: int = -1, writer: KerasWriter) -> Expr:
+    if x.least_rank > 5:
+        raise Refusal("TensorFlow's softmax takes up to five axes")
     axis = last_as_negative(axis, x.least_rank)
     other = None if axis == -1 else axis
     if writer.is_functional:

@@ -14,7 +14,7 @@ from irconv.codegen.statements import let
 from irconv.graph.dims import Dim, is_static
 from irconv.graph.window import Window
 
-from ..weights import can_hold, is_shared, split_bias, transposed
+from ..weights import can_hold, is_shared, split_bias, transposed, uncast
 from ..words import KerasLayer, NotFunctional, helpers, one_or_all, op, ops, sliced
 
 if TYPE_CHECKING:
@@ -80,11 +80,11 @@ def conv(
     }
     perm = (*range(2, x.rank), 1, 0)
     is_depthwise = group > 1 and w.dims[1] == 1 and count < 3 and len(set(window.strides)) == 1
-    if not can_hold(node, w):
+    if not can_hold(node, stored := uncast(w, writer)):
         y = _conv_with_tensor(padded, w, perm, group, options, is_depthwise=is_depthwise)
         return y + bias if without_filler(bias, 0) else y
     filters, channels = w.fixed_size(0), w.fixed_size(1) * group
-    held, added = split_bias(node, w, bias)
+    held, added = split_bias(node, stored, bias, writer)
     use_bias = None if held else False
     if is_depthwise:
         y = KerasLayer(
@@ -93,7 +93,7 @@ def conv(
             **options,
             depth_multiplier=one_or_each([filters // channels], 1),
             use_bias=use_bias,
-            weights=[transposed(w, perm, (*window.kernel, group, filters // group)), held],
+            weights=[transposed(stored, perm, (*window.kernel, group, filters // group)), held],
             features=channels,
         )(padded)
     else:
@@ -104,7 +104,7 @@ def conv(
             **options,
             groups=one_or_each([group], 1),
             use_bias=use_bias,
-            weights=[transposed(w, perm), held],
+            weights=[transposed(stored, perm), held],
             features=channels,
         )(padded)
     return y if added is None else y + added
@@ -158,19 +158,19 @@ def conv_transpose(
         "output_padding": None if extra == [max(-n, 0) for n in overlaps] else one_or_each(extra),
     }
     perm = (*range(2, x.rank), 1, 0)
-    held, added = split_bias(node, w, bias)
-    if can_hold(node, w) and max(window.dilations) == 1:
+    if can_hold(node, stored := uncast(w, writer)) and max(window.dilations) == 1:
+        held, added = split_bias(node, stored, bias, writer)
         y = KerasLayer(
             f"Conv{count}DTranspose",
             w.fixed_size(1),
             one_or_each(window.kernel),
             **options,
             use_bias=None if held else False,
-            weights=[transposed(w, perm), held],
+            weights=[transposed(stored, perm), held],
             features=w.fixed_size(0),
         )(x)
     else:
-        kernel, added = ops.transpose(w, perm), held or added
+        kernel, added = ops.transpose(w, perm), without_filler(bias, 0)
         if max(window.dilations) > 1:
             kernel = helpers.dilate(kernel, window.dilations)
         y = ops.conv_transpose(x, kernel, **options)

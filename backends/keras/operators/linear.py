@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Tensor
+from irconv.codegen.operands import Tensor, without_filler
 from irconv.graph.read import attr, producer, required
 
-from ..weights import can_hold, split_bias, transposed
+from ..weights import can_hold, split_bias, transposed, uncast
 from ..words import KerasLayer, at_least_float32, cast, op, ops
 
 if TYPE_CHECKING:
@@ -23,22 +23,21 @@ if TYPE_CHECKING:
 def linear(
     x: Tensor, w: Tensor, bias: Tensor | None = None, *, node: ir.Node, writer: KerasWriter
 ) -> Expr:
-    held, added = split_bias(node, w, bias)
-    if held and held.dims != w.dims[:1]:
-        held, added = None, held
-    if x.is_float and x.least_rank > 1 and can_hold(node, w):
+    added = without_filler(bias, 0)
+    if x.is_float and x.least_rank > 1 and can_hold(node, stored := uncast(w, writer)):
+        fits = added is not None and added.dims == w.dims[:1]
+        held, added = split_bias(node, stored, added, writer) if fits else (None, added)
         y = KerasLayer(
             "Dense",
             w.fixed_size(0),
             use_bias=None if held else False,
-            weights=[transposed(w, (1, 0)), held],
+            weights=[transposed(stored, (1, 0)), held],
             features=w.fixed_size(1),
         )(x)
     elif (turn := producer(w.value, "Transpose")) and attr(turn, "perm", [1, 0]) == [1, 0]:
         y = _exactly(ops.matmul, x, writer.operand(required(turn)))
     else:
         y = _exactly(lambda a, b: ops.matmul(a, ops.transpose(b)), x, w)
-        added = held or added
     return y if added is None else y + added
 
 

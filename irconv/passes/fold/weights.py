@@ -9,7 +9,7 @@ from irconv.graph.dims import dims, is_static, total_size
 from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.metadata import Role, role
 from irconv.graph.moves import MOVES, moved, moved_inputs
-from irconv.graph.read import is_op, is_stored, required
+from irconv.graph.read import behind, is_op, is_stored, producer, required, sole_reader
 
 
 def fold_weight_moves(model: ir.Model) -> None:
@@ -21,6 +21,7 @@ def fold_weight_moves(model: ir.Model) -> None:
     It is done only where every element ends up in exactly one place. A weight that is used in two
     arrangements stays one weight, and one of which only a part is used keeps the rest.
     """
+    _cast_last(model)
     for nodes in _connected_moves(model):
         weights = dict.fromkeys(v for node in nodes for v in moved_inputs(node) if _is_learned(v))
         inside = set(nodes)
@@ -40,6 +41,20 @@ def fold_weight_moves(model: ir.Model) -> None:
 
 def _is_learned(value: ir.Value) -> bool:
     return role(value) in (Role.PARAMETER, Role.BUFFER)
+
+
+def _cast_last(model: ir.Model) -> None:
+    """Under mixed precision a weight is narrowed as it is used. It can be moved before that."""
+    for node in list(model.graph.all_nodes()):
+        cast = producer(required(node), "Cast") if is_op(node, "Reshape", "Transpose") else None
+        if cast is None or cast.graph is not node.graph:
+            continue
+        is_weight = _is_learned(behind(required(cast), "Reshape", "Transpose"))
+        if is_weight and sole_reader(cast.outputs[0]) and not _widens(cast):
+            b = Builder(model, node)
+            move = b.like(node, required(cast), *node.inputs[1:])
+            replace_node(model, node, b.like(cast, *move.outputs).outputs)
+            b.graph.remove(cast, safe=True)
 
 
 def _connected_moves(model: ir.Model) -> list[list[ir.Node]]:

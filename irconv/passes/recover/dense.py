@@ -9,7 +9,16 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, rank
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.patterns import match, op
-from irconv.graph.read import attr, is_op, is_stored, operand, producer, required, sole_reader
+from irconv.graph.read import (
+    attr,
+    behind,
+    is_op,
+    is_stored,
+    operand,
+    producer,
+    required,
+    sole_reader,
+)
 
 from .norms import is_learned, is_per_channel
 
@@ -56,7 +65,7 @@ def _add_bias(b: Builder, node: ir.Node) -> ir.Value | None:
             continue
         x, weight = required(layer), required(layer, 1)
         fits = _is_bias(bias, weight) and rank(node.outputs[0]) == rank(product)
-        if fits and sole_reader(product) is node and is_learned(bias):
+        if fits and sole_reader(product) is node and _is_weight(bias):
             # Exporters leave a MatMul's weight nameless more often than its bias.
             is_nameless = layer_name(layer).startswith(("onnx::", "val_"))
             with b.layer(layer_name(node if is_nameless else layer)):
@@ -64,15 +73,20 @@ def _add_bias(b: Builder, node: ir.Node) -> ir.Value | None:
     return None
 
 
+def _is_weight(value: ir.Value) -> bool:
+    """Under mixed precision, it is cast as it is used."""
+    return is_learned(behind(value, "Transpose", "Cast"))
+
+
 def _is_matrix(value: ir.Value) -> bool:
-    is_weight = is_learned(value) or role(value) == Role.CONSTANT
+    is_weight = _is_weight(value) or role(value) == Role.CONSTANT
     is_float = value.dtype is not None and value.dtype.is_floating_point()
     return is_weight and is_float and rank(value) == 2 and is_static(dims(value))
 
 
 def _is_bias(bias: ir.Value, weight: ir.Value) -> bool:
     sizes, units = dims(bias), (dims(weight) or ())[:1]
-    is_held = is_learned(bias) or is_stored(bias)
+    is_held = _is_weight(bias) or is_stored(bias)
     return is_held and sizes is not None and sizes[-1:] == units and set(sizes[:-1]) <= {1}
 
 

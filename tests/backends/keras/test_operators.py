@@ -28,9 +28,9 @@ def test_case(name, tmp_path):
 def test_all_that_is_refused_comes_in_one_message(tmp_path):
     model = parse(
         """(float[4] x, int64 axis) => (float[4] y, float[4] z) {
-        [first] y = CumSum(x, axis)  [second] z = RandomUniformLike(x) }"""
+        [first] y = CumSum(x, axis)  [second] z = Bernoulli(x) }"""
     )
-    with pytest.raises(irconv.UnsupportedError, match=r"(?s)first: CumSum.*second: Random"):
+    with pytest.raises(irconv.UnsupportedError, match=r"(?s)first: CumSum.*second: Bernoulli"):
         irconv.convert(model, "keras", output=tmp_path / "out", verify=False)
     assert not (tmp_path / "out").exists()
 
@@ -38,3 +38,14 @@ def test_all_that_is_refused_comes_in_one_message(tmp_path):
 def test_zeros_of_either_sign_tie(tmp_path):
     model = parse("(float[2,3] x) => (y, z) { y = ArgMax<axis=1>(x)  z = ArgMin<axis=1>(x) }")
     assert_converts(model, "keras", tmp_path, [np.float32([[-0.0, 0, -1], [0, -0.0, 1]])])
+
+
+def test_random_numbers_are_drawn_anew(tmp_path):
+    model = parse("""(float[N,500] x) => (y, z) {
+        y = RandomNormalLike<mean=3.0, scale=2.0>(x)
+        z = RandomUniform<shape=[900], low=-3.0>() }""")
+    report = irconv.convert(model, "keras", output=tmp_path / "out", verify=False)
+    network = irconv.registry.backends()[report.target].open(tmp_path / "out")
+    (y, z), (again, _) = (network([np.zeros((4, 500), np.float32)]) for _ in range(2))
+    assert y.shape == (4, 500) and (y != again).any()
+    np.testing.assert_allclose([y.mean(), y.std(), z.min(), z.max()], [3, 2, -3, 1], atol=0.3)
