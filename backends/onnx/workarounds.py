@@ -12,6 +12,8 @@ import onnx_ir as ir
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, rank
 from irconv.graph.edit import remove_unused, rewrite
+from irconv.graph.metadata import KEEPS_TINY
+from irconv.graph.moves import origin
 from irconv.graph.read import attr, behind, is_op, operand, producer, required, scalar
 from irconv.passes.older.forms import CannotLowerError, pad_all_axes, resize_all_axes
 from irconv.runtime.bfloat16 import has_bfloat16, widen_bfloat16
@@ -34,9 +36,11 @@ def with_workarounds(model: ir.Model) -> ir.Model:
         widen_bfloat16(model := model.clone())
     op_types = {node.op_type for node in model.graph.all_nodes()}
     is_quantised = not op_types.isdisjoint(INTEGER_OPERATORS)
-    if not is_quantised and op_types.isdisjoint(["Transpose", "ScatterND"]):
+    keeps_tiny = any(KEEPS_TINY in node.metadata_props for node in model.graph)
+    if not is_quantised and not keeps_tiny and op_types.isdisjoint(["Transpose", "ScatterND"]):
         return model
     model = model.clone()
+    rewrite(model, _keep_tiny_scores)
     rewrite(model, scatter_in_order)
     if is_quantised:
         to_unsigned(model)
@@ -46,6 +50,15 @@ def with_workarounds(model: ir.Model) -> ir.Model:
         _avoid_wrong_integer_kernel(b, node)
     remove_unused(model)
     return model
+
+
+def _keep_tiny_scores(b: Builder, node: ir.Node) -> ir.Value | None:
+    """onnxruntime's Sigmoid is right to 1e-7 only, so scores below that lose their order."""
+    if KEEPS_TINY not in node.metadata_props or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return None
+    if node not in map(origin, b.model.graph.outputs):
+        return None
+    return b.Reciprocal(b.Add(b.Exp(b.Neg(required(node))), 1))
 
 
 def _survive_transposes(b: Builder, node: ir.Node) -> None:

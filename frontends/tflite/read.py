@@ -13,6 +13,9 @@ from irconv.graph import refusals
 from irconv.graph.build import Builder, new_model
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.expr import Ops
+from irconv.graph.metadata import KEEPS_TINY
+from irconv.graph.moves import origin
+from irconv.graph.read import is_op
 from irconv.options import Reading
 from irconv.registry import Imported
 from irconv.wording import some_of
@@ -97,6 +100,8 @@ def _add_outputs(scope: Scope, asked: Sequence[tuple[str, Tensor]]) -> dict[str,
             name = scope.context.unique(f"{name}_output") if value.name == name else name
             name = scope.context.unique(name) if name in places else name
             value = b.Identity(value)
+        if (node := origin(value)) and is_op(node, "Sigmoid"):
+            node.metadata_props[KEEPS_TINY] = "true"
         places[b.output(value, name).name or ""] = [tensor]
     return places
 

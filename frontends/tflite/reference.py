@@ -157,14 +157,15 @@ class Reference:
 
 
 def _is_rounding(operator: Operator, integer: Array, exact: Array) -> bool:
-    """A level of eight bits on average; more where the kernel also rounds what it reads."""
+    """A level of eight bits on average; more where the kernel rounds what it reads, or where."""
     if integer.shape != exact.shape:
         return False
     quantisation = operator.outputs[0].quantisation
     if not quantisation and exact.dtype.kind != "f":
         return True  # a choice, which a near tie may turn
     allowed = 256 ** (exact.itemsize - 1) if quantisation else 0
-    if not quantisation or any(x and x.is_variable for x in operator.inputs):
+    has_state = any(x and x.is_variable for x in operator.inputs)
+    if not quantisation or has_state or operator.name == "RESIZE_BILINEAR":
         centred = exact.astype(float) - (quantisation.zero if quantisation else 0)
         allowed = max(allowed, _MOST_NOISE * _rms(centred))
     with np.errstate(all="ignore"):

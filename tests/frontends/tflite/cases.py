@@ -386,6 +386,7 @@ def stored_forms(net):
         net.add("DENSIFY", sparse(net, pruned, np.float32)),
         net.add("DEQUANTIZE", half),
         net.add("DEQUANTIZE", net.stored(levels(5, 8), **per_row)),
+        net.add("DEQUANTIZE", net.stored(levels(10), "int2", (5, 8), **per_row)),
         net.add("DEQUANTIZE", net.stored(levels(20), "int4", (5, 8), **per_row)),
         net.add(
             "DEQUANTIZE", net.stored(levels(5, 8, dtype=np.uint8), quantization=scales(0.01, 99))

@@ -85,6 +85,13 @@ def test_samples_are_no_smaller_than_a_window(tmp_path):
     converted(net, tmp_path)
 
 
+def test_tiny_scores_keep_their_digits_in_onnx(tmp_path):
+    net = Net()
+    net.giving(net.add("LOGISTIC", net.input(np.float32([-60, -30, -17, 0, 30]))))
+    irconv.convert(net.save(tmp_path), output=tmp_path / "m.onnx", verify=False)
+    np.testing.assert_allclose(open_session(tmp_path / "m.onnx")(net.samples), net.expected(), 1e-5)
+
+
 def two_convolutions():
     """They have one bias of zeros between them, as the converter leaves it."""
     net = Net()
