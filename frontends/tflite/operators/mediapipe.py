@@ -93,7 +93,6 @@ def crop_matrix(
     output_width: int,
     scale_x: float,
     scale_y: float,
-    multiplier: float = 1,
 ) -> Expr:
     """The 4 by 4 map from a crop to the image. The crop is turned, and holds the chosen points."""
     points = landmarks.reshape(-1, 3).slice(1, 0, 2)
@@ -106,7 +105,7 @@ def crop_matrix(
     extent = (high - low) * op.const([scale_x, scale_y], FLOAT)
     steps = axes * (extent / op.const([output_width, output_height], FLOAT)).transpose(1, 0)
     corner = (low + high - extent) * 0.5 @ axes
-    columns = op.concat([steps, op.const([[0, 0]], FLOAT), corner], 0) * multiplier
+    columns = op.concat([steps, op.const([[0, 0]], FLOAT), corner], 0)
     return op.concat([columns.transpose(1, 0), op.const(np.eye(4)[2:], FLOAT)], 0).unsqueeze(0)
 
 
@@ -123,11 +122,11 @@ def transform_landmarks(op: Ops, landmarks: Expr, matrix: Expr) -> Expr:
 
 @operator(NOT_IN_LITERT[2], options=flexible)
 def crop(op: Ops, x: Expr, matrix: Expr, *, output_height: int, output_width: int) -> Expr:
-    """Bilinear, and zero wherever a point lies outside the pixels' centres."""
+    """Bilinear between the pixels' centres, and zero wherever a point lies outside those."""
     size = [output_height, output_width]
     columns = op.Expand(op.arange(output_width, FLOAT), size)
     rows = op.Expand(op.arange(output_height, FLOAT).unsqueeze(1), size)
-    points = _mapped(op.stack([columns, rows], 2), matrix).unsqueeze(0)
+    points = _mapped(op.stack([columns, rows], 2) + 0.5, matrix).unsqueeze(0) - 0.5
     last = op.const([x.fixed_size(2) - 1, x.fixed_size(1) - 1], FLOAT)
     y = op.GridSample(x.move_axis(3, 1), points * 2 / last - 1, align_corners=1).move_axis(1, 3)
     outside = ((points < 0) | (points > last)).cast(FLOAT).sum(3, keepdims=True)

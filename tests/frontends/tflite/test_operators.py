@@ -95,6 +95,6 @@ def test_mediapipes_crop_is_turned_to_its_landmarks(tmp_path):
     crop = net.add("TransformTensorBilinear", net.input(pixels), matrix, custom=custom[1])
     square = np.float32([[[0, 0], [4, 0], [4, 4], [0, 4]]])
     net.giving(net.add("ABS", crop), net.add("TransformLandmarks", square, matrix, custom=b""))
-    rows, columns = np.mgrid[:4, :4][..., None]
-    places = np.float32([4, 2] + columns * [1, 0.75] + rows * [-0.75, 1])[None]
+    rows, columns = np.mgrid[:4, :4][..., None] + 0.5
+    places = np.float32([4, 2] + columns * [1, 0.75] + rows * [-0.75, 1] - 0.5)[None]
     assert_same(net.computed(tmp_path), [places, corners[..., :2]])

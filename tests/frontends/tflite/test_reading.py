@@ -12,10 +12,22 @@ from irconv.runtime.sessions import open_session
 from tests.frontends.tflite.cases import (
     anchors_and_scores,
     built,
+    lstm_weights,
     post_process,
     quantised_net,
 )
-from tests.frontends.tflite.nets import RELU, VALID, Net, assert_same, levels, noise, packed, scales
+from tests.frontends.tflite.nets import (
+    RELU,
+    TANH,
+    VALID,
+    Net,
+    assert_same,
+    levels,
+    noise,
+    packed,
+    scales,
+    table,
+)
 
 
 def converted(net, folder, **options):
@@ -46,6 +58,24 @@ def test_dynamic_range_needs_no_tolerance(tmp_path):
     results = open_session(tmp_path / "m.onnx")(net.samples)
     assert_same(results, [net.samples[0] @ (weight.T * np.float32(0.01))])
     assert_same(results, net.expected(), atol=0.3)
+
+
+@pytest.mark.slow
+def test_dynamic_range_in_blocks_and_in_an_lstm(tmp_path):
+    """The check holds how these are read to the interpreter's integer kernels."""
+    net = Net()
+    steps = net.stored(np.float16(abs(noise(4, 2)) / 20))
+    blocks = table("BlockwiseQuantization", scales=steps, zeroPoints=-1, blockSize=32)
+    how = table("QuantizationParameters", detailsType=2, details=blocks)
+    weight = net.stored(levels(128), "int4", (4, 64), quantization=how)
+    x = net.add("SIN", net.input(noise(6, 64)))
+    x = net.add("FULLY_CONNECTED", x, weight, noise(4), kind="FullyConnected")
+    x = net.add("RESHAPE", x, [1, 6, 4])
+    weights = [net.stored(levels(3, n), quantization=scales(0.005)) for n in [4] * 4 + [3] * 4]
+    inputs = x, *weights, *lstm_weights()[8:], net.state(1, 3), net.state(1, 3)
+    options = {"kind": "UnidirectionalSequenceLSTM", "fusedActivationFunction": TANH}
+    converted(net.giving(net.add("UNIDIRECTIONAL_SEQUENCE_LSTM", *inputs, **options)), tmp_path)
+    assert_same(open_session(tmp_path / "m.onnx")(net.samples), net.expected(), atol=0.03)
 
 
 def test_a_kernel_that_ignores_a_scale_is_refused(tmp_path):
