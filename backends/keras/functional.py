@@ -160,7 +160,8 @@ class FunctionalWriter(KerasWriter):
 
     def _avoid_automatic_names(self, labels: Sequence[_Label], code: str) -> None:
         """Keras calls each operation `add`, `add_1` and so on, and refuses a name used twice."""
-        taken = self._unnamed | {name.replace("_", "") for name in re.findall(r"ops\.(\w+)", code)}
+        calls = re.findall(r"ops\.(?:\w+\.)?(\w+)", code)
+        taken = self._unnamed | {name.replace("_", "") for name in calls}
         for label in labels:
             if re.sub(r"_\d+$|_", "", label._text) in taken and label._text.islower():
                 label._rename(self._names.claim(f"{label._text}_layer"))

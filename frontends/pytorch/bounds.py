@@ -15,9 +15,10 @@ import torch
 from irconv.checking.measures import default_tolerance, difference
 from irconv.errors import UnsupportedError
 from irconv.graph.dims import evaluate, measure, names_in, solve
+from irconv.graph.read import Array
 from irconv.runtime.sessions import CannotRunError, open_session
 
-from .inputs import MAX_ELEMENTS
+from .inputs import MAX_ELEMENTS, drawn
 from .network import Input, Network, to_array
 from .reference import run
 from .sums import named_axes
@@ -92,7 +93,7 @@ def check_untraced(
             continue  # a sum is never so small
         if max(map(math.prod, shapes)) > MAX_ELEMENTS:
             continue
-        tensors = [_drawn(shape, x.dtype) for shape, x in zip(shapes, traced, strict=True)]
+        tensors = [drawn(shape, x.dtype) for shape, x in zip(shapes, traced, strict=True)]
         try:
             results, _ = run(network, inputs, tensors)
         except Exception:  # the user's code may raise anything
@@ -105,10 +106,8 @@ def check_untraced(
             )
 
 
-def _drawn(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    if not dtype.is_floating_point:
-        return torch.ones(shape, dtype=dtype)
-    return torch.rand(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+def _wide(array: Array) -> Array:
+    return array.astype("float32") if array.dtype.name == "bfloat16" else array
 
 
 def _agrees(
@@ -124,6 +123,7 @@ def _agrees(
         return False
     return all(
         port.name in results
-        and difference(array, to_array(results[port.name])).error <= default_tolerance(model)
+        and difference(_wide(array), _wide(to_array(results[port.name]))).error
+        <= default_tolerance(model)
         for port, array in zip(model.graph.outputs, arrays, strict=True)
     )

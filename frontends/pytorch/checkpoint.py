@@ -21,7 +21,15 @@ from irconv.limits import LimitError, check_arrays
 from irconv.wording import some_of
 
 from .kinds import Kind, kind_of
-from .pickles import KIND, SavedTensor, UnreadableTensorError, read_pre_zip, read_zip
+from .pickles import (
+    KIND,
+    SavedQuantised,
+    SavedTensor,
+    UnreadableTensorError,
+    read_pre_zip,
+    read_zip,
+)
+from .shards import read_shards
 
 if TYPE_CHECKING:
     from .code import Environment
@@ -29,12 +37,15 @@ if TYPE_CHECKING:
 Shapes = Mapping[str, tuple[int, ...]]
 
 USUAL_PLACES = ("state_dict", "model", "model_state_dict", "model_state", "net", "network")
+PACKED = "_packed_params._packed_params"
+"""The key under which a quantised Linear saves its weight and bias, as a pair."""
 _WRAPPERS = ("module", "_orig_mod")  # of DataParallel and of torch.compile
 _TRAINING = re.compile("optim|sched", re.IGNORECASE)
 _READERS: dict[Kind | None, Callable[[Path], object]] = {
     Kind.PICKLE: read_zip,
     Kind.PRE_ZIP: read_pre_zip,
     Kind.SAFETENSORS: read_safetensors,
+    Kind.SHARDS: lambda index: read_shards(index, read_as_data),
 }
 
 
@@ -99,6 +110,8 @@ def unpickle(path: Path, environment: Environment | None = None) -> object:
     from .code import Environment
     from .quiet import quietly, reason
 
+    if kind_of(path) == Kind.SHARDS:
+        return read_shards(path, lambda shard: unpickle(shard, environment))
     try:
         with quietly(), (environment or Environment(path.parent)).active():
             return torch.load(path, map_location="cpu", weights_only=False, mmap=False)
@@ -142,7 +155,7 @@ def _state_dicts(saved: object, path: Path, key: str | None) -> dict[str, StateD
             return ()
         if isinstance(found := getattr(item, "_metadata", None), Mapping):
             metadata[place] = found
-        return item.items()
+        return unpacked(item).items()
 
     for place, item in walk(saved, entries):
         if isinstance(item, Inert):
@@ -157,6 +170,24 @@ def _state_dicts(saved: object, path: Path, key: str | None) -> dict[str, StateD
         if name_of(place[:-1]) in groups:
             raise NeedsTrustError(f"{path} holds {place[-1]} as a pickled {origin}")
     return groups
+
+
+def unpacked(state: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A quantised tensor as its integers, scale and zero point; a packed layer as its tensors."""
+    plain = {}
+    for key, item in state.items():
+        is_packed = str(key).endswith(PACKED) and isinstance(item, tuple) and len(item) == 2
+        parts = {f"{key}.weight": item[0], f"{key}.bias": item[1]} if is_packed else {key: item}
+        for name, part in parts.items():
+            if getattr(part, "is_quantized", False) is True:
+                from .quantised import taken_apart
+
+                part = SavedQuantised(*taken_apart(part))
+            if isinstance(part, SavedQuantised):
+                plain[f"{name}_scale"], plain[f"{name}_zero_point"] = part.scale, part.zero_point
+                part = part.integers
+            plain[name] = part
+    return plain
 
 
 def _refuse_in_place_of_weights(item: Inert, place: Place, path: Path, key: str | None) -> None:

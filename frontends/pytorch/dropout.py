@@ -1,4 +1,4 @@
-"""Find the dropout that a module trains with, and that its graph cannot hold."""
+"""Keep the dropout that a module trains with, and find that which its graph cannot hold."""
 
 from __future__ import annotations
 
@@ -51,3 +51,11 @@ def _path(call: torch.fx.Node) -> str:
     """Of the innermost module that it ran in."""
     paths = [str(path) for path, _ in call.meta.get("nn_module_stack", {}).values()]
     return paths[-1].removeprefix(ROOT).lstrip(".") if paths else ""
+
+
+def idle_dropout(x: torch.Tensor, rate: float) -> torch.Tensor:
+    """Outside training the exporter forgets `dropout`, but translates `native_dropout`.
+
+    That gives back its operand, so without a copy the other readers of `x` would follow it.
+    """
+    return torch.native_dropout(x.clone(), rate, False)[0] if rate else x

@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import onnx_ir as ir
 import torch
@@ -21,9 +21,12 @@ from irconv.graph.read import all_values
 from irconv.wording import some_of
 
 from ..onnx.normalise import normalise
+from .assertions import Assertions
 from .bounds import check_untraced, untraced_sizes
 from .code import place
+from .complex_numbers import complex_as_pairs
 from .dropout import lost_dropout
+from .fourier import tabulate_transforms
 from .frozen import Probe, check_constant
 from .inputs import examples
 from .intercept import Interceptor
@@ -33,8 +36,10 @@ from .network import Input, Network, to_array
 from .quiet import reason, root_cause
 from .reference import run
 from .script import export_script, note_script_scopes, trace
+from .settings import Settings, small_buffers
 from .stand_ins import expand_stand_ins, translation_table
 from .sums import readings
+from .traceable import traceable
 
 _OPSET = 18  # the one that the exporter's translations are written in
 
@@ -46,7 +51,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     A tied weight is one initializer, under the first of its keys.
     """
     related, tensors, outputs, submodules = _first_run(network, inputs)
-    with network.borrowed() as module:
+    with network.borrowed() as module, traceable(module), complex_as_pairs():
         flat = _Flat(network, inputs, outputs)
         is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         labels = Labels(module)
@@ -57,7 +62,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
                 model, program = export_script(trace(flat, tensors), inputs, tensors), None
                 note_script_scopes(model, module)
             else:
-                model, program = _export_eager(flat, inputs, tensors)
+                model, program = _export_past_assertions(flat, inputs, tensors)
         except UnsupportedError:
             raise
         except Exception as error:  # torch's errors have no common base
@@ -78,6 +83,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     normalise(model)
     labels.finish(model)
     expand_stand_ins(model)
+    tabulate_transforms(model)
     check_untraced(network, related, tensors, model, untraced)
     return model, results
 
@@ -152,11 +158,29 @@ class _Flat(nn.Module):
         self.training = False
         self._call = functools.partial(network.call, inputs)
         self._outputs = outputs
+        self.assertions: Assertions | None = None
+        self._buffer_values = dict(small_buffers(self))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with Interceptor() if torch.compiler.is_exporting() else nullcontext():
+        is_traced = torch.compiler.is_exporting()
+        calls = Interceptor(Settings(self, self._buffer_values)) if is_traced else nullcontext()
+        with calls, self.assertions or nullcontext():
             results = self._call(tensors)
         return tuple(results[name] for name in self._outputs)
+
+
+def _export_past_assertions(
+    module: _Flat, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]
+) -> tuple[ir.Model, torch.export.ExportedProgram]:
+    try:
+        return _export_eager(module, inputs, tensors)
+    except torch.onnx.OnnxExporterError:
+        module.assertions = Assertions()
+        with suppress(Exception):  # the user's code may raise anything
+            module(*(tensor.clone() for tensor in tensors))
+        if not module.assertions.outcomes:
+            raise
+    return _export_eager(module, inputs, tensors)
 
 
 def _export_eager(

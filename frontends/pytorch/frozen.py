@@ -13,6 +13,7 @@ import linecache
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Any, cast
 
 import onnx_ir as ir
@@ -48,13 +49,14 @@ class Watcher(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.readings: list[Reading] = []
-        self._only_checks = functools.cache(_only_checks)
+        self._only_checks = functools.cache(only_checks)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if tensors := list(_read_by(func, args, kwargs or {})):
-            file, line = _caller()
+            frame = caller()
+            file, line = frame.f_code.co_filename, frame.f_lineno
             if not self._only_checks(file, line):
                 place = f"{Path(file).name}:{line}"
                 self.readings += [Reading(tensor.clone(), place) for tensor in tensors]
@@ -78,17 +80,21 @@ def _tensors_in(value: object) -> Iterator[Tensor]:
             yield from _tensors_in(item)
 
 
-def _caller() -> tuple[str, int]:
-    """The line that reads the tensor, outside this file and Tensor's own methods."""
-    own = __file__, torch._tensor.__file__, torch.overrides.__file__
+def caller() -> FrameType:
+    """The code that reads the tensor, outside this package and Tensor's own methods."""
+    own = (
+        __file__.removesuffix(Path(__file__).name),
+        torch._tensor.__file__,
+        torch.overrides.__file__,
+    )
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename in own:
+    while frame and frame.f_code.co_filename.startswith(own):
         frame = frame.f_back
     assert frame is not None
-    return frame.f_code.co_filename, frame.f_lineno
+    return frame
 
 
-def _only_checks(file: str, line: int) -> bool:
+def only_checks(file: str, line: int) -> bool:
     """Whether the statements on a line can do nothing but raise or print."""
     statements = [
         node

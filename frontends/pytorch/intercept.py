@@ -1,114 +1,126 @@
-"""Calls that the exporter would lose or unroll, replaced while the module is traced."""
+"""Calls that the exporter would lose or unroll, replaced while the module is traced.
+
+A replacement takes the call's arguments, and may decline by returning NotImplemented.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-from irconv.errors import UnsupportedError
+from .dropout import idle_dropout
+from .quantised import FAKE_QUANTISERS
+from .recurrent import CELLS, Cell, PackedSequences, recurrence
+from .settings import Settings
 
 aten = torch.ops.aten
 
-_DROPOUTS = (functional.dropout, torch.dropout, aten.dropout.default, aten.dropout_.default)
-_ANGLES = (torch.angle, torch.Tensor.angle, aten.angle.default)
-# The ONNX operator, its activation, and where its gates are among PyTorch's.
-_CELLS: dict[object, tuple[str, str | None, tuple[int, ...]]] = {
-    **dict.fromkeys([torch.lstm, aten.lstm.input], ("LSTM", None, (0, 3, 1, 2))),
-    **dict.fromkeys([torch.gru, aten.gru.input], ("GRU", None, (1, 0, 2))),
-    **dict.fromkeys([torch.rnn_tanh, aten.rnn_tanh.input], ("RNN", "Tanh", (0,))),
-    **dict.fromkeys([torch.rnn_relu, aten.rnn_relu.input], ("RNN", "Relu", (0,))),
-}
-
 
 class Interceptor(torch.overrides.TorchFunctionMode):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._sequences = PackedSequences()
+        self._replacements = _REPLACEMENTS | FAKE_QUANTISERS | self._sequences.replacements
+        for func, cell in CELLS.items():
+            self._replacements[func] = functools.partial(self._recurrence, cell)
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func in _DROPOUTS:
-            given = dict(zip(("input", "p", "train"), args, strict=False)) | (kwargs or {})
-            if not given.get("training", given.get("train")):
-                return _dropout(given["input"], given["p"])
-        elif func in _ANGLES and args and args[0].is_complex():  # as for atan2, but past our table
-            return torch.atan2(args[0].imag, args[0].real)
-        elif func in _CELLS:
-            _check_recurrence(*args)
-            return _recurrence(*_CELLS[func], *args)
-        return func(*args, **kwargs or {})
+        replacement = self._replacements.get(func)
+        if replacement and (result := replacement(*args, **kwargs or {})) is not NotImplemented:
+            return result
+        return self._settings.call(func, args, kwargs or {})
+
+    def _recurrence(self, cell: Cell, *args: Any) -> tuple[Tensor, ...]:
+        is_padded = isinstance(args[3], bool)
+        return recurrence(cell, *args) if is_padded else self._sequences.recurrence(cell, *args)
 
 
-def _dropout(x: torch.Tensor, rate: float) -> torch.Tensor:
-    """Outside training the exporter forgets `dropout`, but translates `native_dropout`.
-
-    That gives back its operand, so without a copy the other readers of `x` would follow it.
-    """
-    return torch.native_dropout(x.clone(), rate, False)[0] if rate else x
+def _dropout(input: Tensor, p: float, train: bool = False, **others: bool) -> Any:
+    return NotImplemented if others.get("training", train) else idle_dropout(input, p)
 
 
-def _check_recurrence(*args: Any) -> None:
-    _, _, weights, has_bias, layers, rate, is_training, is_bidirectional, _ = args
-    if not isinstance(has_bias, bool):
-        raise UnsupportedError("a recurrent layer takes a PackedSequence")
-    if len(weights) != layers * (1 + is_bidirectional) * (4 if has_bias else 2):
-        raise UnsupportedError("an LSTM has a projection, which ONNX's lacks")
-    if is_training and rate:
-        raise UnsupportedError("a recurrent layer drops values at random")
+def _norm_of_mixed_types(
+    func: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any
+) -> Any:
+    """Under autocast a norm has float32 weights for a shorter input. ONNX wants one type."""
+    weights = [w for w in (*args, *kwargs.values()) if isinstance(w, Tensor)]
+    if not (wider := next((w.dtype for w in weights if w.itemsize > input.itemsize), None)):
+        return NotImplemented
+    return func(input.to(wider), *args, **kwargs).to(func(input, *args, **kwargs).dtype)
 
 
-def _recurrence(
-    op_type: str,
-    activation: str | None,
-    gates: Sequence[int],
-    x: torch.Tensor,
-    state: torch.Tensor | Sequence[torch.Tensor],
-    weights: Sequence[torch.Tensor],
-    has_bias: bool,
-    layers: int,
-    rate: float,
-    _is_training: bool,
-    is_bidirectional: bool,
-    batch_first: bool,
-) -> tuple[torch.Tensor, ...]:
-    """One ONNX node a layer. Left to itself, torch fixes the length or unrolls the steps."""
-    states = [state] if isinstance(state, torch.Tensor) else state
-    directions, size, each = 1 + is_bidirectional, weights[1].shape[1], 4 if has_bias else 2
-    attributes: dict[str, Any] = {"hidden_size": size}
-    if is_bidirectional:
-        attributes["direction"] = "bidirectional"
-    if activation:
-        attributes["activations"] = [activation] * directions
-    if op_type == "GRU":
-        attributes["linear_before_reset"] = 1
+def _bags_of_rows(
+    input: Tensor,
+    weight: Tensor,
+    *,
+    max_norm: float | None,
+    mode: str,
+    per_sample_weights: Tensor | None,
+    padding_idx: int | None,
+    **_: object,
+) -> Any:
+    """Where each row is a bag, a reduction serves in place of a scatter."""
+    if input.ndim != 2 or max_norm is not None:
+        return NotImplemented
+    rows = functional.embedding(input, weight)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights[..., None]
+    if padding_idx is None:
+        return {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[mode](1)
+    counts = (input != padding_idx % weight.shape[0])[..., None]
+    count = counts.sum(1)
+    if mode == "max":
+        return rows.where(counts, -torch.inf).amax(1).where(count > 0, 0)
+    total = rows.where(counts, 0).sum(1)
+    return total if mode == "sum" else total / count.clamp(min=1)
 
-    def stacked(layer: int, *slots: int) -> torch.Tensor:
-        starts = [(layer * directions + direction) * each for direction in range(directions)]
-        parts = [
-            (weights[start + slot], gate) for start in starts for slot in slots for gate in gates
-        ]
-        joined = torch.cat([weight[gate * size : (gate + 1) * size] for weight, gate in parts])
-        return joined.reshape(directions, -1, *joined.shape[1:])
 
-    x, finals = x.transpose(0, 1) if batch_first else x, []
-    for layer in range(layers):
-        length, batch, _ = x.shape
-        initial = [s[layer * directions : (layer + 1) * directions] for s in states]
-        bias = stacked(layer, 2, 3) if has_bias else None
-        y, *final = torch.onnx.ops.symbolic_multi_out(
-            op_type,
-            [
-                _dropout(x, rate) if layer else x,
-                stacked(layer, 0),
-                stacked(layer, 1),
-                bias,
-                None,
-                *initial,
-            ],
-            attributes,
-            dtypes=[x.dtype] * (1 + len(states)),
-            shapes=[(length, directions, batch, size), *[(directions, batch, size)] * len(states)],
-        )
-        x = y.transpose(1, 2).flatten(2)
-        finals.append(final)
-    return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*finals, strict=True))
+def _istft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    """torch's own form fails for an odd `n_fft`, and branches on the length."""
+    hop, width = hop_length or n_fft // 4, win_length or n_fft
+    window = torch.ones(width, dtype=input.dtype.to_real()) if window is None else window
+    if width < n_fft:
+        window = functional.pad(window, ((n_fft - width) // 2, (n_fft - width + 1) // 2))
+    inverse = torch.fft.ifft if return_complex else torch.fft.irfft
+    frames = inverse(input.transpose(-1, -2), n_fft, norm="ortho" if normalized else None) * window
+    samples, start = n_fft + hop * (frames.shape[-2] - 1), n_fft // 2 if center else 0
+
+    def overlapped(x: Tensor, fill: float) -> Tensor:
+        y: Tensor = aten.unfold_backward(x, [*x.shape[:-2], samples], x.ndim - 2, n_fft, hop)
+        if length is None:
+            return y[..., start : samples - start]
+        return functional.pad(y, (0, length), value=fill).narrow(-1, start, length)
+
+    return overlapped(frames, 0) / overlapped((window * window).expand(frames.shape[-2:]), 1)
+
+
+_REPLACEMENTS: dict[object, Callable[..., Any]] = {
+    **dict.fromkeys(
+        [functional.dropout, torch.dropout, aten.dropout.default, aten.dropout_.default], _dropout
+    ),
+    **dict.fromkeys([torch.istft, Tensor.istft, aten.istft.default], _istft),
+    **{
+        func: functools.partial(_norm_of_mixed_types, func)
+        for name in ("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm")
+        for func in (getattr(functional, name), getattr(aten, name).default)
+    },
+    functional.embedding_bag: _bags_of_rows,
+}

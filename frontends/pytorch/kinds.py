@@ -29,6 +29,8 @@ class Kind(Enum):
     TAR = auto()
     """What it wrote before 0.2, as torchvision's first ResNets are."""
     SAFETENSORS = auto()
+    SHARDS = auto()
+    """The index of weights in several files, such as model.safetensors.index.json."""
 
 
 def kind_of(source: object) -> Kind | None:
@@ -59,6 +61,8 @@ def _kind_of_path(path: Path) -> Kind | None:
         return _kind_of_archive(path)
     if start.startswith(b"\x80") and _PRE_ZIP_MAGIC in start[:32]:
         return Kind.PRE_ZIP
+    if path.name.endswith(".json") and (".index." in path.name or b'"weight_map"' in start):
+        return Kind.SHARDS
     if start[257:262] == b"ustar" and start.startswith((b"././@PaxHeader", b"sys_info")):
         return Kind.TAR if path.suffix != ".tar" or ".pth" in path.suffixes else None
     return Kind.SAFETENSORS if start[4:10] == b'\0\0\0\0{"' else None

@@ -21,6 +21,7 @@ from irconv.errors import InputError
 from irconv.graph.read import Array
 
 from .code import Environment
+from .nesting import nested
 from .quiet import quietly
 
 _Attributes = dict[nn.Module, dict[str, Any]]
@@ -37,6 +38,8 @@ class Input:
     hints: tuple[int, ...] = ()
     """Sizes at which the module is known to run."""
     example: Array | None = None
+    steps: tuple[str, ...] = ()
+    """The keys and positions that lead to it within the `keyword` argument."""
 
 
 class Network:
@@ -128,14 +131,17 @@ class Network:
         args: list[object] = [tensor for port, tensor in pairs if not port.keyword]
         for position, value in self.fixed_arguments.items():
             args.insert(position, value)
-        result = self.module(*args, **{port.keyword: x for port, x in pairs if port.keyword})
+        keywords = nested(((port.keyword, *port.steps), x) for port, x in pairs if port.keyword)
+        result = self.module(*args, **keywords)
         leaves = list(_leaves(result, ""))
         names = self.recorded_outputs or [name for name, _ in leaves]
         results: dict[str, Any] = {}
         for name, (_, value) in zip(names, leaves, strict=True):
             while name in results or any(name == port.name for port in inputs):
                 name += "_out"
-            if value is not None:
+            if isinstance(value, torch.Tensor) and value.is_complex():
+                results[name] = torch.view_as_real(value.resolve_conj())
+            elif value is not None:
                 results[name] = value
         return results
 

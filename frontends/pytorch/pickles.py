@@ -37,6 +37,8 @@ _STORAGE_TYPES = {
         ("Half", ir.DataType.FLOAT16),
         ("Int", ir.DataType.INT32),
         ("Long", ir.DataType.INT64),
+        ("QInt8", ir.DataType.INT8),
+        ("QUInt8", ir.DataType.UINT8),
         ("Short", ir.DataType.INT16),
     )
 }
@@ -52,7 +54,7 @@ _STORAGE_TYPES["torch.storage.UntypedStorage"] = np.dtype(np.uint8)
 
 
 class UnreadableTensorError(Exception):
-    """A tensor that only torch can read, such as a quantised one."""
+    """A tensor that only torch can read, such as one of 4-bit integers."""
 
 
 @dataclass(eq=False)
@@ -89,6 +91,13 @@ class SavedTensor:
         strides = [stride * size for stride in self.strides]
         elements = np.frombuffer(data, np.uint8)
         return np.ndarray(self.shape, dtype, elements, self.offset * size, strides)
+
+
+@dataclass(frozen=True)
+class SavedQuantised:
+    integers: object
+    scale: object
+    zero_point: object
 
 
 def read_zip(path: Path, name: str = "data") -> object:
@@ -137,7 +146,18 @@ def _typed_tensor(*arguments: Any) -> SavedTensor:
     return replace(_tensor(*arguments[:6], *arguments[7:]), dtype=_LATER_TYPES[name])
 
 
+def _quantised(*arguments: Any) -> SavedQuantised:
+    """As `_tensor`, and then the scheme: a scale and a zero point, or one for each channel."""
+    _, scale, zero_point, *axis = arguments[4]
+    if axis not in ([], [0]):
+        raise UnreadableTensorError("a tensor that is quantised along an inner axis")
+    if not axis:
+        scale, zero_point = np.array(float(scale)), np.array(int(zero_point), np.int64)
+    return SavedQuantised(_tensor(*arguments[:4]), scale, zero_point)
+
+
 _MAKERS: Makers = {
+    "torch._utils._rebuild_qtensor": _quantised,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor_v3": _typed_tensor,

@@ -11,8 +11,9 @@ from irconv.registry import Imported
 
 from .checkpoint import NeedsTrustError, read_as_data, state_dict_in, unpickle
 from .kinds import Kind, kind_of
+from .shards import files_of
 
-_CHECKPOINTS = (Kind.PICKLE, Kind.PRE_ZIP, Kind.TAR, Kind.SAFETENSORS)
+_CHECKPOINTS = (Kind.PICKLE, Kind.PRE_ZIP, Kind.TAR, Kind.SAFETENSORS, Kind.SHARDS)
 
 
 def read_state_dict(options: Reading) -> Imported | None:
@@ -34,4 +35,4 @@ def read_state_dict(options: Reading) -> Imported | None:
     if kind in (Kind.PICKLE, Kind.PRE_ZIP) and isinstance(saved, dict):
         set_facts(model, saved)
     advice = f"Or name its class as the source: irconv convert net.py:Net --weights {path.name}"
-    return Imported(model, [path], advice=advice)
+    return Imported(model, files_of(path), advice=advice)

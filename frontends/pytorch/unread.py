@@ -40,7 +40,9 @@ def refuse_unread(
 
     is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in network.module.modules())
     for name in unread_inputs(model):
-        is_swallowed = is_named and name not in parameters.names
+        is_swallowed = (
+            is_named and name not in parameters.names and not inputs[names.index(name)].steps
+        )
         is_cut_off = not is_swallowed and bool(options.inputs or options.outputs)
         if is_cut_off or (is_scripted and not is_swallowed) or _is_measured(network, inputs, name):
             continue

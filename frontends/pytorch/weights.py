@@ -5,33 +5,43 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch.ao.quantization import FakeQuantizeBase, ObserverBase
 
 from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.graph.weights_alone import StateDict
 from irconv.wording import some_of
 
-from .checkpoint import SeveralStateDictsError, Shapes, read_checkpoint
+from .checkpoint import PACKED, SeveralStateDictsError, Shapes, read_checkpoint, unpacked
 from .kinds import Kind, kind_of
 from .network import Network, identity, to_tensor
+from .quantised import put_together
 from .quiet import reason
+from .shards import files_of
 
 _LISTED = 20
+_OBSERVERS = FakeQuantizeBase, ObserverBase
 
 
 def load_weights(
     network: Network, path: Path, *, trust: bool = False, key: str | None = None
 ) -> None:
-    state = network.state()
+    state = _plain_state(network)
     weights = read_checkpoint(path, trust=trust, shapes=_shapes(state), key=key)
     faults = _complete_ties(weights, state)
+    resizable = tuple(  # these learn their number of channels as they load
+        f"{name}." for name, part in network.module.named_modules() if isinstance(part, _OBSERVERS)
+    )
     misshapen = [
         f"{key} is {list(weights[key].shape)}, not {list(tensor.shape)}"
         for key, tensor in state.items()
-        if key in weights and not _fits(weights[key].shape, tensor)
+        if key in weights
+        and not _fits(weights[key].shape, tensor)
+        and not key.startswith(resizable)
     ]
     faults += _listing("Of another shape", misshapen)
     if faults:
@@ -40,6 +50,7 @@ def load_weights(
         tensors = to_state_dict(weights, weights.metadata)
         with network.borrowed(keep_changes=True) as module:
             try:
+                _pack(tensors, module.state_dict())
                 missing, surplus = module.load_state_dict(tensors, strict=False)
             except Exception as error:  # a hook may raise anything
                 raise InputError(f"{path} does not load into the model: {reason(error)}") from None
@@ -49,7 +60,7 @@ def load_weights(
         raise InputError(
             "\n".join([f"{path} does not fit {network.description}.", *faults, advice])
         )
-    network.files.append(path)
+    network.files += files_of(path)
 
 
 def to_state_dict(
@@ -64,9 +75,9 @@ def to_state_dict(
 
 def could_fill(network: Network, path: Path, key: str | None = None) -> bool:
     """Whether a file, read as data, has the module's keys and shapes."""
-    if kind_of(path) not in (Kind.PICKLE, Kind.PRE_ZIP, Kind.SAFETENSORS):
+    if kind_of(path) not in (Kind.PICKLE, Kind.PRE_ZIP, Kind.SAFETENSORS, Kind.SHARDS):
         return False
-    state = network.state()
+    state = _plain_state(network)
     try:
         weights = read_checkpoint(path, shapes=_shapes(state), key=key)
     except SeveralStateDictsError:
@@ -76,6 +87,25 @@ def could_fill(network: Network, path: Path, key: str | None = None) -> bool:
     if _complete_ties(weights, state) or any(_strays(weights, state)):
         return False
     return all(_fits(array.shape, state[key]) for key, array in weights.items())
+
+
+def _plain_state(network: Network) -> dict[str, torch.Tensor]:
+    """The module's tensors, under the keys that `read_checkpoint` gives them."""
+    with network.borrowed() as module:
+        state = unpacked(module.state_dict(keep_vars=True))
+    return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+
+def _pack(tensors: dict[str, Any], own: Mapping[str, Any]) -> None:
+    """Undo `unpacked`, for the quantised layers that the module has."""
+    for key in own:
+        if key.endswith(PACKED) and (weight := tensors.pop(f"{key}.weight", None)) is not None:
+            if not weight.is_floating_point():
+                factors = (tensors.pop(f"{key}.weight_{name}") for name in ("scale", "zero_point"))
+                weight = put_together(weight, *factors)
+            tensors[key] = weight, tensors.pop(f"{key}.bias", None)
+            type_key = f"{key.rpartition('.')[0]}.dtype"
+            tensors[type_key] = own[type_key]
 
 
 def _shapes(state: Mapping[str, torch.Tensor]) -> Shapes:

@@ -97,6 +97,12 @@ def binary_cross_entropy_with_logits(
     return (b.ReduceMean if reduction == 1 else b.ReduceSum)(loss, keepdims=0)
 
 
+@translates(aten._neg_view.default)
+def negated_view(b: Builder, x: ir.Value) -> ir.Value:
+    """The imaginary part of a conjugate."""
+    return b.Neg(x)
+
+
 @translates(aten.signbit.default)
 def signbit(b: Builder, x: ir.Value) -> ir.Value:
     return formulas.sign_bit(b, *promoted(b, x, floating=True))

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+import torch
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import FAR
+from irconv.graph.expr import Ops
 
-from .table import Operand, aten, cast, is_float, known_rank, size, translates
+from .table import Operand, Sizes, aten, cast, is_float, known_rank, output_sizes, size, translates
 
 Indices = Sequence[Operand | None]
 
@@ -57,35 +61,122 @@ def index_add(
     return b.ScatterElements(x, places, updates, axis=axis, reduction="add")
 
 
-@translates(aten.index_put.default, script_only=True, when=lambda *args: args[3])
-def index_accumulate(
-    b: Builder, x: ir.Value, indices: Indices, values: Operand, _accumulate: bool
+def _needs_care(indices: Any) -> bool:
+    """The newer exporter takes masks and int32 for what they are only where they stand alone."""
+    return isinstance(indices, list) and any(
+        isinstance(index, ir.Value) and index.dtype != _INDEX for index in indices
+    )
+
+
+def _is_our_put(x: object, indices: object, _values: object, accumulates: bool) -> bool:
+    if isinstance(x, ir.Value):
+        return _needs_care(indices)
+    skips_axes = isinstance(indices, list) and any(index is None for index in indices)
+    return accumulates or skips_axes or _has_partial_mask(x, indices)
+
+
+@translates(aten.index_put.default, when=_is_our_put)
+def index_put(
+    b: Builder, x: ir.Value, indices: Indices, values: Operand, accumulates: bool
 ) -> ir.Value:
+    values, count = cast(b, values, x.dtype), known_rank(x)
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    first, mask = next(iter(given.items()))
+    if len(given) == 1 and isinstance(mask, ir.Value) and mask.dtype == ir.DataType.BOOL:
+        trailing = count - first - known_rank(mask)
+        if known_rank(values) <= trailing:  # each place gets the same, so they need no counting
+            mask = Ops(b)(mask).along(first, count).value
+            return b.Where(mask, b.Add(x, values) if accumulates else values, x)
     columns = _columns(b, indices)
-    rows = _rows(b, columns.values())
-    shape = b.Concat(b.Shape(rows, end=-1), b.Shape(x, start=len(columns)), axis=0)
-    return b.ScatterND(x, rows, b.Expand(cast(b, values, x.dtype), shape), reduction="add")
+    rows, order = _rows(b, columns.values()), _indexed_first(columns, count)
+    front = _transposed(b, x, order)
+    shape = b.Concat(b.Shape(rows, end=-1), b.Shape(front, start=len(columns)), axis=0)
+    result_order = _result_order(columns, known_rank(rows) - 1, count)
+    if result_order != sorted(result_order):
+        spread = b.Expand(values, b.Gather(shape, result_order))
+        values = _transposed(b, spread, np.argsort(result_order).tolist())
+    elif (surplus := known_rank(values) - len(result_order)) > 0:
+        values = b.Squeeze(values, list(range(surplus)))
+    y = b.ScatterND(front, rows, b.Expand(values, shape), reduction="add" if accumulates else None)
+    return _transposed(b, y, np.argsort(order).tolist())
 
 
 def _has_several_indices(_x: object, indices: object) -> bool:
     return isinstance(indices, list) and sum(index is not None for index in indices) > 1
 
 
-@translates(aten.index.Tensor, script_only=True, when=_has_several_indices)
+def _has_partial_mask(x: Any, indices: Any) -> bool:
+    """TorchScript's exporter is right about a mask that covers all axes."""
+    given = indices if isinstance(indices, list) else []
+    masks = [i for i in given if isinstance(i, torch.Value) and i.type().scalarType() == "Bool"]
+    if not masks or not isinstance(x, torch.Value):
+        return False
+    ranks = {value.type().dim() for value in (x, *masks)}
+    return len(given) > 1 or (None not in ranks and len(ranks) > 1)
+
+
+def _is_our_lookup(x: object, indices: Any) -> bool:
+    if isinstance(x, ir.Value):
+        return len(indices) > 1 and _needs_care(indices)
+    return _has_several_indices(x, indices) or _has_partial_mask(x, indices)
+
+
+@translates(aten.index.Tensor, when=_is_our_lookup)
 def index_several(b: Builder, x: ir.Value, indices: Indices) -> ir.Value:
-    """The exporter adds them up to one flat index, which is wrong for negative ones."""
-    columns = _columns(b, indices)
-    rows, first = _rows(b, columns.values()), min(columns)
-    if max(columns) >= len(columns):
-        others = [axis for axis in range(known_rank(x)) if axis not in columns]
-        x = b.Transpose(x, perm=[*columns, *others])
-    y = b.GatherND(x, rows)
-    if first == 0 or max(columns) - first >= len(columns):
-        return y
-    # The indices stand side by side, so their axes take their place.
-    count = known_rank(rows) - 1
-    leading = range(count, count + first)
-    return b.Transpose(y, perm=[*leading, *range(count), *range(count + first, known_rank(y))])
+    """TorchScript's exporter adds them up to one flat index, which is wrong for negative ones."""
+    columns, count = _columns(b, indices), known_rank(x)
+    if len(columns) == 1:
+        [(axis, column)] = columns.items()
+        return b.Gather(x, column, axis=axis)
+    rows = _rows(b, columns.values())
+    y = b.GatherND(_transposed(b, x, _indexed_first(columns, count)), rows)
+    return _transposed(b, y, _result_order(columns, known_rank(rows) - 1, count))
+
+
+def _indexed_first(indexed: Collection[int], rank: int) -> list[int]:
+    return [*indexed, *(axis for axis in range(rank) if axis not in indexed)]
+
+
+def _result_order(indexed: Collection[int], index_rank: int, rank: int) -> list[int]:
+    """GatherND puts the indices' axes first. If they stand side by side, they keep their place."""
+    first = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
+    others = range(index_rank, index_rank + rank - len(indexed))
+    return [*others[:first], *range(index_rank), *others[first:]]
+
+
+def _transposed(b: Builder, x: ir.Value, perm: list[int]) -> ir.Value:
+    return x if perm == sorted(perm) else b.Transpose(x, perm=perm)
+
+
+@translates(aten.masked_scatter.default)
+def masked_scatter(b: Builder, x: ir.Value, mask: ir.Value, source: ir.Value) -> ir.Value:
+    """A running count finds each place's element, so no size depends on the mask."""
+    mask = b.Expand(mask, b.Shape(x))
+    counts = b.CumSum(b.Reshape(b.Cast(mask, to=_INDEX), [-1]), 0)
+    elements = b.Concat(b.constant([0], x.dtype), b.Reshape(source, [-1]), axis=0)
+    return b.Where(mask, b.Reshape(b.Gather(elements, counts), b.Shape(mask), allowzero=1), x)
+
+
+@translates(aten.masked_select.default)
+def masked_select(b: Builder, x: ir.Value, mask: ir.Value) -> ir.Value:
+    elements, flags = (b.Reshape(b.Expand(v, b.Shape(w)), [-1]) for v, w in ((x, mask), (mask, x)))
+    return b.Gather(elements, b.Gather(b.NonZero(flags), 0))
+
+
+@translates(aten.unfold_backward.default)
+def overlap_add(b: Builder, x: ir.Value, sizes: Sizes, axis: int, width: int, hop: int) -> ir.Value:
+    """Each frame is cut into hops. Read in rows that are one shorter, the nth hops lie n later."""
+    op = Ops(b)
+    frames, axis = op(x), axis % (known_rank(x) - 1)
+    frames, hops = frames.move_axis(axis, -2), -(-width // hop)
+    *batch, count, _ = frames.shape
+    padded = op.Pad(frames, [0, 0, hops, hops * hop - width], None, [-2, -1])
+    pieces = padded.reshape(-1, count + hops, hops, hop).transpose(0, 2, 1, 3)
+    length = (count + hops - 1) * hop
+    skewed = pieces.reshape(-1, (count + hops) * hops * hop).slice(1, 0, length * hops)
+    y = op.Pad(skewed.reshape(-1, hops, length).sum(1), [0, 0, 0, hop])
+    wanted = output_sizes(op, sizes)[axis]
+    return y.slice(1, 0, wanted).reshape(*batch, wanted).move_axis(-1, axis).value
 
 
 def _columns(b: Builder, indices: Indices) -> dict[int, ir.Value]:
@@ -135,7 +226,7 @@ def roll(b: Builder, x: ir.Value, shifts: Sequence[Operand], axes: Sequence[int]
     return x
 
 
-@translates(aten.embedding_bag.padding_idx, script_only=True)
+@translates(aten.embedding_bag.padding_idx, aten.embedding_bag.default)
 def embedding_bag(
     b: Builder,
     table: ir.Value,
@@ -146,16 +237,21 @@ def embedding_bag(
     _is_sparse: bool,
     factors: ir.Value | None,
     has_last_offset: bool,
-    _padding_index: None,
+    padding_index: int | None = None,
 ) -> ir.Value:
     """An empty bag gives zeros, which a loop over the bags' means or maxima does not."""
     rows = b.Gather(table, indices)
     rows = rows if factors is None else b.Mul(rows, b.Unsqueeze(factors, [1]))
+    offsets = cast(b, offsets, _INDEX)
     starts = b.Slice(offsets, [0], [-1]) if has_last_offset else offsets
     slots = b.Expand(b.constant(0, _INDEX), b.Add(b.Shape(indices), 1))
     marks = b.ScatterElements(slots, starts, b.Expand([1], b.Shape(starts)), reduction="add")
     bags = b.Sub(b.CumSum(b.Slice(marks, [0], [-1]), 0), 1)
-    shape = b.Concat(b.Shape(starts), b.Shape(table, start=1), axis=0)
+    if padding_index is not None:  # those go to a spare bag
+        is_padding = b.Equal(cast(b, indices, _INDEX), b.Mod(padding_index, size(b, table, 0)))
+        bags = b.Where(is_padding, size(b, starts, 0), bags)
+    shape = b.Concat(b.Add(b.Shape(starts), 1), b.Shape(table, start=1), axis=0)
     empty = b.Expand(b.constant(0, table.dtype), shape)
     places = b.Expand(b.Unsqueeze(bags, [1]), b.Shape(rows))
-    return scatter_reduce(b, empty, 0, places, rows, ("sum", "mean", "amax")[mode], False)
+    y = scatter_reduce(b, empty, 0, places, rows, ("sum", "mean", "amax")[mode], False)
+    return b.Slice(y, [0], [-1])

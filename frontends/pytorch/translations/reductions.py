@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
@@ -80,44 +78,6 @@ def product_without_bias(
 ) -> ir.Value:
     """With a `beta` of 0 the bias is not read, so its infinities give no NaN."""
     return b.Mul(b.MatMul(x, y), cast(b, alpha, x.dtype))
-
-
-@translates(aten.avg_pool2d.default, when=lambda *args: args[6] is not None)
-def avg_pool2d(b: Builder, x: ir.Value, *arguments: Any) -> ir.Value:
-    return _pool_with_divisor(b, x, 2, *arguments)
-
-
-@translates(aten.avg_pool3d.default, when=lambda *args: args[6] is not None)
-def avg_pool3d(b: Builder, x: ir.Value, *arguments: Any) -> ir.Value:
-    return _pool_with_divisor(b, x, 3, *arguments)
-
-
-def _pool_with_divisor(
-    b: Builder,
-    x: ir.Value,
-    axes: int,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    pads: Sequence[int],
-    ceil_mode: bool,
-    _includes_pads: bool,
-    divisor: int,
-) -> ir.Value:
-    """The exporters ignore `divisor_override`."""
-    if ceil_mode:
-        raise UnsupportedError("average pooling has both ceil_mode and divisor_override")
-    kernel, strides, pads = (
-        np.broadcast_to(numbers, axes).tolist() for numbers in (kernel, strides or kernel, pads)
-    )
-    is_batched = known_rank(x) == axes + 2
-    mean = b.AveragePool(
-        x if is_batched else b.Unsqueeze(x, [0]),
-        kernel_shape=kernel,
-        strides=strides,
-        pads=[*pads, *pads],
-        count_include_pad=1,
-    )
-    return b.Mul(mean if is_batched else b.Squeeze(mean, [0]), math.prod(kernel) / divisor)
 
 
 @translates(aten.cross_entropy_loss.default, when=lambda *args: args[5] != 0)

@@ -5,23 +5,26 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from irconv.errors import UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.contents import contents
 from irconv.graph.dims import Dim, quotient
 from irconv.graph.expr import DOUBLE, FLOAT, INT64, Expr, Ops, Size
+from irconv.passes.lowering.resize import cubic_weight
 
-from .table import aten, translates
+from .table import Sizes, aten, translates
 
-Sizes = Sequence[ir.Value | int] | ir.Value | int | None
 Factors = Sequence[float] | float | None
 
 _SMALL_IMAGE = 128
 """Up to this height plus width of the result, PyTorch has a kernel that rounds otherwise."""
 _LONG_AXIS = 1 << 18
+_PILLOW_CUBIC = -0.5
 _LAST_BITS = 2.0**-22
 _NEAREST = {
     "mode": "nearest",
@@ -76,11 +79,47 @@ def cubic(b: Builder, x: ir.Value, _sizes: None, aligns: bool, factors: Factors)
     return _interpolated(image, _axes(image, None, factors), "cubic", aligns).value
 
 
+@translates(aten._upsample_bilinear2d_aa.vec)
+def antialiased_linear(
+    b: Builder, x: ir.Value, sizes: Sizes, aligns: bool, factors: Factors
+) -> ir.Value:
+    image = Ops(b)(x)
+    return _antialiased(image, _axes(image, sizes, factors), "linear", aligns).value
+
+
+@translates(aten._upsample_bicubic2d_aa.vec)
+def antialiased_cubic(
+    b: Builder, x: ir.Value, sizes: Sizes, aligns: bool, factors: Factors
+) -> ir.Value:
+    image = Ops(b)(x)
+    return _antialiased(image, _axes(image, sizes, factors), "cubic", aligns).value
+
+
+@translates(aten._upsample_bilinear2d_aa.default, script_only=True)
+def traced_linear(b: Builder, x: ir.Value, *arguments: Any) -> ir.Value:
+    return _traced_antialiased(Ops(b)(x), "linear", *arguments).value
+
+
+@translates(aten._upsample_bicubic2d_aa.default, script_only=True)
+def traced_cubic(b: Builder, x: ir.Value, *arguments: Any) -> ir.Value:
+    return _traced_antialiased(Ops(b)(x), "cubic", *arguments).value
+
+
+def _traced_antialiased(
+    x: Expr, mode: str, sizes: Sizes, aligns: bool, *factors: float | None
+) -> Expr:
+    """A trace holds the sizes, and the factors too if they were given."""
+    pairs = zip(_axes(x, sizes, None), factors, strict=True)
+    return _antialiased(x, [dataclasses.replace(a, factor=f) for a, f in pairs], mode, aligns)
+
+
 def _is_ours(_x: object, _sizes: Sizes, factors: Factors, mode: object, *others: object) -> bool:
     _aligns, _recomputes, antialias = others
-    is_smooth = mode in ("linear", "bilinear", "trilinear", "bicubic") and not antialias
+    is_smooth = mode in ("linear", "bilinear", "trilinear", "bicubic")
     are_numbers = all(isinstance(factor, float | None) for factor in np.ravel([factors]))
-    return are_numbers and (mode == "nearest" or (is_smooth and _is_rounded(factors)))
+    return are_numbers and (
+        mode == "nearest" or (is_smooth and bool(antialias or _is_rounded(factors)))
+    )
 
 
 @translates(getattr(aten, "__interpolate").size_list_scale_list, script_only=True, when=_is_ours)
@@ -92,7 +131,7 @@ def interpolate(
     mode: str,
     aligns: bool | None,
     recomputes_factors: bool | None,
-    _antialias: bool,
+    antialias: bool,
 ) -> ir.Value:
     """In scripted code, `F.interpolate` is one operator."""
     image = Ops(b)(x)
@@ -101,9 +140,8 @@ def interpolate(
         axes = [dataclasses.replace(axis, factor=None) for axis in axes]
     if mode == "nearest":
         return _nearest(image, axes, is_exact=False).value
-    return _interpolated(
-        image, axes, "cubic" if mode == "bicubic" else "linear", bool(aligns)
-    ).value
+    resize = _antialiased if antialias else _interpolated
+    return resize(image, axes, "cubic" if mode == "bicubic" else "linear", bool(aligns)).value
 
 
 def _axes(x: Expr, sizes: Sizes, factors: Factors) -> list[_Axis]:
@@ -191,12 +229,14 @@ def _repeats_evenly(ratio: int) -> bool:
     return np.array_equal(taken.astype(int), indices // ratio)
 
 
-def _interpolated(x: Expr, axes: Sequence[_Axis], mode: str, aligns: bool) -> Expr:
+def _interpolated(
+    x: Expr, axes: Sequence[_Axis], mode: str, aligns: bool, **filtering: float
+) -> Expr:
     """PyTorch makes 62 of 90 * 0.7, and Resize 63. So the scale's last bits yield to the size."""
     op, scales = x.op, []
     coordinates = "align_corners" if aligns else "half_pixel"
     resize = functools.partial(
-        op.Resize, x, None, mode=mode, coordinate_transformation_mode=coordinates
+        op.Resize, x, None, mode=mode, coordinate_transformation_mode=coordinates, **filtering
     )
     if aligns or axes[0].factor is None:
         return resize(None, [*x.shape[:2], *(axis.new for axis in axes)])
@@ -205,3 +245,29 @@ def _interpolated(x: Expr, axes: Sequence[_Axis], mode: str, aligns: bool) -> Ex
         lacking = axis.new - (op.const(axis.old, FLOAT) * scale).cast(INT64)
         scales.append((scale * (lacking.cast(FLOAT) * _LAST_BITS + 1)).unsqueeze(0))
     return resize(op.concat([op.const([1, 1], FLOAT), *scales], 0))
+
+
+def _antialiased(x: Expr, axes: Sequence[_Axis], mode: str, aligns: bool) -> Expr:
+    """Pillow's filters. With aligned corners they lie where no mode of Resize puts them."""
+    if not x.dtype.is_floating_point():
+        raise UnsupportedError("it resizes integers with antialiasing, which rounds in its own way")
+    if not aligns and x.dtype != DOUBLE:
+        filtering = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": _PILLOW_CUBIC}
+        return _interpolated(x, axes, mode, False, **filtering)
+    op, reach, y = x.op, 2 if mode == "cubic" else 1, x.widened()
+    for axis in axes:
+        old, new = op.const(axis.old, y.dtype), op.const(axis.new, y.dtype)
+        if aligns:
+            step = op.Where(new > 1, (old - 1) / op.Max(new - 1, 1), 0)
+        else:
+            step = op.const(1 / axis.factor, y.dtype) if axis.factor else old / new
+        step = op.Where(op.Equal(old, new), 1, step)
+        centres, width = (op.arange(axis.new, y.dtype) + 0.5) * step, op.Max(step, 1)
+        [radius] = op.Ceil(width * reach).cast(INT64).sizes()
+        places = op.Floor(centres) + (op.arange(2 * radius + 1) - radius).cast(y.dtype).unsqueeze(1)
+        distance = op.Min(op.Abs(places + 0.5 - centres) / width, reach)
+        weights = cubic_weight(distance, _PILLOW_CUBIC) if mode == "cubic" else 1 - distance
+        weights = op.Where((places >= 0) & (places < old), weights, 0)
+        pixels = y.take(op.Clip(places.cast(INT64), 0, axis.old - 1), axis.index)
+        y = (pixels * (weights / weights.sum(0)).along(axis.index, pixels.rank)).sum(axis.index)
+    return y.cast(x.dtype)

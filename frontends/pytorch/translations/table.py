@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -13,13 +13,16 @@ import torch
 from irconv.errors import UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.dims import rank
+from irconv.graph.expr import Ops, Size
 
 from ..network import to_array, to_tensor
 
 aten = torch.ops.aten
 
 Operand = ir.Value | float
-Function = Callable[..., ir.Value]
+Sizes = Sequence[ir.Value | int] | ir.Value | int | None
+Function = Callable[..., ir.Value | Sequence[ir.Value]]
+_F = TypeVar("_F", bound=Function)
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,23 @@ class Translation:
     """The newer exporter is right, and only TorchScript's is not."""
     when: Callable[..., object]
     """Given the arguments, whether the exporters are wrong for them."""
+    results: int
+    """How many of the operator's results it gives, from the first."""
 
 
 TRANSLATIONS: dict[str, Translation] = {}
 
 
 def translates(
-    *operators: Any, script_only: bool = False, when: Callable[..., object] = lambda *_: True
-) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        TRANSLATIONS[function.__name__] = Translation(function, operators, script_only, when)
+    *operators: Any,
+    script_only: bool = False,
+    when: Callable[..., object] = lambda *_: True,
+    results: int = 1,
+) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        TRANSLATIONS[function.__name__] = Translation(
+            function, operators, script_only, when, results
+        )
         return function
 
     return register
@@ -84,3 +94,9 @@ def known_rank(x: ir.Value) -> int:
 
 def size(b: Builder, x: ir.Value, axis: int) -> ir.Value:
     return b.Gather(b.Shape(x), axis)
+
+
+def output_sizes(op: Ops, sizes: Sizes) -> list[Size]:
+    """A list of sizes may hold numbers and scalars, or be one vector."""
+    items = sizes if isinstance(sizes, Sequence) else [] if sizes is None else [sizes]
+    return [n for x in items for n in (op(x).sizes() if isinstance(x, ir.Value) else [x])]
