@@ -71,7 +71,8 @@ def _by_rule(op: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = tree_map_only(Tensor, _split, (args, kwargs))  # the weights
-        return _RULES.get(name, _each_part)(op, *args, **kwargs)
+        rule: Callable[..., Any] = _RULES.get(name, _each_part)
+        return rule(op, *args, **kwargs)
 
     return call
 
@@ -251,7 +252,7 @@ _LINEAR = """
     unfold_backward unsqueeze view view_as where zeros zeros_like chunk mT type_as
 """.split()  # noqa: SIM905
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "complex": lambda real, imag: _Pair(*torch.broadcast_tensors(real, imag)),
+    "complex": lambda real, imag: _Pair(*aten.broadcast_tensors([real, imag])),
     "view_as_complex": lambda x: _Pair(*_last_axis(x)),
     "view_as_real": _stacked,
     "real": lambda z: z.real,

@@ -73,7 +73,7 @@ def _bags_of_rows(
     rows = functional.embedding(input, weight)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[..., None]
     if padding_idx is None:
-        return {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[mode](1)
+        return getattr(rows, "amax" if mode == "max" else mode)(1)
     counts = (input != padding_idx % weight.shape[0])[..., None]
     count = counts.sum(1)
     if mode == "max":

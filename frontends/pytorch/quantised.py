@@ -21,7 +21,7 @@ _SMALLEST_SCALE = 6.1e-5
 
 
 def _node(op_type: str, dtype: torch.dtype, *operands: Tensor, axis: int | None = None) -> Tensor:
-    attributes = {} if axis is None else {"axis": axis}
+    attributes: dict[str, Any] = {} if axis is None else {"axis": axis}
     return torch.onnx.ops.symbolic(
         op_type, operands, attributes, dtype=dtype, shape=operands[0].shape
     )
@@ -49,7 +49,8 @@ def _fake_quantise(
         if (quant_min, quant_max) != (full.min, full.max):
             x = x.maximum((quant_min - offset) * step).minimum((quant_max - offset) * step)
         return _rounded(x, scale.float(), zero.to(dtype), axis).to(input.dtype)
-    return ((levels.clamp(quant_min, quant_max) - offset) * step).to(input.dtype)
+    y: Tensor = (levels.clamp(quant_min, quant_max) - offset) * step
+    return y.to(input.dtype)
 
 
 def _fake_quantise_whole(

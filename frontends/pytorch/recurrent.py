@@ -132,8 +132,8 @@ class PackedSequences:
         x = x.transpose(0, 1) if batch_first else x
         packing = _Packing(lengths, torch.arange(x.shape[0])[:, None] < lengths)
         longest: Any = lengths.max().item()
-        torch._check(longest >= 1)
-        torch._check(longest <= x.shape[0])
+        for holds in longest >= 1, longest <= x.shape[0]:
+            torch._check(holds)  # type: ignore[no-untyped-call]
         batch_sizes = packing.is_step.sum(1)[:longest]
         self._packings[batch_sizes] = packing
         return self._packed(x, packing), batch_sizes

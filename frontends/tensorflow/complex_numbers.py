@@ -79,8 +79,8 @@ def _split(graph: Graph, node: Node, operands: list[Parts]) -> Sequence[Parts]:
     if node.type in _BILINEAR and len(operands) == 2:
         for index, key in enumerate(("adj_x", "adj_y")):
             if node.get_attr_value(key):
-                real, imaginary = operands[index]
-                operands[index] = [real, *emit("Neg", [imaginary], [imaginary])]
+                a, b = operands[index]
+                operands[index] = [a, *emit("Neg", [b], [b])]
         ac, ad, bc, bd = (emit(node.type, [x, y])[0] for x in operands[0] for y in operands[1])
         return [emit("Sub", [ac, bd]) + emit("AddV2", [ad, bc])]
     widths = [2 if graph.get_dtype(tensor) in _PART_TYPES else 1 for tensor in node.output]

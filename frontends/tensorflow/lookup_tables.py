@@ -17,7 +17,7 @@ def freeze_tables(graph: Any, handles: Mapping[str, Any]) -> None:
     tf = runtime.load("tensorflow")
     for name, handle in handles.items():
         holders = [node for node in graph.node if node.name == name]
-        finds = []
+        finds: list[Any] = []
         for holder in holders:  # and the copies of it that inlining has left
             for reader in (node for node in graph.node if holder.name in node.input):
                 (holders if reader.op == "Identity" else finds).append(reader)

@@ -107,7 +107,8 @@ def _add_outputs(scope: Scope, asked: Sequence[tuple[str, Tensor]]) -> dict[str,
 
 
 def _add_states(scope: Scope) -> dict[str, list[Tensor]]:
-    b, places, starts = scope.op.builder, {}, []
+    b, starts = scope.op.builder, []
+    places: dict[str, list[Tensor]] = {}
     for state in scope.context.states.values():
         name = state.port.name or ""
         last = state.last or state.reads[0]

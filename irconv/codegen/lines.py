@@ -17,13 +17,16 @@ def wrap(prefix: str, expr: Expr, depth: int, suffix: str = "") -> list[str]:
     """
     margin, expr = INDENT * depth, settled(expr)
     if prefix.endswith(" ") and not suffix:
-        is_tuple = isinstance(expr, Bracketed) and not expr._head and expr._brackets == "()"
-        text = str(expr)[1:-1] if is_tuple and len(expr._items) > 1 else expr
+        text = str(expr)[1:-1] if _is_tuple(expr) else expr
         if len(line := f"{margin}{prefix}{text}") <= WIDTH:
             return [line]
         if not _has_items(expr) and len(inner := f"{margin}{INDENT}{expr}") <= WIDTH:
             return [f"{margin}{prefix}(", inner, f"{margin})"]
     return _split(prefix, expr, depth, suffix)
+
+
+def _is_tuple(expr: Expr) -> bool:
+    return _has_items(expr) and not expr._head and expr._brackets == "()" and len(expr._items) > 1
 
 
 def _has_items(expr: Expr) -> TypeGuard[Bracketed]:

@@ -111,7 +111,8 @@ def _has_partial_mask(x: Any, indices: Any) -> bool:
     masks = [i for i in given if isinstance(i, torch.Value) and i.type().scalarType() == "Bool"]
     if not masks or not isinstance(x, torch.Value):
         return False
-    ranks = {value.type().dim() for value in (x, *masks)}
+    types: list[Any] = [value.type() for value in (x, *masks)]
+    ranks = {kind.dim() for kind in types}
     return len(given) > 1 or (None not in ranks and len(ranks) > 1)
 
 

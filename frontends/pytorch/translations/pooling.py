@@ -101,7 +101,7 @@ def _regular_pool(op_type: str, x: Expr, news: Sequence[Size]) -> Expr | None:
         if len(steps) > 1 or 0 in steps or (places.known[-1] != last.known).any():
             return None
         kernel.append(len(places.known))
-        strides += steps
+        strides.append(steps.pop())
     return _pool(op_type, x, kernel, strides=strides)
 
 

@@ -22,7 +22,6 @@ TRANSLATIONS.update(
     ComplexConj=lambda op, a, b: [op.Identity(a), -b],
     ComplexExp=lambda op, a, b: [op.Exp(a) * op.Cos(b), op.Exp(a) * op.Sin(b)],
     ComplexImag=lambda op, a, b: op.Identity(b),
-    ComplexLog=lambda op, a, b: [op.Log(magnitude(op, a, b)), op(formulas.atan2(op.builder, b, a))],
     ComplexReal=lambda op, a, b: op.Identity(a),
     ComplexSquare=lambda op, a, b: [(a - b) * (a + b), a * b * 2],
 )
@@ -52,6 +51,11 @@ def magnitude(op: Ops, a: Expr, b: Expr) -> Expr:
     scale = _scale(op, a, b)
     a, b = a / scale, b / scale
     return op.Sqrt(a * a + b * b) * scale
+
+
+@translates("ComplexLog")
+def log(op: Ops, a: Expr, b: Expr) -> list[Expr]:
+    return [op.Log(magnitude(op, a, b)), op(formulas.atan2(op.builder, b, a))]
 
 
 @translates("ComplexRealDiv", "ComplexDiv")

@@ -118,7 +118,7 @@ def fake_quantise(op: Ops, x: Expr, *, min: float, max: float, num_bits: int) ->
         raise InputError("its range is empty")
     top = 2**num_bits - 1
     step = float(np.float32(max - min) / np.float32(top))
-    low = -math.floor(np.clip(-min / step, 0, top) + 0.5) * step
+    low: float = -math.floor(np.clip(-min / step, 0, top) + 0.5) * step
     levels: Expr = op.Floor((op.Clip(x, low, low + top * step) - low) / step + 0.5)
     return levels * step + low
 
