@@ -23,6 +23,7 @@ from .tensors import Tensor, names_of, quantisation_of
 _BUILT_IN = names_of(schema.BuiltinOperator)
 _VERSION = 3
 _TABLE_BYTES = 8
+_MAX_TABLES, _MAX_GROWTH = 4 * MAX_NODES, 8
 """The least that a table and the pointer to it take."""
 
 
@@ -161,7 +162,7 @@ class _Reader:
     def _each(self, table: Any, field: str) -> Iterator[Any]:
         for index in range(getattr(table, f"{field}Length")()):
             self._tables += 1
-            if self._tables > min(4 * MAX_NODES, len(self._data) // 4):
+            if self._tables > min(_MAX_TABLES, len(self._data) // 4):
                 raise LimitError.past("tables", f"it lists over {self._tables - 1:,}")
             yield getattr(table, field)(index)
 
@@ -181,7 +182,7 @@ class _Reader:
             for inner in part if isinstance(part, list) else vars(part).values():
                 if not isinstance(inner, int | None):
                     self._charge(inner)
-        if self._table_bytes > (most := 8 * len(self._data)):
+        if self._table_bytes > (most := _MAX_GROWTH * len(self._data)):
             raise LimitError.past("tables", f"they would unpack to over {most:,} bytes")
 
 

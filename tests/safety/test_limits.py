@@ -1,12 +1,15 @@
 """A small file that asks for much is refused, within caps on memory and time, by a named limit."""
 
+import functools
 import gzip
+import math
 import pickle
 import re
 import zipfile
 import zlib
 from pathlib import Path
 
+import flatbuffers
 import h5py
 import numpy as np
 import onnx
@@ -14,13 +17,15 @@ import pytest
 
 import irconv
 from irconv import limits
-from irconv.checking.samples import sizes
+from irconv.checking.samples import dry_run, search, sizes
 from irconv.files import pickles, text
 from irconv.frontends.detectron.cfg import MAX_CHARACTERS
+from irconv.frontends.tflite import file as tflite
 from irconv.graph import allowance
 from irconv.graph.build import Builder, new_model
 from irconv.passes.fold import constants, fold_constants
 from irconv.runtime import sessions
+from tests.frontends.tflite.nets import Net
 from tests.frontends.weights.arrays import ramp
 from tests.frontends.weights.test_containers import pickled
 from tests.safety.support import checkpoint, refusal, tensor, written, zipped
@@ -51,7 +56,14 @@ def test_the_page_has_the_figures_of_the_code():
         "axes": [limits.MAX_RANK],
         "pickles": [pickles.MAX_STEPS],
         "computed constants": [allowance.MAX_ELEMENTS],
+        "tables": [tflite._MAX_TABLES, tflite._MAX_GROWTH],
         "samples": [sizes.MAX_ELEMENTS],
+        "the search for a sample": [search._SECONDS, search._MAX_FAILURES],
+        "further samples": [
+            search._MAX_FURTHER,
+            *(2, math.log2(dry_run._MOST_MULTIPLY_ADDS)),
+            *(2, math.log2(dry_run._MOST_ELEMENTS)),
+        ],
         "memory for one run": [sessions.LEAST_MEMORY >> 30, sessions.MEMORY_PER_BYTE],
         "time for one run": [
             sessions.LEAST_SECONDS,
@@ -60,7 +72,8 @@ def test_the_page_has_the_figures_of_the_code():
         ],
     }
     assert f"cfg has at most {MAX_CHARACTERS >> 20} MB" in PAGE
-    assert figures.keys() == {*BOMBS.values(), "time for one run"}
+    budgets = "time for one run", "the search for a sample", "further samples"
+    assert figures.keys() == {*BOMBS.values(), *budgets}
 
 
 def past(limit):
@@ -83,6 +96,19 @@ def deflated(path, zeros, **members):
     with zipfile.ZipFile(zipped(path, members), "a", zipfile.ZIP_DEFLATED, compresslevel=1) as zip:
         zip.writestr(zeros, bytes(TOO_MUCH))
     return path
+
+
+@past("tables")
+def tensors_that_share_a_name(folder):
+    class Sharing(flatbuffers.Builder):
+        CreateString = functools.cache(flatbuffers.Builder.CreateString)
+
+    net, builder = Net(), Sharing()
+    for _ in range(100):
+        net.tensor(name="x" * 100_000)
+    builder.Finish(net.model.Pack(builder), b"TFL3")
+    (folder / "a.tflite").write_bytes(builder.Output())
+    return folder / "a.tflite"
 
 
 @past("text")
