@@ -28,7 +28,8 @@ _MAPPED_BYTES = 4096
 def looks_like_onnx(path: Path) -> bool:
     """A model begins with its IR version, a small number, and goes on with its other fields."""
     start = head(path, 3)
-    return len(start) == 3 and start[0] == _IR_VERSION << 3 and start[1] < 64 and start[2] >> 3 < 16
+    has_version = len(start) == 3 and start[0] == _IR_VERSION << 3 and start[1] < 64
+    return has_version and 0 < start[2] >> 3 < 16
 
 
 def read_model(path: Path) -> tuple[ir.Model, list[Path]]:

@@ -25,6 +25,7 @@ from .graph import (
 from .training import switch_off_training
 
 _NO_RESULT = re.compile(r"NoOp|Assert|Const|Placeholder.*|Switch|Exit|Assign.*|.*Summary.*|Save.*")
+_PASSES_ON = re.compile(r"Switch|Exit|Assign(Add|Sub).*")
 _TRAINING_OP = re.compile(r"(Resource)?(Sparse)?Apply.*")
 _GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
 _MOST_LISTED = 20
@@ -50,7 +51,10 @@ def named(
 def default_outputs(graph: GraphDef) -> dict[str, str]:
     """What nothing reads, unless the graph also trains."""
     used = {node_of(tensor) for node in graph.node for tensor in node.input}
-    ends = [name for name in _sources(graph) if name not in used]
+    sources = _sources(graph, _placeholders(graph))
+    ends = [
+        x.name for x in graph.node if x.name in sources and x.name not in used and _is_result(x)
+    ]
     if not ends or any(_TRAINING_OP.fullmatch(node.op) for node in graph.node):
         raise InputError(
             "The graph does not say which tensors are its results. Name them with --outputs.\n"
@@ -59,35 +63,42 @@ def default_outputs(graph: GraphDef) -> dict[str, str]:
     return {f"{name}:0": f"{name}:0" for name in ends}
 
 
-def _sources(graph: GraphDef) -> dict[str, frozenset[str]]:
-    """For each node of the forward pass that may be a result, the placeholders behind it."""
+def _placeholders(graph: GraphDef) -> list[NodeDef]:
+    return [node for node in graph.node if node.op == "Placeholder"]
+
+
+def _is_result(node: NodeDef) -> bool:
+    return not (_NO_RESULT.fullmatch(node.op) or _TRAINING_OP.fullmatch(node.op))
+
+
+def _sources(graph: GraphDef, placeholders: Sequence[NodeDef]) -> dict[str, set[str]]:
+    """For each node of the forward pass, the placeholders behind it."""
     read, behind = readers(graph), dict[str, set[str]]()
-    for placeholder in (node.name for node in graph.node if node.op == "Placeholder"):
+    for placeholder in (node.name for node in placeholders):
         pending = [placeholder]
         while pending:
             name = pending.pop()
             if placeholder not in behind.setdefault(name, set()):
                 behind[name].add(placeholder)
                 pending += [node.name for node in read[name] if not _GRADIENT.search(node.name)]
-    return {
-        node.name: frozenset(behind[node.name])
-        for node in graph.node
-        if node.name in behind and not _NO_RESULT.fullmatch(node.op)
-    }
+    return behind
 
 
 def _candidates(graph: GraphDef, known: Mapping[str, str]) -> str:
     """A likely output is the last tensor before further inputs, such as labels, join in."""
     if known:
         return f"The signature has {', '.join(known)}."
-    sources, read = _sources(graph), readers(graph)
-    sizes = {node.name for node in graph.node if node.op in ("Shape", "Size", "Rank")}
-    ends = [
-        f"{name}:0"
-        for name, own in sources.items()
-        if not any(sources.get(node.name) == own for node in read[name]) and name not in sizes
-    ]
-    starts = [_described(node) for node in graph.node if node.op == "Placeholder"]
+    flag = runtime.load("tensorflow").bool.as_datatype_enum
+    data = [node for node in _placeholders(graph) if node.attr["dtype"].type != flag]
+    sources, read = _sources(graph, data), readers(graph)
+
+    def is_end(node: NodeDef) -> bool:
+        later = (x for x in read[node.name] if _is_result(x) or _PASSES_ON.fullmatch(x.op))
+        is_last = all(sources.get(x.name) != sources[node.name] for x in later)
+        return is_last and _is_result(node) and node.op not in ("Shape", "Size", "Rank")
+
+    ends = [f"{node.name}:0" for node in graph.node if node.name in sources and is_end(node)]
+    starts = list(map(_described, _placeholders(graph)))
     listed = ", ".join(ends[:_MOST_LISTED]) + ", ..." * (len(ends) > _MOST_LISTED)
     return f"Likely inputs: {', '.join(starts) or 'none'}.\nLikely outputs: {listed or 'none'}."
 

@@ -10,7 +10,7 @@ from irconv import events
 from . import runtime
 from .graph import GraphDef, NodeDef, all_nodes, pruned, reachable_nodes, readers, simplified
 
-_SWITCH_NAME = re.compile(r"train|learning", re.IGNORECASE)
+_SWITCH_NAME = re.compile(r"train|learning|(^|/)Placeholder(_\d+)?$", re.IGNORECASE)
 _KEEP_NAME = re.compile(r"keep_?prob", re.IGNORECASE)
 _TRAINS = re.compile(r"(Stateless)?(Random|TruncatedNormal).*|Assign.*|SquaredDifference")
 """Dropout and noise, updates of moving averages, and the variance of a batch."""

@@ -114,13 +114,19 @@ def _is_likely(observed: Array, draws: Sequence[Array]) -> bool:
 def rounding(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused]:
     """An error no larger than what rounding alone does to the graph on this sample.
 
-    Under the user's own tolerance, only the precision of saturating functions excuses one.
+    Under the user's own tolerance, only the precision of saturating functions excuses one. A jump
+    excuses none, but a comparison that rounding never changes makes no jump.
     """
-    stepped = downstream(trial.graph.model, _decides)
+    graph, operands = trial.graph, not measure.is_strict
+    tests = {x: x.outputs[0].name or "" for x in graph.model.graph if _is_test(x)}
+    stepped = downstream(graph.model, lambda node: _decides(node) and node not in tests)
     if not (names := [name for name, x in faults.items() if not x.reason and name not in stepped]):
         return
-    runs = noise.with_rounding(trial.graph, trial.sample, names, operands=not measure.is_strict)
-    for name in names:
+    runs = noise.with_rounding(graph, trial.sample, {*names, *tests.values()}, operands=operands)
+    [truths] = graph.run([trial.sample], tests.values())
+    flipped = {x for x in truths if not all(np.array_equal(run[x], truths[x]) for run in runs)}
+    stepped = downstream(graph.model, lambda node: tests.get(node) in flipped)
+    for name in (name for name in names if name not in stepped):
         exact = trial.computed[name]
         errors = (difference(run[name], exact).error for run in runs)
         moved = max(filter(math.isfinite, errors), default=0)
@@ -221,6 +227,10 @@ def _decides(node: ir.Node) -> bool:
     """Whether a step function reads a tensor that the two sides each compute for themselves."""
     computed = (value for value in node.inputs if value and value.producer())
     return decisions.is_step(node) and any(map(is_float, computed))
+
+
+def _is_test(node: ir.Node) -> bool:
+    return _decides(node) and node.outputs[0].dtype == ir.DataType.BOOL
 
 
 EXCUSES: Sequence[Excuse] = (

@@ -14,11 +14,14 @@ from irconv.checking.decisions import is_step
 from irconv.checking.measures import difference, magnitude
 from irconv.checking.subject import Sample, Subject, Tensors, fits_numpy, is_float
 from irconv.graph.build import Builder
-from irconv.graph.dataflow import data_inputs, downstream
+from irconv.graph.dataflow import from_inputs
 from irconv.graph.edit import remove_unused
 from irconv.graph.moves import MOVES, origin
 from irconv.graph.read import Array, attr, is_op, is_stored, is_used, required
 from irconv.runtime.sessions import CannotRunError
+
+HEADROOM = 8
+"""A sample is steady if rounding moves the outputs by no more than this part of the tolerance."""
 
 _FLOAT = ir.DataType.FLOAT
 _TRIALS = 4
@@ -46,26 +49,29 @@ def with_rounding(
     With `operands`, so is every operand of every node, by about its rounding.
     """
     model = graph.model.clone()
-    ports = set(model.graph.inputs)
-    data = downstream(model, lambda node: not ports.isdisjoint(data_inputs(node)))
+    ports, data = set(model.graph.inputs), from_inputs(model)
     bodies, noise = [list(body) for body in model.graphs()], _Noise()
     for node, following in (x for nodes in bodies for x in itertools.zip_longest(nodes, nodes[1:])):
         is_exact = not operands or is_step(node) or is_op(node, *MOVES, "Shape", "Size")
         for index, x in enumerate(() if is_exact else node.inputs):
-            if x and x.dtype in _ROUNDING and (x in ports or x.name in data or _is_inner(x, model)):
+            if x and _is_rounded(x) and (x in ports or x.name in data or _is_inner(x, model)):
                 b = Builder(model, node)
-                reach = b.Mul(b.Cast(x, to=_FLOAT), _ROUNDING[x.dtype])
+                reach = b.Mul(b.Cast(x, to=_FLOAT), _ROUNDING[x.dtype or _FLOAT])
                 node.replace_input_with(index, noise.added(b, x, reach))
         for y in node.outputs:
             is_inexact = node.op_type in _SATURATING | _GATED or _INEXACT in y.metadata_props
-            if is_inexact and y.dtype in _ROUNDING and is_used(y):
+            if is_inexact and _is_rounded(y) and is_used(y):
                 b = Builder(model, following or node.graph)
                 size = (
                     b.Cast(required(node), to=_FLOAT) if node.op_type in _GATED else b.constant(1.0)
                 )
-                noise.put_after(b, y, b.Mul(size, _ROUNDING[y.dtype]))
+                noise.put_after(b, y, b.Mul(size, _ROUNDING[y.dtype or _FLOAT]))
     run = Subject(graph.label, model, prepare=graph.prepare).open(names)
     return [run(sample) for _ in range(_TRIALS)]
+
+
+def _is_rounded(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.dtype in _ROUNDING
 
 
 def _is_inner(value: ir.Value, model: ir.Model) -> bool:

@@ -33,6 +33,12 @@ def downstream(model: ir.Model, is_start: Callable[[ir.Node], bool]) -> set[str]
     return {value.name or "" for value in reached}
 
 
+def from_inputs(model: ir.Model) -> set[str]:
+    """The computed tensors whose elements depend on those of the inputs."""
+    ports = set(model.graph.inputs)
+    return downstream(model, lambda node: not ports.isdisjoint(data_inputs(node)))
+
+
 def upstream(
     ends: Iterable[ir.Value],
     bounds: Container[str | None] = (),

@@ -222,3 +222,13 @@ def test_a_transplant_is_checked_in_pytorch_though_that_takes_no_negative_ids(tm
 def test_no_sample_is_smaller_than_a_pool_s_window():
     text = "(float[1,1,n] x) => (y) { y = MaxPool<kernel_shape=[2], strides=[2]>(x) }"
     assert min(sample.inputs[0].shape[2] for sample in samples_of(text)) >= 2
+
+
+def test_no_sample_sets_a_loop_with_a_step_into_chaos():
+    """The state is multiplied by the input's size in each turn, and wraps around."""
+    text = """(float[1,8] x) => (float[1,8] y) {
+        gain = Abs(x)  k = Mul(gain, half)
+        y = Loop(turns, "", x) <body = b (int64 i, bool go, float[1,8] s) => (bool on, t) {
+            on = Identity(go)  m = Mul(s, k)  f = Floor(m)  r = Sub(m, f)  t = Add(r, half) }> }"""
+    samples = samples_of(text, turns=np.int64(50), half=F(0.5))
+    assert max(abs(sample.inputs[0]).max() for sample in samples) <= 2

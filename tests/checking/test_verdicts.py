@@ -126,6 +126,19 @@ def test_amplified_rounding_excuses_no_layer(tmp_path, monkeypatch):
     assert caught.value.layer == "head"
 
 
+def test_rounding_counts_past_a_sequence_and_a_comparison_that_it_never_changes(tmp_path):
+    text = """(float[2,64] x) => (float[2,64] y) {
+        h = Add(x, large)  s = SequenceConstruct(h)  e = SequenceAt(s, first)  d = Sub(e, large)
+        n = ReduceMax(h)  c = Equal(n, zero)  y = Where(c, zero, d) }"""
+    stored = {"large": np.float32(1e4), "zero": np.float32(0), "first": np.int64(0)}
+    model, x = parse(text, **stored), random(2, 64)
+    given = {"sample": saved(tmp_path, "x", x=x)}
+    [found] = irconv.verify(model, expect=saved(tmp_path, "y", y=x), **given).comparisons
+    assert "rounding alone" in found.remarks[0]
+    with pytest.raises(irconv.MismatchError):
+        irconv.verify(model, expect=saved(tmp_path, "y", y=x * 1.05), **given)
+
+
 def test_a_recording_that_rounding_swamps_proves_nothing(tmp_path):
     given = {"sample": saved(tmp_path, "x", h0=random(2, 32))}
     with pytest.raises(irconv.InputError, match="rounding alone moves y"):

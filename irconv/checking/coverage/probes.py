@@ -14,7 +14,9 @@ import onnx_ir as ir
 from irconv.checking.coverage import inner
 from irconv.checking.coverage.parts import Part, branch
 from irconv.checking.coverage.reach import Observed, bends_of, observe
-from irconv.checking.decisions import is_selection, threshold_of
+from irconv.checking.decisions import is_random, is_selection, is_step, threshold_of
+from irconv.checking.measures import default_tolerance
+from irconv.checking.noise import HEADROOM, nudge_noise
 from irconv.checking.pair import Pair
 from irconv.checking.segments import cut, given_name, in_batches
 from irconv.checking.subject import (
@@ -25,7 +27,7 @@ from irconv.checking.subject import (
     is_float,
     sample_type,
 )
-from irconv.graph.dataflow import upstream
+from irconv.graph.dataflow import downstream, upstream
 from irconv.graph.dims import set_dims
 from irconv.graph.edit import inline_branch, remove_unused
 from irconv.graph.read import Array, attr, is_op, is_used, reads, required
@@ -111,9 +113,13 @@ class Prober:
         )
 
     def of_decisions(self, nodes: Sequence[ir.Node]) -> Iterator[Probe]:
-        """A decision that follows another is left to the check of that one's probe."""
+        """A decision that follows another is left to the check of that one's probe.
+
+        One that follows random numbers is left to the samples: no segment after it has an end.
+        """
         chosen, followers = [], set[ir.Node]()
-        for node in nodes:
+        drawn = downstream(self._pair.graph.model, is_random)
+        for node in (node for node in nodes if node.outputs[0].name not in drawn):
             if node not in followers and {x.name for x in _decided(node)} <= self._agreeing:
                 chosen.append(node)
                 followers |= self._after([node])[0]
@@ -291,13 +297,20 @@ def _piece(side: Subject, model: ir.Model, count: int, used: Sequence[int]) -> S
 
 
 def _usable(graph: Subject, samples: Sequence[Sample]) -> list[Sample]:
-    """Frameworks differ in what they make of NaN, and in where they overflow."""
-    run, usable = graph.open(), []
+    """Frameworks differ in what they make of NaN, and in where they overflow.
+
+    A loop that feeds its own decisions back may be chaotic on made-up values.
+    """
+    run, usable, main = graph.open(), [], graph.model.graph
+    looped = downstream(graph.model, lambda node: is_step(node) and node.graph is not main)
+    looped &= set(graph.outputs) & downstream(graph.model, lambda node: is_op(node, "Loop", "Scan"))
+    steady = default_tolerance(graph.model) / HEADROOM
     for sample in samples:
         with suppress(CannotRunError, LimitError):
             results = run(sample)
             floats = (x for x in results.values() if isinstance(x, np.ndarray))
-            if results and all((x < np.inf).all() for x in floats if x.dtype.kind == "f"):
+            is_finite = all((x < np.inf).all() for x in floats if x.dtype.kind == "f")
+            if results and is_finite and nudge_noise(run, sample, looped, results) <= steady:
                 graph.remember(sample, results)
                 usable.append(sample)
     return usable

@@ -14,7 +14,7 @@ from irconv.checking.coverage.parts import Part, branch, parts_of, possible_bodi
 from irconv.checking.decisions import is_selection, is_step
 from irconv.checking.subject import Sample, Subject, Tensors, is_float, named_values
 from irconv.graph.build import Builder
-from irconv.graph.dataflow import data_inputs, downstream
+from irconv.graph.dataflow import downstream, from_inputs
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import is_op, operand, required, scalar, subgraphs
 
@@ -85,8 +85,7 @@ class Reach:
         self._model, self._spans = model, dict[str, Span]()
         self._sharpness: dict[str, float] = {}
         self._ran: set[ir.Graph] = set()
-        ports, selected = set(model.graph.inputs), downstream(model, is_selection)
-        data = downstream(model, lambda node: not ports.isdisjoint(data_inputs(node)))
+        data, selected = from_inputs(model), downstream(model, is_selection)
         numbers = {n: x.producer() for n, x in graph.values.items() if x.dtype != _STRING}
         computed = [node for name, node in numbers.items() if node and name in data]
         names = numbers.keys() & (selected | data.intersection(map(_watched, computed)))

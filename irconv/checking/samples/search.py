@@ -14,7 +14,7 @@ from irconv import events
 from irconv.checking.decisions import is_random, is_step
 from irconv.checking.hidden import is_all_nan
 from irconv.checking.measures import default_tolerance, finite_part
-from irconv.checking.noise import lrn_drift, nudge_noise
+from irconv.checking.noise import HEADROOM, lrn_drift, nudge_noise
 from irconv.checking.samples.axes import Axes, Shapes
 from irconv.checking.samples.dry_run import DryRun
 from irconv.checking.samples.further import Further
@@ -32,7 +32,7 @@ from irconv.checking.samples.sizes import (
 )
 from irconv.checking.subject import Sample, Subject, Tensors
 from irconv.errors import InputError
-from irconv.graph.dataflow import downstream
+from irconv.graph.dataflow import downstream, from_inputs
 from irconv.graph.read import Array, is_op
 from irconv.graph.window import POOLS
 from irconv.limits import LimitError
@@ -47,8 +47,6 @@ _SECONDS, _LEAST_TRIES = 10, 4
 _CHEAP = 1 << 32
 """Up to so many bytes of weights times input elements, a run costs no more than a dry run."""
 _TINY = 1e-3
-_HEADROOM = 8
-"""A sample is steady if rounding moves the outputs by no more than this part of the tolerance."""
 
 
 def find_samples(
@@ -151,7 +149,7 @@ class _Search:
         self._subject = subject
         self._tolerance = default_tolerance(subject.model)
         self._run = subject.open()
-        self._jumpy = downstream(subject.model, lambda node: is_step(node) or is_random(node))
+        self._jumpy = _jumpy(subject.model)
         self._drift = lrn_drift(subject)
         self._dry_run, self._weights = DryRun(subject.model), weight_bytes(subject.model)
         masks = enumerate(map(find_mask, subject.model.graph.inputs))
@@ -312,7 +310,14 @@ class _Search:
         is_empty = any(isinstance(x, np.ndarray) and not x.size for x in outputs.values())
         smooth = outputs.keys() - self._jumpy
         noise = max(self._drift(sample), nudge_noise(run, sample, smooth, outputs))
-        return not_finite, is_empty, noise if noise > self._tolerance / _HEADROOM else 0
+        return not_finite, is_empty, noise if noise > self._tolerance / HEADROOM else 0
+
+
+def _jumpy(model: ir.Model) -> set[str]:
+    """Tensors whose jumps a check can excuse. It cannot follow a step within a subgraph."""
+    data = from_inputs(model)
+    steps = {node for node in model.graph if is_step(node) and node.outputs[0].name in data}
+    return downstream(model, lambda node: node in steps or is_random(node))
 
 
 def _lost(result: Array) -> float:

@@ -24,7 +24,7 @@ from irconv.checking.subject import (
 )
 from irconv.files.npy import write_npz
 from irconv.graph import metadata
-from irconv.graph.dataflow import data_inputs, downstream, upstream
+from irconv.graph.dataflow import from_inputs, upstream
 from irconv.graph.inference import infer_shapes
 from irconv.graph.read import Array, all_values, is_used, reads
 from irconv.runtime.onnx_writer import write_onnx
@@ -101,9 +101,7 @@ class Piece:
     @functools.cached_property
     def _cuts(self) -> set[str]:
         """The tensors that can be fed as inputs."""
-        ports = set(self.model.graph.inputs)
-        data = downstream(self.model, lambda node: not ports.isdisjoint(data_inputs(node)))
-        return data & named_values(self.model).keys()
+        return from_inputs(self.model) & named_values(self.model).keys()
 
     def part(self, kept: Collection[str]) -> Piece:
         """These steps, fed with what the others compute. Raises `CannotRunError`.

@@ -25,11 +25,11 @@ def variable(name, *shape, low=-0.5):
     return v1.get_variable(name, initializer=values, trainable="moving" not in name)
 
 
-def training_graph():
+def training_graph(switch="is_training"):
     x = v1.placeholder(tf.float32, [None, 8, 10, 3], "x")
     labels = v1.placeholder(tf.float32, [None, 2], "labels")
     keep = v1.placeholder_with_default(1.0, [], "keep")
-    is_training = v1.placeholder(tf.bool, [], "is_training")
+    is_training = v1.placeholder(tf.bool, [], switch)
     y = tf.nn.conv2d(x, variable("conv1/weights", 3, 3, 3, 4), 2, "SAME")
     gamma, beta, mean = (variable(f"bn/{name}", 4) for name in ("gamma", "beta", "moving_mean"))
     variance = variable("bn/moving_variance", 4, low=0.5)
@@ -93,6 +93,19 @@ def test_a_training_graph_lists_its_candidates(tf1):
         irconv.load(tf1[0] / "frozen.pb", outputs="actt")
     with pytest.raises(irconv.InputError, match="is not frozen"):
         irconv.load(tf1[0] / "unfrozen.pb", outputs="y")
+
+
+def test_a_switch_without_a_name(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, y, switch = training_graph(switch=None)
+        session.run(v1.global_variables_initializer())
+        path = v1.train.Saver().save(session, str(tmp_path / "model.ckpt")) + ".meta"
+        expected = session.run(y, {x: X, switch: False})
+    with pytest.raises(irconv.InputError, match=r"Likely outputs: y:0, loss:0\."):
+        irconv.load(path)
+    with pytest.warns(irconv.ConversionWarning, match="Placeholder is set to False"):
+        model = irconv.load(path, outputs="y")
+    np.testing.assert_allclose(open_session(model)([X])[0], expected, atol=1e-5)
 
 
 def test_cut_and_resized(tf1, tmp_path):

@@ -192,6 +192,12 @@ def test_damage_is_named(damage, message, tmp_path):
         net.load(tmp_path)
 
 
+def test_a_root_table_at_byte_8_is_no_onnx_version(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(b"\x08\0\0\0TFL3" + bytes(4))
+    with pytest.raises((irconv.InputError, irconv.UnsupportedError), match="TFLite"):
+        irconv.load(path)
+
+
 def test_a_file_that_is_cut_off(tmp_path):
     (path := tmp_path / "m.tflite").write_bytes(packed(two_convolutions().model)[:-900])
     with pytest.raises(irconv.InputError, match="Is the download complete"):
