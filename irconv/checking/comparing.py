@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 import numpy as np
@@ -65,9 +65,11 @@ class _Checker:
         measure: Measure,
         decided: Sequence[str] = (),
         nesting: int = 0,
+        unlike: Set[str] = frozenset(),
     ) -> None:
-        """The last two are for a probe: the decisions that it tests, and how deep it lies."""
-        self._decided, self._nesting = decided, nesting
+        """The last three are for a probe: the decisions that it tests, how deep it lies, and the
+        tensors that differed on the samples and did no harm, as reordered channels do."""
+        self._decided, self._nesting, self._unlike = decided, nesting, unlike
         self.survey: Survey | None = None
         self._reference, self._candidate, self._samples = reference, candidate, samples
         self._pairing, self._measure = pairing, measure
@@ -125,13 +127,14 @@ class _Checker:
         if damage := survey.damaged_weight(self._measure):
             self._enter_damage(damage)
             return
+        unlike = self._unlike | (self._pair.shared.keys() - self._pair.agreeing)
         for probe in itertools.islice(survey.probes(self._decided), _MOST_PROBES):
             decided = [*self._decided, *probe.decided]
             # What follows a decision or lies in a branch may hide parts of its own.
             nesting = self._nesting + 1 if probe.decided or probe.branches else _MOST_NESTING + 1
             sides = probe.reference, probe.candidate
             checker = _Checker(
-                *sides, probe.samples, self._pairing, self._measure, decided, nesting
+                *sides, probe.samples, self._pairing, self._measure, decided, nesting, unlike
             )
             with suppress(CannotRunError, LimitError):
                 if not (result := checker.run(with_depth=False)).agrees:
@@ -188,7 +191,7 @@ class _Checker:
             return []
         try:
             pair = self._pair
-            among = pair.shared.keys() - skipped - set(reference.outputs)
+            among = pair.shared.keys() - skipped - self._unlike - set(reference.outputs)
             wanted = [*watched, *hidden.earlier_tensors(pair.graph, samples, outputs, among)]
             if not (names := [name for name in dict.fromkeys(wanted) if name in among]):
                 return []

@@ -8,6 +8,8 @@ import pytest
 
 import irconv
 from irconv.checking import segments
+from irconv.checking.samples.search import find_samples
+from irconv.checking.subject import Subject
 from irconv.graph.edit import set_attr
 from tests.checking.support import alter_weight, bump, convert, tamper
 from tests.support.graphs import parse, random
@@ -259,3 +261,29 @@ def test_an_edited_input_is_not_fed_to_both_sides(tmp_path):
         c = Greater(x, limit)  n = Neg(x)  y = Where(c, x, n) }"""
     report = convert(parse(text, limit=f32(0.5)), tmp_path, "torch", mean=0.25)
     assert not report.coverage.layers.missed
+
+
+def test_reordered_channels_are_no_fault_where_a_forced_branch_leaves_them_dead():
+    text = """(float[2,8] x) => (float[2,8] y) {
+        e = ReduceMax<keepdims=0>(x)  c = Greater(e, loud)
+        g = If(c) <then_branch = t () => (float[2,8] p) { p = Mul(x, faint) },
+                   else_branch = f () => (float[2,8] q) { q = Neg(x) }>
+        [first] h = Gemm(g, w, b)  r = Relu(h)  [second] y = MatMul(r, v) }"""
+    w, b, v = random(8, 8, seed=1), -0.2 - abs(random(8)) / 4, random(8, 8, seed=2)
+    stored = {"loud": f32(1e3), "faint": f32(1e-2)}
+    twin = parse(text, w=w[:, ::-1], b=b[::-1], v=v[::-1], **stored)
+    assert irconv.verify(parse(text, w=w, b=b, v=v, **stored), twin).comparisons[0].agrees
+
+
+def test_a_size_that_is_tested_within_a_branch_is_sampled_with_the_setting_that_takes_it():
+    text = """(float[1,N] x, int64 rate) => (float[1,N] y) {
+        s = Shape(x)  n = Gather(s, one)  wide = Equal(rate, high)
+        y = If(wide) <
+            then_branch = t () => (float[1,N] p) {
+                long = Greater(n, limit)
+                p = If(long) <then_branch = tt () => (float[1,N] a) { a = Abs(x) },
+                              else_branch = te () => (float[1,N] b) { b = Exp(x) }> },
+            else_branch = e () => (float[1,N] q) { q = Neg(x) }> }"""
+    model = irconv.load(parse(text, one=i64(1), high=i64(16000), limit=i64(900)))
+    inputs = [sample.inputs for sample in find_samples(Subject("IR", model))]
+    assert any(x.size > 900 and rate == 16000 for x, rate in inputs)

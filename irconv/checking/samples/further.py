@@ -147,6 +147,8 @@ class Further:
         found = {
             x: None for model in models for x in self._translated(size_thresholds(model), model)
         }
+        named = {index: x.exact[:1] for index, x in self._settings.items() if x.exact}
+        is_nested = any(is_op(x, "If") for body in self._model.graph.subgraphs() for x in body)
         for wanted in sorted(found, key=lambda x: (x.is_least, -x.value)):
             names, sizes = self._reaching(wanted.size, wanted.value)
             value = evaluate(wanted.size, sizes)
@@ -154,6 +156,8 @@ class Further:
             is_new = max(seen) < value if wanted.is_least else value not in seen
             if is_new and wanted.value > 0 and sizes[names[0]] > 0:
                 yield self._make(sizes, self._lacking("ends"))
+                if named and is_nested:  # it may be tested only in the branch for a setting
+                    yield self._make(sizes, named)
 
     def _shortest(self) -> Iterator[Iterable[Sample]]:
         """A sequence of one step, with indices that count from the end."""
