@@ -11,10 +11,10 @@ import onnx_ir as ir
 from irconv.checking.decisions import deciding_tensors
 from irconv.checking.subject import Sample, Subject, Tensors, is_float, named_values
 from irconv.graph import metadata
-from irconv.graph.dims import Dim, dims
+from irconv.graph.dims import Dim, dims, set_dims
 from irconv.graph.edit import remove_unused
 from irconv.graph.moves import MOVES
-from irconv.graph.read import all_values, is_op
+from irconv.graph.read import all_values, attr, is_op
 
 _ARRANGING = MOVES - {"Concat"} | {"Pad"}
 """Frameworks spell these in too many ways to pair them. They count to the layer after them."""
@@ -77,8 +77,11 @@ def given_name(name: str) -> str:
 
 def without_sizes(model: ir.Model) -> ir.Model:
     """Forget, in place, the sizes that other tensors or attributes may prove wrong."""
+    bodies = (attr(node, "body") for node in model.graph.all_nodes() if is_op(node, "Scan"))
+    ranked = {port for body in bodies for port in body.outputs}  # onnxruntime asks for these
     for value in all_values(model.graph):
-        value.shape = None
+        sizes = dims(value) if value in ranked else None
+        set_dims(value, None if sizes is None else [None] * len(sizes))
     return model
 
 

@@ -110,6 +110,17 @@ def test_the_layers_after_a_random_operator_are_compared():
     assert differs(parse(text, a=a, b=b), parse(text, a=a, b=b * 1.01)).layer == "decode"
 
 
+def test_the_layers_after_a_random_operator_are_compared_through_a_scan():
+    text = """(float[5,4] x) => (float[5,4] y) {
+        e = RandomNormalLike(x)  z = Add(x, e)
+        last, sums = Scan(start, z) <num_scan_inputs = 1, body = b (float[4] s, float[4] v) =>
+            (float[4] t, float[4] u) { t = Add(s, v)  u = Tanh(t) }>
+        [decode] y = MatMul(sums, w) }"""
+    w = random(4, 4)
+    first, second = (parse(text, start=(4,), w=w * gain) for gain in (1, 1.01))
+    assert differs(first, second).layer == "decode"
+
+
 def chaotic(head):
     body = " ".join(f"p{i} = MatMul(h{i}, w)  h{i + 1} = Tanh(p{i})" for i in range(50))
     text = f"(float[2,32] h0) => (float[2,8] y) {{ {body}  [head] y = MatMul(h50, v) }}"
