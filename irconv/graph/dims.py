@@ -106,8 +106,10 @@ def difference(minuend: Dim | None, subtrahend: Dim | None) -> Dim | None:
 
 
 def product(sizes: Iterable[Dim | None]) -> Dim | None:
+    if len(factors := [size for size in sizes if size != 1]) == 1:
+        return factors[0]  # it may have a name that no expression can hold
     result: _Terms = Counter({(): 1})
-    for size in sizes:
+    for size in factors:
         if (terms := _terms(size)) is None or len(result) > _MAX_TERMS:
             return None
         result = _times(result, terms)

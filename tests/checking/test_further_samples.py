@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import irconv
+from irconv.checking.samples import search
 from irconv.checking.samples.search import find_samples
 from irconv.checking.subject import Subject
 from tests.checking.support import convert
@@ -232,3 +233,17 @@ def test_no_sample_sets_a_loop_with_a_step_into_chaos():
             on = Identity(go)  m = Mul(s, k)  f = Floor(m)  r = Sub(m, f)  t = Add(r, half) }> }"""
     samples = samples_of(text, turns=np.int64(50), half=F(0.5))
     assert max(abs(sample.inputs[0]).max() for sample in samples) <= 2
+
+
+def test_no_long_sample_where_the_data_decide_how_much_a_large_model_computes(monkeypatch):
+    monkeypatch.setattr(search, "_CHEAP", 0)
+    text = """(float[1,N] x) => (y) {{
+        s = Shape<start=1>(x)  p = Slice(positions, zero, s)  h = Add(x, p)  {}
+        c = Reshape(k, column)  y = MatMul(c, w) }}"""
+    stored = {"positions": POSITIONS, "zero": [0], "column": [-1, 1], "w": (1, 4)}
+    kept = "m = Greater(h, x)  n = Squeeze(m, zero)  k = Compress<axis=1>(h, n)"
+    longest = [
+        max(sample.inputs[0].size for sample in samples_of(text.format(middle), **stored))
+        for middle in ("k = Neg(h)", kept)
+    ]
+    assert longest == [300, 40]

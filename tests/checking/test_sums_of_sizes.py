@@ -137,3 +137,7 @@ def test_a_module_with_a_cache(tmp_path, mask, is_given):
     )
     assert all(check.made for check in report.checks)
     assert not report.warnings
+
+
+def test_a_size_times_one_keeps_any_name():
+    assert product(["p2o.DynamicDimension.0", 1]) == "p2o.DynamicDimension.0"

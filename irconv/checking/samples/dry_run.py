@@ -12,6 +12,7 @@ from irconv.graph.costs import multiply_adds
 from irconv.graph.dims import set_dims, total_size
 from irconv.graph.inference import ShapeError, infer
 from irconv.graph.metadata import perm
+from irconv.graph.read import is_op
 from irconv.graph.window import overhangs
 
 _MOST_MULTIPLY_ADDS = 1 << 38
@@ -24,6 +25,8 @@ class Forecast:
     fits: bool
     cost: float
     """As a part of what irconv spends on sizes of its own choice."""
+    is_complete: bool
+    """Not if the data decide how much a layer computes, as durations do in speech synthesis."""
     overhangs: int
     """How many pools have a window that is larger than their input."""
 
@@ -54,4 +57,6 @@ class DryRun:
         except ShapeError:
             fits = False
         cost = max(work / _MOST_MULTIPLY_ADDS, largest / _MOST_ELEMENTS)
-        return Forecast(fits, cost, sum(map(overhangs, model.graph)))
+        layers = (x for x in model.graph if is_op(x, "Conv", "ConvTranspose", "Gemm", "MatMul"))
+        is_complete = all(multiply_adds(node, model) is not None for node in layers)
+        return Forecast(fits, cost, is_complete, sum(map(overhangs, model.graph)))

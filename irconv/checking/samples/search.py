@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 
@@ -195,7 +196,7 @@ class _Search:
 
         def is_kept(sample: Sample) -> bool:
             grows = sum(x.size for x in sample.inputs) > 2 * sum(x.size for x in base.inputs)
-            cost = self._dry_run(shapes_of(sample)).cost if grows else 0
+            cost = self._cost(shapes_of(sample)) if grows else 0
             if sum(costs) + cost > 1 or self._is_too_small(sample, base):
                 return False
             if not (outputs := self._try(sample)) or any(_lost(outputs[x]) for x in finite):
@@ -271,10 +272,15 @@ class _Search:
             yield from itertools.islice(samples(shapes), 1)
 
     def _is_likely(self, shapes: Shapes) -> bool:
+        return self._is_cheap(shapes) or ((x := self._dry_run(shapes)).fits and x.cost <= 1)
+
+    def _is_cheap(self, shapes: Shapes) -> bool:
         elements = sum(int(np.prod(shape)) for shape in shapes)
-        if max(self._weights, elements) * elements <= _CHEAP:
-            return True
-        return (forecast := self._dry_run(shapes)).fits and forecast.cost <= 1
+        return max(self._weights, elements) * elements <= _CHEAP
+
+    def _cost(self, shapes: Shapes) -> float:
+        forecast = self._dry_run(shapes)
+        return forecast.cost if forecast.is_complete or self._is_cheap(shapes) else math.inf
 
     def completed(self, given: Sample) -> Iterator[Sample]:
         """The given sample, with made-up values in each input that hides the weights."""
