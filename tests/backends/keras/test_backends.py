@@ -69,7 +69,7 @@ def written(tmp_path_factory):
     return outputs
 
 
-@pytest.mark.parametrize("backend", ["jax", "torch"])
+@pytest.mark.parametrize("backend", [pytest.param("jax", marks=pytest.mark.slow), "torch"])
 def test_predict_and_fit(written, backend):
     result = subprocess.run(
         [sys.executable, "-c", USER, *written],

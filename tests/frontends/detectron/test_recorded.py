@@ -59,6 +59,7 @@ def test_the_checks_see_a_small_fault(tmp_path, monkeypatch):
     assert caught.value.layer == layer
 
 
+@pytest.mark.slow
 def test_a_verified_conversion_with_edits(tmp_path):
     out, edits = tmp_path / "out.onnx", {"swap_rb": True, "input_shape": "data=1,3,96,128"}
     report = irconv.convert(files.write(tmp_path), output=out, **edits)
