@@ -124,7 +124,7 @@ def rounding(trial: Trial, faults: Faults, measure: Measure) -> Iterator[Excused
         return
     runs = noise.with_rounding(graph, trial.sample, {*names, *tests.values()}, operands=operands)
     [truths] = graph.run([trial.sample], tests.values())
-    flipped = {x for x in truths if not all(np.array_equal(run[x], truths[x]) for run in runs)}
+    flipped = {x for x in tests.values() for run in runs if not np.array_equal(run[x], truths[x])}
     stepped = downstream(graph.model, lambda node: tests.get(node) in flipped)
     for name in (name for name in names if name not in stepped):
         exact = trial.computed[name]

@@ -150,6 +150,14 @@ def test_rounding_counts_past_a_sequence_and_a_comparison_that_it_never_changes(
         irconv.verify(model, expect=saved(tmp_path, "y", y=x * 1.05), **given)
 
 
+def test_a_fault_is_found_beside_a_comparison_and_an_output_that_hides_others():
+    text = """(float[2,8] x) => (float[2,8] y, int64[2,1] top) {
+        h = MatMul(x, a)  top = ArgMax<axis=1>(h)
+        c = Greater(h, zero)  r = Where(c, h, zero)  [last] y = MatMul(r, b) }"""
+    stored, b = {"a": (8, 8), "zero": np.float32(0)}, random(8, 8, seed=2)
+    assert differs(parse(text, b=b, **stored), parse(text, b=b * 1.01, **stored)).layer == "last"
+
+
 def test_a_recording_that_rounding_swamps_proves_nothing(tmp_path):
     given = {"sample": saved(tmp_path, "x", h0=random(2, 32))}
     with pytest.raises(irconv.InputError, match="rounding alone moves y"):
