@@ -28,6 +28,8 @@ _TRIALS = 4
 _SHAKES = [(1, False), (0.1, False), (0.01, False)] * 10 + [(0.01, True)] * 10
 _INEXACT = "irconv.inexact"
 _MASKING = 5e3
+_COORDINATES = 2.0**-26
+"""Runtimes round a resize's coordinates differently, which tells in proportion to the size."""
 _ROUNDING = {ir.DataType.FLOAT16: 2.0**-11, ir.DataType.BFLOAT16: 2.0**-8}
 _ROUNDING |= dict.fromkeys([_FLOAT, ir.DataType.DOUBLE], 2.0**-23)  # attributes are float32
 _SATURATING = {"Sigmoid", "Tanh", "Erf", "LSTM", "GRU", "RNN", "Elu", "Selu", "Celu", "Softplus"}
@@ -46,7 +48,7 @@ def with_rounding(
 ) -> list[Tensors]:
     """Some runs in which saturating functions are as far off as they are in any runtime.
 
-    With `operands`, so is every operand of every node, by about its rounding.
+    With `operands`, so is every operand of every node, by about its rounding, and every resize.
     """
     model = graph.model.clone()
     ports, data = set(model.graph.inputs), from_inputs(model)
@@ -66,8 +68,18 @@ def with_rounding(
                     b.Cast(required(node), to=_FLOAT) if node.op_type in _GATED else b.constant(1.0)
                 )
                 noise.put_after(b, y, b.Mul(size, _ROUNDING[y.dtype or _FLOAT]))
+        if operands and _interpolates(node):
+            b, x, y = Builder(model, following or node.graph), required(node), node.outputs[0]
+            largest = b.ReduceMax(b.Abs(b.Cast(x, to=_FLOAT)), keepdims=0)
+            side = b.Cast(b.ReduceMax(b.Shape(x, start=-2), keepdims=0), to=_FLOAT)
+            noise.put_after(b, y, b.Mul(b.Mul(largest, side), _COORDINATES))
     run = Subject(graph.label, model, prepare=graph.prepare).open(names)
     return [run(sample) for _ in range(_TRIALS)]
+
+
+def _interpolates(node: ir.Node) -> bool:
+    is_smooth = is_op(node, "Resize") and attr(node, "mode", "nearest") != "nearest"
+    return is_smooth and _is_rounded(node.outputs[0]) and is_used(node.outputs[0])
 
 
 def _is_rounded(value: ir.Value) -> bool:
