@@ -35,6 +35,7 @@ def test_source_output_and_report(folder, to):
     report = irconv.convert(source, to, output=output, report=f"{NAME}.html")
     assert any(check.made for check in report.checks)
     assert os.listdir(b"out") == [b"caf\xe9"]  # noqa: PTH208
+    assert output.is_dir() or report.files == [NAME]
     assert irconv.verify(source, output).mismatch is None
 
 

@@ -21,7 +21,6 @@ from irconv.commands.reproducer.search import Suspect
 from irconv.commands.rewriting import apply_passes, prepare_dump
 from irconv.edits import Edits
 from irconv.errors import InputError
-from irconv.files.names import as_text
 from irconv.files.ownership import folder_digests
 from irconv.files.staging import folder_size
 from irconv.options import Checking, Editing, Reading, Writing
@@ -129,7 +128,7 @@ def _list_files(report: Report, path: Path, output: Path) -> None:
         report.sha256 = folder_digests(path)
         (path / FILE_NAME).write_text(report.to_json(), encoding="utf-8")
     else:
-        report.files = [output.name if x == as_text(output.name) else x for x in report.files]
+        report.files = [output.name if x == path.name else x for x in report.files]
 
 
 def _page(report: Report, job: Job, imported: Imported, backend: Backend, output: Path) -> Page:
