@@ -57,7 +57,7 @@ DEAD = np.where(np.arange(8) == 3, -9, 0).astype(f32)
 CLIPPED_WEIGHTS = {"w": random(8, 8) / 4, "b": DEAD, "v": (8, 8), "low": f32(0), "high": f32(6)}
 TABLE = "(int64[2,9] ids) => (float[2,9,4] y) { [embed] y = Gather(table, ids) }"
 LONG = """(float[1,N] x, int64 rate) => (float[1,N] y) {
-    s = Shape(x)  n = Gather(s, one)  wide = Equal(rate, high)
+    s = Shape(x)  n = Gather(s, one)  square = Mul(rate, rate)  wide = Equal(square, high)
     [gate] y = If(wide) <
         then_branch = t () => (float[1,N] p) {
             [long] c = Greater(n, length)
