@@ -89,6 +89,10 @@ class WeightFormat(registry.Format):
         """The model that `--into` names. None for a file of weights alone."""
         return None
 
+    def key_as_read(self, key: str) -> str:
+        """What irconv's reader of the format makes of a key."""
+        return key
+
     @abstractmethod
     def write(
         self, tensors: Tensors, path: Path, like: Path | None, wrapper: Wrapper | None

@@ -22,11 +22,19 @@ _PYTORCH = Convention(
 )
 
 
-class TorchWeights(WeightFormat):
+class _StateDictFormat(WeightFormat):
+    convention = _PYTORCH
+
+    def key_as_read(self, key: str) -> str:
+        from irconv.frontends.pytorch.checkpoint import unwrapped
+
+        return unwrapped(key)
+
+
+class TorchWeights(_StateDictFormat):
     name = "torch"
     description = "a state dict for torch.load"
     suffixes = (".pth", ".pt", ".pth.tar", ".bin")
-    convention = _PYTORCH
     takes_wrapper = True
 
     def check_installed(self) -> None:
@@ -48,11 +56,10 @@ class TorchWeights(WeightFormat):
         write_checkpoint(tensors, path, like, wrapper)
 
 
-class SafetensorsWeights(WeightFormat):
+class SafetensorsWeights(_StateDictFormat):
     name = "safetensors"
     description = "a state dict for safetensors.torch.load_file"
     suffixes = (".safetensors",)
-    convention = _PYTORCH
 
     def write(
         self, tensors: Tensors, path: Path, like: Path | None, wrapper: Wrapper | None

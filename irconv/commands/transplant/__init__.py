@@ -182,7 +182,9 @@ class _Transplant:
             like = into.files[0] if into and into.format.name == to.name else None
             to.write(tensors := with_versions(plan.tensors(), source), path, like, wrapper)
             if checker:
-                checker.check_written_tensors(_tensors_in(path), tensors)
+                read = _tensors_in(path)
+                keyed = {k if k in read else to.key_as_read(k): x for k, x in tensors.items()}
+                checker.check_written_tensors(read, keyed)
 
     def _refuse_partial(self) -> None:
         if (gaps := self.report.gaps) and not self._plan.recipe.partial:

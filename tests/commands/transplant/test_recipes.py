@@ -1,4 +1,5 @@
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import irconv
@@ -22,6 +23,14 @@ def test_an_edit_of_no_layer_is_not_saved_as_one_of_all(tmp_path):
     )
     write_recipe(read_recipe(path), path)
     assert not read_recipe(path).edit[0].applies("conv1", 4)
+
+
+def test_keys_for_a_model_under_data_parallel(tmp_path):
+    weight = torch.arange(6.0).reshape(2, 3)
+    torch.save({"fc.weight": weight}, source := tmp_path / "in.pth")
+    (recipe := tmp_path / "recipe.toml").write_text('version = 1\nrename = { fc = "module.fc" }')
+    irconv.transplant(source, recipe=recipe, output=tmp_path / "out.pth")
+    assert torch.equal(torch.load(tmp_path / "out.pth")["module.fc.weight"], weight)
 
 
 def test_a_description_may_be_empty(tmp_path):
