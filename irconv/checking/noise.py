@@ -56,18 +56,18 @@ def with_rounding(
     for node, following in (x for nodes in bodies for x in itertools.zip_longest(nodes, nodes[1:])):
         is_exact = not operands or is_step(node) or is_op(node, *MOVES, "Shape", "Size")
         for index, x in enumerate(() if is_exact else node.inputs):
-            if x and _is_rounded(x) and (x in ports or x.name in data or _is_inner(x, model)):
+            if x and _rounding(x) and (x in ports or x.name in data or _is_inner(x, model)):
                 b = Builder(model, node)
-                reach = b.Mul(b.Cast(x, to=_FLOAT), _ROUNDING[x.dtype or _FLOAT])
+                reach = b.Mul(b.Cast(x, to=_FLOAT), _rounding(x))
                 node.replace_input_with(index, noise.added(b, x, reach))
         for y in node.outputs:
             is_inexact = node.op_type in _SATURATING | _GATED or _INEXACT in y.metadata_props
-            if is_inexact and _is_rounded(y) and is_used(y):
+            if is_inexact and _rounding(y) and is_used(y):
                 b = Builder(model, following or node.graph)
                 size = (
                     b.Cast(required(node), to=_FLOAT) if node.op_type in _GATED else b.constant(1.0)
                 )
-                noise.put_after(b, y, b.Mul(size, _ROUNDING[y.dtype or _FLOAT]))
+                noise.put_after(b, y, b.Mul(size, _rounding(y)))
         if operands and _interpolates(node):
             b, x, y = Builder(model, following or node.graph), required(node), node.outputs[0]
             largest = b.ReduceMax(b.Abs(b.Cast(x, to=_FLOAT)), keepdims=0)
@@ -79,11 +79,12 @@ def with_rounding(
 
 def _interpolates(node: ir.Node) -> bool:
     is_smooth = is_op(node, "Resize") and attr(node, "mode", "nearest") != "nearest"
-    return is_smooth and _is_rounded(node.outputs[0]) and is_used(node.outputs[0])
+    return is_smooth and _rounding(node.outputs[0]) > 0 and is_used(node.outputs[0])
 
 
-def _is_rounded(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.TensorType) and value.dtype in _ROUNDING
+def _rounding(value: ir.Value) -> float:
+    """0 for what is no tensor of floats."""
+    return _ROUNDING.get(value.type.dtype, 0) if isinstance(value.type, ir.TensorType) else 0
 
 
 def _is_inner(value: ir.Value, model: ir.Model) -> bool:
