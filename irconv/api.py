@@ -11,7 +11,7 @@ from irconv.errors import InputError
 from irconv.graph import Layout
 from irconv.options import Batching, Checking, Editing, Reading, Transplanting, Writing
 from irconv.options.declaring import parse
-from irconv.options.values import FilePath, Names, Nms, PerChannel, Precision, ShapeSpecs
+from irconv.options.values import FilePath, IoType, Names, Nms, PerChannel, Precision, ShapeSpecs
 
 # The command line is made from these signatures, so a verb's code is imported only when it runs.
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ def convert(
     nms: Nms | None = None,
     opset: int | None = None,
     precision: Precision | None = None,
+    io_type: IoType | None = None,
+    keep_float: Names = None,
     calibrate: FilePath | None = None,
     pixels: str | None = None,
     engine: str | None = None,

@@ -67,6 +67,10 @@ class Reduction:
     precision: Precision
     feeds: Callable[[], Sequence[Sequence[Array]]]
     """Gives typical inputs, in the order and layout of the model's ports."""
+    kept: Collection[str] = ()
+    """The layers that `--keep-float` names."""
+    is_integer_only: bool = False
+    """Whether no other layer may compute in floats."""
 
 
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
@@ -162,8 +166,8 @@ class Backend(Format):
         """Create `path`, and any companion beside it. Leaves `model` as it is."""
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
-        """As `write`, in one of `precisions`. The ports keep their types."""
-        raise NotImplementedError
+        """As `write`, in one of `precisions`. For int8, `model` is quantised already."""
+        return self.write(model, path)
 
     @abstractmethod
     def open(self, path: Path) -> Runner:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -12,7 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from irconv.files.ownership import REPORT_NAME, stored_report
 from irconv.graph import metadata
 from irconv.graph.dims import declared, dims
-from irconv.wording import some_of
+from irconv.graph.quantisation import port_quantisation
+from irconv.wording import counted, some_of
 
 VERSION = 1
 FILE_NAME = REPORT_NAME
@@ -27,6 +28,9 @@ class Port:
     dtype: str
     shape: list[int | str | None] | None
     perm: list[int] | None
+    scale: float | None = None
+    zero_point: int | None = None
+    """Of a quantised one: `real = (integer - zero_point) * scale`."""
 
     def __post_init__(self) -> None:
         if self.perm and sorted(self.perm) != list(range(len(self.perm))):
@@ -78,6 +82,32 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class KeptLayer:
+    """A layer that stays in float32, so that a quantised model holds its tolerance."""
+
+    name: str
+    error: float
+    """Of the outputs, with this layer alone in int8."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of one output in fewer bits with the same in float32, over so many vectors."""
+
+    output: str
+    vectors: int
+    top_class: float | None
+    """The share of them whose largest element is the same."""
+    cosine: float | None
+    """The mean."""
+
+    def describe(self) -> str:
+        parts = [] if self.top_class is None else [f"same top class in {self.top_class:.1%}"]
+        parts += [] if self.cosine is None else [f"mean cosine {self.cosine:.4f}"]
+        return f"{self.output}: {', '.join(parts)} ({counted(self.vectors, 'vector')})"
+
+
+@dataclass(frozen=True)
 class PassRecord:
     name: str
     changed: bool
@@ -120,6 +150,10 @@ class Report:
     """In bytes, without this report."""
     float_size: int | None = None
     """With `precision`: the size of the float32 artifact, if one was written to be checked."""
+    ranges: str | None = None
+    """With `int8`: the method that gave the activations their ranges."""
+    kept_float: list[KeptLayer] = field(default_factory=list)
+    agreement: list[Agreement] = field(default_factory=list)
     sha256: dict[str, str] = field(default_factory=dict)
     """Of each file of a folder but this report. They tell `--force` what the user has edited."""
     paths_read: list[Path] = field(default_factory=list)
@@ -145,7 +179,10 @@ def read_report(path: Path) -> Report | None:
 def describe_port(value: ir.Value, target_name: str | None = None) -> Port:
     name, perm = value.name or "", metadata.perm(value)
     dtype = value.dtype.numpy().name if value.dtype else "unknown"
-    return Port(name, target_name or name, dtype, describe_shape(value), list(perm or ()) or None)
+    port = Port(name, target_name or name, dtype, describe_shape(value), list(perm or ()) or None)
+    if own := port_quantisation(value):
+        return replace(port, scale=float(own.scale), zero_point=int(own.zero))
+    return port
 
 
 def describe_shape(value: ir.Value) -> list[int | str | None] | None:

@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Bracketed, Expr, Name, Reference
 from irconv.codegen.module import Helpers
-from irconv.codegen.operands import Integer, Layer, Tensor, Weight
+from irconv.codegen.operands import Integer, Layer, Result, Tensor, Weight
 from irconv.codegen.operators import Operators
 
-op = Operators()
+op = Operators[Result]()
 
 MAX_SIZE = 2**31 - 1
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,9 +12,11 @@ from onnx_ir.passes.common import InlinePass
 from irconv.errors import UnsupportedError
 from irconv.files.snapshot import uncopied_unless_source
 from irconv.graph.dims import declared, dims
+from irconv.graph.edit import rewrite
 from irconv.graph.inference import infer_shapes
-from irconv.graph.metadata import output_ranks, set_output_ranks
-from irconv.registry import Backend, Reduction, Written
+from irconv.graph.metadata import output_ranks
+from irconv.passes.fold.freeze import freeze_weights
+from irconv.registry import Backend, Pass, Reduction, Written
 from irconv.report import Report
 from irconv.runtime import partition
 from irconv.runtime.onnx_writer import write_onnx
@@ -28,6 +30,7 @@ from irconv.runtime.sessions import (
 )
 from irconv.runtime.unsigned import INTEGER_OPERATORS
 
+from .dynamic import integer_product
 from .workarounds import with_workarounds
 
 
@@ -36,7 +39,10 @@ class OnnxBackend(Backend):
     description = "one file of standard operators, for onnxruntime and netron"
     suffixes = (".onnx",)
     takes_opset = True
-    precisions = ("fp16", "int8")
+    precisions = ("fp16", "int8", "int8-dynamic")
+
+    def passes(self) -> Sequence[Pass]:
+        return (store_quantised_weights,)
 
     def write(self, model: ir.Model, path: Path) -> Written:
         write_onnx(_with_declared_ports(with_workarounds(model)), path)
@@ -49,15 +55,9 @@ class OnnxBackend(Backend):
         if reduction.precision == "fp16":
             from .half import to_half
 
-            to_half(copy, reduction.feeds())
-            self.write(copy, path)
-        else:
-            from .int8 import quantised
-
-            with quantised(copy, reduction.feeds()) as result:
-                set_output_ranks(result, output_ranks(model))
-                self.write(result, path)
-        return _ports(model)
+            to_half(copy, reduction.feeds(), reduction.kept)
+        rewrite(copy, integer_product)
+        return self.write(copy, path)
 
     def usage(self, path: Path, report: Report) -> str:
         return (
@@ -81,6 +81,11 @@ class OnnxBackend(Backend):
 
     def open_graph(self, model: ir.Model) -> Runner:
         return _open(model)
+
+
+def store_quantised_weights(model: ir.Model) -> None:
+    """After quantisation-aware training, a weight is in floats, and is rounded in every run."""
+    freeze_weights(model, ending_in=["QuantizeLinear"])
 
 
 def _open(model: ir.Model | Path) -> Runner:

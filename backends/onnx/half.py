@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from irconv.graph.build import Builder
 from irconv.graph.dataflow import upstream
 from irconv.graph.edit import remove_unused
 from irconv.graph.metadata import Role, layer_name, role
+from irconv.graph.quantisation import fits_float16
 from irconv.graph.read import Array, array, is_op, is_stored
 from irconv.graph.standard_inference import find_schema
 from irconv.graph.tensors import derived
@@ -37,13 +38,14 @@ _FOLLOWERS = (
 )
 
 
-def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
+def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]], named: Collection[str]) -> None:
     """Move the layers with weights, and what can safely follow them, to float16.
 
     Before: x -> Conv(W) -> Relu -> Exp -> y
     After:  x -> Cast(float16) -> Conv(float16 W) -> Relu -> Cast(float32) -> Exp -> y
 
-    A node stays as it is if its weights, or its activations for these feeds, do not fit float16.
+    The `named` layers stay as they are. So does a node whose weights, or whose activations for
+    these feeds, do not fit float16.
     onnxruntime's CPU kernels widen to float32 inside, so no later check would see that overflow.
     """
     unfit, decoding = _overflowing(model, feeds), _decoding(model)
@@ -53,7 +55,11 @@ def to_half(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> None:
     for node in list(model.graph):
         is_follower = is_op(node, *_FOLLOWERS) and not computed.isdisjoint(node.inputs)
         is_wanted = _is_layer(node) or (is_follower and node not in decoding)
-        if not is_wanted or not (operands := dict(_operands(model, node))):
+        if (
+            not is_wanted
+            or layer_name(node) in named
+            or not (operands := dict(_operands(model, node)))
+        ):
             continue
         if any(x in unfit or not _fits(x) for x in (*operands.values(), *node.outputs)):
             kept[layer_name(node)] = None
@@ -118,10 +124,7 @@ def _narrowed(b: Builder, value: ir.Value) -> ir.Value:
 
 
 def _fits(value: ir.Value) -> bool:
-    if (elements := array(value)) is None:
-        return True
-    peak = float(np.abs(elements).max(initial=0, where=np.isfinite(elements)))
-    return peak == 0 or float(_LIMITS.smallest_normal) <= peak <= float(_LIMITS.max)
+    return (elements := array(value)) is None or fits_float16(elements)
 
 
 def _overflowing(model: ir.Model, feeds: Sequence[Sequence[Array]]) -> set[ir.Value]:

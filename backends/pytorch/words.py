@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Name, Reference
 from irconv.codegen.module import Helpers
-from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.operands import Refusal, Result, Tensor
 from irconv.codegen.operators import Operators
 from irconv.graph.metadata import Role
 
-op = Operators()
+op = Operators[Result]()
 
 torch = Name("torch", "import torch")
 nn = Name("nn", "from torch import nn")

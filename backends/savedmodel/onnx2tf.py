@@ -25,7 +25,8 @@ from irconv.graph.read import all_values
 from irconv.registry import Written
 from irconv.runtime.onnx_writer import write_onnx
 
-from .signature import KEY, import_tensorflow, port_names, save
+from .ports import KEY, port_names
+from .signature import import_tensorflow, save
 
 SETTING = "IRCONV_ONNX2TF"
 REQUIREMENT = "onnx2tf[tensorflow]==2.6.9"

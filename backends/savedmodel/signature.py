@@ -1,9 +1,7 @@
-"""The signature `serving_default`: its names, saving it, and calling it."""
+"""The signature `serving_default`: saving it, and calling it."""
 
 from __future__ import annotations
 
-import keyword
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from irconv.codegen.names import Namespace
-from irconv.errors import InputError, UnsupportedError
+from irconv.errors import InputError
 from irconv.files.names import utf8_path
 from irconv.frontends.tensorflow.runtime import load, quiet
 from irconv.graph.dims import dims
@@ -20,32 +17,11 @@ from irconv.graph.read import Array
 from irconv.registry import Written
 from irconv.runtime.sessions import Runner
 
-KEY = "serving_default"
-_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+from .ports import KEY, port_names
 
 
 def import_tensorflow() -> Any:
     return load("tensorflow")
-
-
-def port_names(model: ir.Model) -> Written:
-    """The source's names. Those that could not be a keyword argument are cleaned."""
-    graph = model.graph
-    for port in (*graph.inputs, *graph.outputs):
-        if not isinstance(port.type, ir.TensorType):
-            raise UnsupportedError(f"A signature holds only tensors, and {port.name} is none.")
-    return Written(_cleaned(graph.inputs, "input"), _cleaned(graph.outputs, "output"))
-
-
-def _cleaned(ports: Sequence[ir.Value], fallback: str) -> list[str]:
-    names = [port.name or fallback for port in ports]
-    plain = {name for name in names if _PLAIN.fullmatch(name) and not keyword.iskeyword(name)}
-    plain.discard("self")
-    others = Namespace({*plain, "self"})
-    return [
-        name if name in plain and names.index(name) == index else others.claim(name, fallback)
-        for index, name in enumerate(names)
-    ]
 
 
 def save(root: Any, compute: Callable[..., Sequence[Any]], model: ir.Model, path: Path) -> Written:

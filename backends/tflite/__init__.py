@@ -1,108 +1,110 @@
-"""One TensorFlow Lite file of built-in operators, converted from the SavedModel."""
+"""One TensorFlow Lite file of built-in operators, written from the IR."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from irconv import events
-from irconv.files.names import temporary_folder
-from irconv.registry import Backend, Reduction, Written
+from irconv.options.values import Precision
+from irconv.registry import Backend, Reduction, Written, require_extra
 
-from ..savedmodel import ONNX2TF, SavedModelBackend, SavedModelByOnnx2tf
+from ..savedmodel import ONNX2TF, SavedModelByOnnx2tf
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from irconv.options.values import Precision
+    from irconv.frontends.tflite.interpreter import Interpreter
     from irconv.registry import Pass
     from irconv.report import Report
     from irconv.runtime.sessions import Runner
+
+CHANNELS_LAST = frozenset(
+    {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
+    | {"LRN", "Resize", "DepthToSpace", "SpaceToDepth"}
+)
 
 
 class TfliteBackend(Backend):
     name = "tflite"
     description = "one TensorFlow Lite (LiteRT) file of built-in operators, with one signature"
     suffixes = (".tflite",)
-    layout = SavedModelBackend.layout
-    channels_last = SavedModelBackend.channels_last
-    engines = SavedModelBackend.engines
-    precisions = ("fp16", "int8")
-    _exporter = SavedModelBackend()
+    layout = "nhwc"
+    channels_last = CHANNELS_LAST
+    engines = ("irconv", ONNX2TF)
+    precisions: ClassVar[tuple[Precision, ...]] = ("fp16", "int8", "int8-dynamic")
 
     def with_engine(self, engine: str | None) -> Backend:
         return TfliteByOnnx2tf() if engine == ONNX2TF else self
 
     def check_installed(self, *, verify: bool) -> None:
-        self._exporter.check_installed(verify=verify)
+        require_extra("Writing TFLite", "tflite", "ai_edge_litert")
 
     def passes(self) -> Sequence[Pass]:
-        from .builtins import lower_for_tflite
+        from irconv.passes.fold.freeze import freeze_weights
+        from irconv.passes.merge_padding import merge_padding
+        from irconv.passes.recover.quantised import recover_quantised
 
-        return *self._exporter.passes(), lower_for_tflite
+        from .preparation import fuse_layers, lower_for_tflite, widen_short_floats
+
+        first = widen_short_floats, recover_quantised, freeze_weights
+        return *first, fuse_layers, merge_padding, lower_for_tflite
 
     def check_model(self, model: ir.Model) -> None:
-        """Only running TensorFlow's converter would tell the few operators that it lacks."""
-        self._exporter.check_model(model)
+        from .writer import Writer
+
+        for apply in self.passes():
+            apply(model)
+        Writer(model).write()
 
     def write(self, model: ir.Model, path: Path) -> Written:
-        return self._convert(model, path, None)
+        from .file import write_tflite
+
+        return write_tflite(model, path)
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
-        return self._convert(model, path, reduction)
+        from .file import write_tflite
+
+        return write_tflite(model, path, reduction)
 
     def usage(self, path: Path, report: Report) -> str:
         return (
-            "import tensorflow as tf\n\n"
-            f"model = tf.lite.Interpreter({str(path)!r}).get_signature_runner()"
+            "from ai_edge_litert.interpreter import Interpreter\n\n"
+            f"model = Interpreter({str(path)!r}).get_signature_runner()"
         )
 
     def open(self, path: Path) -> Runner:
-        from .flatbuffer import open_tflite
+        from .file import open_tflite
 
-        return open_tflite(path)
+        return open_tflite(path, self._interpreter)
 
-    def _convert(self, model: ir.Model, path: Path, reduction: Reduction | None) -> Written:
-        from .converter import convert
-        from .flatbuffer import write_tflite
+    def read_weights(self, path: Path) -> Mapping[str, ir.TensorProtocol]:
+        from .file import read_weights
 
-        with temporary_folder() as scratch:
-            saved = Path(scratch, "saved")
-            written = self._export(model, saved, reduction.precision if reduction else None)
-            events.step("Running TensorFlow's converter")
-            write_tflite(convert(saved, model, written, reduction), written, path)
-        return written
+        return read_weights(path)
 
-    def _export(self, model: ir.Model, path: Path, precision: Precision | None) -> Written:
-        from ..savedmodel.export import export
-        from .substitutes import substitute
+    @functools.cached_property
+    def _interpreter(self) -> Interpreter:
+        from irconv.frontends.tflite.interpreter import Interpreter
 
-        return export(model, path, lambda module: substitute(module, precision))
+        return Interpreter()
 
 
 class TfliteByOnnx2tf(TfliteBackend):
-    """onnx2tf writes float32 directly. For a lower precision, its SavedModel is converted."""
-
     channels_last = SavedModelByOnnx2tf.channels_last
-    _exporter = SavedModelByOnnx2tf()
+    precisions = ()
+
+    def check_installed(self, *, verify: bool) -> None:
+        from ..savedmodel.onnx2tf import find_command
+
+        super().check_installed(verify=verify)
+        find_command()
 
     def passes(self) -> Sequence[Pass]:
         return ()
 
     def write(self, model: ir.Model, path: Path) -> Written:
-        from ..savedmodel import onnx2tf
-        from ..savedmodel.signature import port_names
-        from .flatbuffer import write_tflite
+        from .onnx2tf import write_by_onnx2tf
 
-        written = port_names(model)
-        with onnx2tf.converted(onnx2tf.prepared(model), "-tb", "flatbuffer_direct") as folder:
-            if not (result := folder / "model_float32.tflite").exists():
-                raise onnx2tf.failure("it ended without writing a .tflite file")
-            write_tflite(result.read_bytes(), written, path)
-        return written
-
-    def _export(self, model: ir.Model, path: Path, precision: Precision | None) -> Written:
-        from ..savedmodel.onnx2tf import write_saved_model
-
-        return write_saved_model(model, path)
+        return write_by_onnx2tf(model, path)

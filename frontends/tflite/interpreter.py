@@ -26,18 +26,19 @@ _MAX_CRASHES = 8  # a sound model may crash on made-up sizes or indices
 
 @dataclass(eq=False)
 class Program:
-    """A .tflite file, in pieces."""
-
-    pieces: Sequence[memoryview]
-    has_delegate: bool
-    cleared: list[int]
+    file: Path | Sequence[memoryview]
+    """On disk, where it is run as an application would; or in pieces, with its state cleared."""
+    has_delegate: bool = True
+    cleared: Sequence[int] = ()
     """The tensors that a kernel writes only a part of."""
-    images: list[int]
+    images: Sequence[int] = ()
     """Those that must not be empty. TFLite alone takes an image that is too small for a layer."""
 
     @property
     def size(self) -> int:
-        return sum(piece.nbytes for piece in self.pieces)
+        if isinstance(self.file, Path):
+            return self.file.stat().st_size
+        return sum(piece.nbytes for piece in self.file)
 
 
 class Interpreter:
@@ -53,15 +54,10 @@ class Interpreter:
         with self._lock:
             if self._loaded is not program:
                 self._loaded, memory = None, LEAST_MEMORY + MEMORY_PER_BYTE * size
-                request = (
-                    "load",
-                    size,
-                    memory,
-                    program.has_delegate,
-                    program.cleared,
-                    program.images,
-                )
-                if refusal := self._ask(request, program.pieces):
+                file = program.file
+                source, pieces = (file.absolute(), ()) if isinstance(file, Path) else (size, file)
+                options = program.has_delegate, program.cleared, program.images
+                if refusal := self._ask(("load", source, memory, *options), pieces):
                     raise InputError(
                         f"TFLite's interpreter cannot load the file: {refusal}\n"
                         "If it is not damaged, --no-verify converts it unchecked."

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from . import IDENTIFIER
 from .file import Operator, Subgraph
 from .tensors import Tensor
 
-_ALIGNMENT = 64
+_ALIGNMENT = 16
+_MOST_INLINE = 2**31 - 2**27  # the rest is for the tables
 _CALLEES = ("then", "else", "cond", "body", "init", "decomposition")
 
 
@@ -30,19 +34,35 @@ def pack(main: Subgraph, others: Sequence[Subgraph]) -> tuple[list[memoryview], 
     model = schema.ModelT()
     model.version, model.subgraphs = 3, packer.graphs
     model.operatorCodes = [code for _, code in packer.codes.values()]
-    room = 1 << 18
-    while True:
-        pieces, offset, model.buffers = [], room, [schema.BufferT()]
-        for data in packer.weights:
-            model.buffers.append(buffer := schema.BufferT())
-            buffer.offset, buffer.size = offset, len(data)
-            pieces += [data, memoryview(bytes(-len(data) % _ALIGNMENT))]
-            offset += len(data) + len(pieces[-1])
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), IDENTIFIER)
-        if len(header := bytes(builder.Output())) <= room:
-            return [memoryview(header.ljust(room, b"\0")), *pieces], places
-        room = 1 << len(header).bit_length()
+    *before, last = (memoryview(x) for x in frames(model, list(map(len, packer.weights))))
+    return [*itertools.chain(*zip(before, packer.weights, strict=True)), last], places
+
+
+def frames(model: Any, sizes: Sequence[int]) -> list[bytes]:
+    """What a file holds before each weight, and after the last. Buffer `n + 1` is weight `n`.
+
+    The tables are packed with empty buffers, which are then pointed at what follows them. Past
+    2 GB such a pointer does not reach, and only newer runtimes read the offsets that replace it.
+    """
+    is_large = sum(size + 2 * _ALIGNMENT for size in sizes) > _MOST_INLINE
+    empty = {"offset": 1, "size": 1} if is_large else {"data": np.zeros(0, np.uint8)}
+    model.buffers = [schema.BufferT(), *(schema.BufferT(**empty) for _ in sizes)]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), IDENTIFIER)
+    header = builder.Output()
+    root, gaps, end = schema.Model.GetRootAs(header), [], len(header)
+    for index, size in enumerate(sizes, 1):
+        gaps.append(bytes(-(end + 4) % _ALIGNMENT) + struct.pack("<I", size % 2**32))
+        start, table = end + len(gaps[-1]), root.Buffers(index)._tab
+        data, offset, length = (table.Pos + table.Offset(slot) for slot in (4, 6, 8))
+        if is_large:
+            struct.pack_into("<Q", header, offset, start)
+            struct.pack_into("<Q", header, length, size)
+        else:
+            struct.pack_into("<I", header, data, start - 4 - data)
+        end = start + size
+    first, *others = *gaps, bytes(_ALIGNMENT)  # XNNPACK reads a little past a tensor's end
+    return [bytes(header) + first, *others]
 
 
 class _Packer:

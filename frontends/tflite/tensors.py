@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
 
 from irconv.errors import InputError, UnsupportedError
+from irconv.graph.quantisation import Quantisation
 from irconv.graph.read import Array
 
 
@@ -27,27 +28,6 @@ _TYPES = {name: ir.DataType[name] for name in _PLAIN.split()} | {
     "INT2": ir.DataType.INT8,
 }
 _PACKED_BITS = {"INT4": 4, "INT2": 2}
-
-
-@dataclass(frozen=True)
-class Quantisation:
-    """`real = (level - zero) * scale`, with one scale, or many along `axis` or its blocks."""
-
-    scale: Array
-    zero: Array
-    axis: int = 0
-    block: int = 0
-
-    def real(self, levels: Array) -> Array:
-        scale, zero = self.scale, self.zero
-        if self.block:
-            scale, zero = (np.repeat(x, self.block, self.axis) for x in (scale, zero))
-        elif scale.ndim:
-            scale, zero = (
-                x.reshape(-1, *[1] * (levels.ndim - 1 - self.axis)) for x in (scale, zero)
-            )
-        with np.errstate(all="ignore"):
-            return np.asarray((levels.astype(np.float32) - zero.astype(np.float32)) * scale)
 
 
 @dataclass(eq=False)

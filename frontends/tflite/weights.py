@@ -13,12 +13,13 @@ from irconv.errors import InputError, UnsupportedError
 from irconv.files.mapped import release
 from irconv.graph.expr import FLOAT, INT64, Expr, Ops
 from irconv.graph.metadata import Role
+from irconv.graph.quantisation import Quantisation
 from irconv.graph.read import Array
 from irconv.graph.tensors import lazy
 from irconv.limits import check_expansion
 
 from .table import Weight
-from .tensors import Quantisation, Tensor
+from .tensors import Tensor
 
 _MASKED = -1e4  # what an attention mask adds is at least this low
 
@@ -62,8 +63,9 @@ class Weights:
             return first
         if tensor.dtype == INT64:  # the bias for 16-bit activations, which DequantizeLinear lacks
             return first.cast(FLOAT) * scales[0]
-        axis = order.index(quantisation.axis) if order else quantisation.axis
-        return op.DequantizeLinear(first, *scales, **_placement(quantisation, axis))
+        axis = quantisation.axis
+        axis = order.index(axis) if order and axis is not None else axis
+        return op.DequantizeLinear(first, *scales, axis=axis, block_size=quantisation.block or None)
 
     def levels(self, stored: Stored) -> Expr:
         """As a constant of the type that the file gives it."""
@@ -112,8 +114,3 @@ def scales_of(op: Ops, quantisation: Quantisation) -> list[Expr]:
         raise UnsupportedError("a computed tensor has several scales, or over 16 bits")
     parts = {"scale": quantisation.scale, "zero_point": quantisation.zero}
     return [op(op.builder.constant(x, name=name)) for name, x in parts.items()]
-
-
-def _placement(quantisation: Quantisation, axis: int) -> dict[str, int | None]:
-    has_axis = quantisation.scale.ndim > 0
-    return {"axis": axis if has_axis else None, "block_size": quantisation.block or None}

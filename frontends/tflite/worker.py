@@ -9,26 +9,32 @@ import os
 import pickle
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+Places = Sequence[int]
 
 
 class _Session:
     def __init__(self, requests: BinaryIO) -> None:
         self._requests = requests
         self._interpreter: Any = None
-        self._cleared: list[int] = []
-        self._images: list[int] = []
+        self._cleared: Places = ()
+        self._images: Places = ()
+        self._is_on_disk = False
 
     def load(
-        self, size: int, memory: int, has_delegate: bool, cleared: list[int], images: list[int]
+        self, file: Path | int, memory: int, has_delegate: bool, cleared: Places, images: Places
     ) -> None:
-        """The file's bytes follow the request."""
+        """`file` is a path, or the number of its bytes, which then follow the request."""
         self._interpreter, self._cleared, self._images = None, cleared, images
-        content = self._requests.read(size)
+        self._is_on_disk = isinstance(file, Path)
+        content = file.read_bytes() if isinstance(file, Path) else self._requests.read(file)
         if sys.platform == "linux":
             import resource
 
@@ -39,6 +45,7 @@ class _Session:
         self._interpreter = Interpreter(
             model_content=content,
             experimental_op_resolver_type=OpResolverType.AUTO if has_delegate else plain,
+            num_threads=min(os.cpu_count() or 1, 4) if self._is_on_disk else None,
             experimental_preserve_all_tensors=bool(cleared),
         )
 
@@ -49,7 +56,8 @@ class _Session:
         for port in interpreter.get_input_details():
             interpreter.resize_tensor_input(port["index"], feeds[port["index"]].shape)
         interpreter.allocate_tensors()
-        interpreter.reset_all_variables()
+        if not self._is_on_disk:
+            interpreter.reset_all_variables()
         for index in self._cleared:
             interpreter.tensor(index)().fill(0)
         for index, array in feeds.items():

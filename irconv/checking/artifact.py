@@ -22,14 +22,29 @@ Writer = Callable[[ir.Model, Path], object]
 
 @contextmanager
 def artifact(
-    label: str, backend: Backend, model: ir.Model, path: Path, write: Writer | None = None
+    label: str,
+    backend: Backend,
+    model: ir.Model,
+    path: Path,
+    write: Writer | None = None,
+    adapt: Callable[[Runner], Runner] = lambda run: run,
 ) -> Iterator[Subject]:
     """To show inner tensors, the back end writes the model again, with them as further outputs.
 
-    `write` is what wrote `path`, if that was not `backend.write`.
+    `write` is what wrote `path`, if that was not `backend.write`. `adapt` makes the artifact take
+    and give what `model` does.
     """
+
+    def load(variant: ir.Model) -> Runner:
+        place = path
+        if variant is not model:
+            place = Path(tempfile.mkdtemp(dir=scratch), path.name)
+            with events.on_warning(lambda repeated: None):
+                (write or backend.write)(variant, place)
+        return adapt(backend.open(place))
+
     with temporary_folder() as scratch:
-        yield _Artifact(label, backend, model, path, write or backend.write, Path(scratch))
+        yield _Artifact(label, backend, model, path, load)
 
 
 class _Artifact(Subject):
@@ -39,17 +54,8 @@ class _Artifact(Subject):
         backend: Backend,
         model: ir.Model,
         path: Path,
-        write: Writer,
-        scratch: Path,
+        load: Callable[[ir.Model], Runner],
     ) -> None:
-        def load(variant: ir.Model) -> Runner:
-            place = path
-            if variant is not model:
-                place = Path(tempfile.mkdtemp(dir=scratch), path.name)
-                with events.on_warning(lambda repeated: None):
-                    write(variant, place)
-            return backend.open(place)
-
         super().__init__(label, model, _guarded(load), access=Access.ANY_GRAPH)
         self._backend, self._path = backend, path
 

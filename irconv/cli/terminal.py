@@ -30,6 +30,7 @@ def print_summary(report: Report, output: Path) -> None:
         before = f", from {_bytes(report.float_size)}" if report.float_size else ""
         lines.append(("size", f"{_bytes(report.size)}{reduced}{before}"))
     lines += [*map(describe_check, report.checks), *describe_coverage(report.coverage)]
+    lines += [("agreement", each.describe()) for each in report.agreement]
     if report.needs_source:
         lines.append(("to load", "import its model.py first, or call model.load()"))
     print(f"Wrote {printable(str(output))} ({report.source['format']}{dialect} to {report.target})")
@@ -60,7 +61,8 @@ def describe_port(port: Port) -> str:
     layout = ""
     if port.perm:
         layout = ", now channels-last" if port.perm[-1] == 1 else ", now channels-first"
-    return f"{name}: {port.dtype}{format_shape(port.shape)}{layout}"
+    levels = f", scale {port.scale:.6g}, zero point {port.zero_point}" if port.scale else ""
+    return f"{name}: {port.dtype}{format_shape(port.shape)}{layout}{levels}"
 
 
 def format_shape(shape: Sequence[int | str | None] | None) -> str:

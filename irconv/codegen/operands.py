@@ -17,6 +17,7 @@ from irconv.limits import MAX_UNROLLED
 if TYPE_CHECKING:
     from irconv.codegen.writer import Writer
 
+Result = Expr | Sequence[Expr | None]
 Integer = int | Expr
 """A Python integer in the generated code."""
 

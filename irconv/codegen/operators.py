@@ -16,22 +16,21 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Refusal, Tensor
+from irconv.codegen.operands import Refusal
 from irconv.graph import functions
 from irconv.graph.standard_inference import find_schema
 
-Result = Expr | Sequence[Expr | None]
-Function = TypeVar("Function", bound=Callable[..., Result])
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Operators:
+class Operators(Generic[Result]):
     def __init__(self) -> None:
         self.functions: dict[str, Callable[..., Result]] = {}
 
@@ -50,7 +49,7 @@ class Operators:
         return self.functions[node.op_type]
 
     def apply(
-        self, node: ir.Node, inputs: Sequence[Tensor | None], opset: int, extras: Mapping[str, Any]
+        self, node: ir.Node, inputs: Sequence[object], opset: int, extras: Mapping[str, Any]
     ) -> Result:
         function = self.find(node)
         signature = _signature(function)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr, Reference, literal, template, walk
 from irconv.codegen.integers import Integers
 from irconv.codegen.names import short_name
-from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
+from irconv.codegen.operands import Integer, Layer, Refusal, Result, Tensor
 from irconv.codegen.operators import Operators
 from irconv.codegen.statements import Statement, Variable
 from irconv.errors import UnsupportedError
@@ -30,7 +30,7 @@ _STARTS_LINE = WINDOWED | {
 
 
 class Writer(ABC):
-    operators: ClassVar[Operators]
+    operators: ClassVar[Operators[Result]]
     framework: ClassVar[str]
     data_types: ClassVar[frozenset[ir.DataType]]
 

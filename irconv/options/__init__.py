@@ -25,10 +25,12 @@ from irconv.options.declaring import (
     switch,
 )
 from irconv.options.values import (
+    IoType,
     Nms,
     PerChannel,
     Precision,
     Shape,
+    parse_patterns,
     parse_pixels,
     parse_report,
     parse_reproducer,
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 _SHAPE = "NAME=1,3,H,W[:TYPE]"
 _SAMPLE = Option(PATH, "Real inputs: .npz, .npy or a picture.", "FILE")
 _TYPES = dataclasses.replace(SHAPES, parse=parse_types)
+_PATTERNS = dataclasses.replace(NAMES, typed=list[str], parse=parse_patterns)
 _PIXELS = dataclasses.replace(TEXT, parse=parse_pixels)
 _REPORT = dataclasses.replace(PATH, parse=parse_report)
 _REPRODUCER = dataclasses.replace(PATH, parse=parse_reproducer)
@@ -92,7 +95,13 @@ class Editing:
     nms: Nms | None = option(one_of(Nms), "Plain IoU, in place of the cfg's nms_kind.", "iou")
     opset: int | None = option(WHOLE_NUMBER, "The opset of an ONNX output.", "N")
     precision: Precision | None = option(
-        one_of(Precision), "Fewer bits, for onnx and tflite.", "fp16|int8"
+        one_of(Precision), "Fewer bits, for onnx and tflite.", "fp16|int8|int8-dynamic"
+    )
+    io_type: IoType | None = option(
+        one_of(IoType), "With int8: integers throughout, in and out too.", "int8|uint8"
+    )
+    keep_float: tuple[str, ...] | None = option(
+        _PATTERNS, "Layers that --precision leaves alone; * is any text.", "PATTERN"
     )
     calibrate: Path | None = option(
         PATH, "Typical inputs: a .npz file, or a folder of pictures.", "PATH"
@@ -104,8 +113,11 @@ class Editing:
                 "--precision int8 needs typical inputs, to learn how large each tensor gets.\n"
                 "Give 100 or so with --calibrate: a .npz file, or a folder of pictures."
             )
-        if self.calibrate and not self.precision:
-            raise InputError("--calibrate has no effect without --precision.")
+        for flag, given in ("--calibrate", self.calibrate), ("--keep-float", self.keep_float):
+            if given and not self.precision:
+                raise InputError(f"{flag} has no effect without --precision.")
+        if self.io_type and self.precision != "int8":
+            raise InputError("--io-type needs --precision int8.")
         if self.nms and not self.decode_boxes:
             raise InputError("--nms has no effect without --decode-boxes.")
         for flag, threshold in ("score", self.score_threshold), ("iou", self.iou_threshold):
@@ -147,7 +159,7 @@ class Writing:
     reproducer: Path | None = option(
         _REPRODUCER, "After a mismatch or a bug, write a small piece that shows it.", "FILE.onnx"
     )
-    engine: str | None = option(TEXT, "What writes savedmodel and tflite.", "keras|onnx2tf")
+    engine: str | None = option(TEXT, "Another writer for savedmodel and tflite.", "onnx2tf")
     dump_passes: Path | None = option(
         PATH, "Write the graph here after each pass that changes it.", "DIR"
     )

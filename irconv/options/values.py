@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from irconv.files.pictures import Pixels
 
 FilePath = str | PathLike[str]
+IoType = Literal["int8", "uint8"]
 Nms = Literal["iou"]
-Precision = Literal["fp16", "int8"]
+Precision = Literal["fp16", "int8", "int8-dynamic"]
 Shape = tuple[int | str, ...]
 Names = str | Iterable[str] | None
 ShapeSpecs = Mapping[str, Sequence[int | str]] | Names
@@ -75,6 +76,11 @@ def parse_names(names: Names) -> tuple[str, ...]:
     if isinstance(names, str):
         return tuple(name.strip() for name in names.split(",") if name.strip())
     return tuple(names or ())
+
+
+def parse_patterns(given: Names) -> tuple[str, ...] | None:
+    """The flag may be repeated, and each may have commas."""
+    return tuple(name for part in parse_names(given) for name in parse_names(part)) or None
 
 
 def parse_shapes(specs: ShapeSpecs) -> dict[str, Shape]:

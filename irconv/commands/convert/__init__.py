@@ -60,9 +60,10 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
 
             events.step(f"Writing {backend.name}")
             if reducer:
-                _describe(report, model, reducer.write(model, path), path)
                 report.float_size = reducer.check_float32(model, path.name, job.checklist)
-                reducer.check(model, path, job.checklist)
+                reduced = reducer.reduce(model, report)
+                _describe(report, reduced, reducer.write(reduced, path), path)
+                reducer.check(model, path, job.checklist, report)
             else:
                 with checks_of(imported, edits, model, checking, job.checklist) as check_artifact:
                     _describe(report, model, backend.write(model, path), path)
@@ -81,6 +82,8 @@ def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Ba
     if editing.precision and editing.precision not in backend.precisions:
         raise InputError(f"--precision is for onnx and tflite, and not for {backend.name}.")
     backend = backend.with_engine(writing.engine)
+    if editing.precision and editing.precision not in backend.precisions:
+        raise InputError(f"--engine {writing.engine} writes only float32. Drop --engine.")
     backend.check_installed(verify=checking.verify)
     if editing.opset and not backend.takes_opset:
         raise InputError(f"--opset has no meaning for {backend.name}.")

@@ -16,10 +16,12 @@ from irconv.passes.fold import fold_constants
 from irconv.passes.lowering import (  # noqa: F401  (importing a family registers its rules)
     activations,
     convolution,
+    functions,
     indexing,
     norms,
     padding,
     pooling,
+    products,
     quantisation,
     recurrent,
     reductions,

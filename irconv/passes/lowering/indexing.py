@@ -66,6 +66,45 @@ def compress(op: Ops, x: Expr, condition: Expr, *, axis: int | None = None) -> E
     return x.take(op.NonZero(condition.slice(0, 0, x.shape[axis])).squeeze(0), axis)
 
 
+@rule("Trilu")
+def triangle(op: Ops, x: Expr, k: Expr | None = None, *, upper: int) -> Expr:
+    offsets = op.arange(x.shape[-1]) - op.arange(x.shape[-2]).unsqueeze(1)
+    (diagonal,) = [0] if k is None else k.sizes()
+    return op.Where(offsets >= diagonal if upper else offsets <= diagonal, x, 0)
+
+
+def _flat_indices(x: Expr, indices: Expr, axis: int) -> Expr:
+    """Where in the flattened `x` the indices of GatherElements or ScatterElements point."""
+    op, sizes, axis = x.op, x.shape, axis % x.rank
+    own = indices.cast(INT64)
+    places = [op.arange(size).along(index, x.rank) for index, size in enumerate(indices.shape)]
+    places[axis] = op.Where(own < 0, own + sizes[axis], own)
+    return total(place * product(sizes[index + 1 :]) for index, place in enumerate(places))
+
+
+@rule("GatherElements")
+def gather_elements(op: Ops, x: Expr, indices: Expr, *, axis: int) -> Expr:
+    return x.reshape(product(x.shape)).take(_flat_indices(x, indices, axis))
+
+
+@rule("ScatterElements")
+def scatter_elements(
+    op: Ops, x: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str
+) -> Expr:
+    places = _flat_indices(x, indices, axis).unsqueeze(-1)
+    flat = op.ScatterND(x.reshape(product(x.shape)), places, updates, reduction=reduction)
+    return flat.reshape(*x.shape)
+
+
+@rule("GatherND")
+def gather_in_batches(op: Ops, x: Expr, indices: Expr, *, batch_dims: int) -> Expr | None:
+    if not batch_dims:
+        return None
+    sizes = [*indices.shape[:-1], 1]
+    batches = [op.arange(sizes[axis]).along(axis, indices.rank) for axis in range(batch_dims)]
+    return op.GatherND(x, op.concat([*(op.Expand(each, sizes) for each in batches), indices], -1))
+
+
 @rule("ReverseSequence")
 def reverse_sequence(op: Ops, x: Expr, lengths: Expr, *, batch_axis: int, time_axis: int) -> Expr:
     time = op.arange(x.shape[time_axis]).unsqueeze(batch_axis)

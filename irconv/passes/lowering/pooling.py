@@ -108,13 +108,11 @@ def _mean_of_pixels(op: NodeOps, x: Expr, margins: Margins) -> Expr:
 
 
 @rule("MaxPool", "AveragePool")
-def dilated_pool(op: NodeOps, x: Expr, **_: Any) -> Outputs:
-    return combined_slices(op, x) if max(window_of(op).dilations) > 1 else None
-
-
-def combined_slices(op: NodeOps, x: Expr) -> Expr:
-    """A pool without padding, an axis at a time: combine one strided slice for each tap."""
+def combined_slices(op: NodeOps, x: Expr, **_: Any) -> Outputs:
+    """A dilated or 3-D pool without padding, an axis at a time: a strided slice for each tap."""
     window = window_of(op)
+    if max(window.dilations) == 1 and x.rank < 5:
+        return None
     for axis, (kernel, stride, dilation) in enumerate(
         zip(window.kernel, window.strides, window.dilations, strict=True), 2
     ):

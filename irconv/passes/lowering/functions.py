@@ -1,26 +1,19 @@
-"""Functions that TFLite lacks, in terms of those that it has, to the precision of float32."""
+"""Transcendental functions in terms of Exp, Log, Sin and Cos, to the precision of float32."""
 
 from __future__ import annotations
 
+import functools
 import math
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from irconv.graph.expr import Expr, Ops
-from irconv.graph.formulas import log1p, polynomial
-from irconv.passes.lowering.pooling import combined_slices
-from irconv.passes.lowering.rules import NodeOps, Rule
-from irconv.passes.lowering.windows import window_of
+from irconv.graph import formulas
+from irconv.graph.expr import FLOAT, Expr, Ops
+from irconv.graph.formulas import polynomial
+from irconv.passes.lowering.rules import rule
 
 _SMALL = 0.25
 """Below this, a formula would lose digits to cancellation, and a Taylor series takes over."""
 _TERMS = 6
-_SATURATED = 20
-"""Past this a sigmoid is 1, and far past it TFLite's is NaN."""
-_UNDERFLOWS = 104
-"""The exponential of its negative is zero."""
-_LAYERS = re.compile(r".*Conv.*|.*Normalization|Gemm|Linear|MatMul")
 # Abramowitz and Stegun, Handbook of Mathematical Functions: 7.1.26 and 4.4.49.
 _ERF_SCALE = 0.3275911
 _ERF = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
@@ -55,9 +48,8 @@ def asinh(op: Ops, x: Expr) -> Expr:
 
 def atanh(op: Ops, x: Expr) -> Expr:
     size = op.Abs(x)
-    return _odd(
-        op, x, op.Log((1 + size) / (1 - size)) / 2, [1 / (2 * n + 1) for n in range(_TERMS)]
-    )
+    series = [1 / (2 * n + 1) for n in range(_TERMS)]
+    return _odd(op, x, (op.Log(1 + size) - op.Log(1 - size)) / 2, series)
 
 
 def atan(op: Ops, x: Expr) -> Expr:
@@ -67,35 +59,12 @@ def atan(op: Ops, x: Expr) -> Expr:
     return op.Where(size > 1, math.pi / 2 - angle, angle) * op.Sign(x)
 
 
-def mish(op: Ops, x: Expr) -> Expr:
-    """Through a sigmoid, so that every step has a range that int8 can hold."""
-    p = op.Sigmoid(op.Min(x, _SATURATED))
-    q = p * (2 - p)
-    return x * (q / (2 - q))
+def _in_float32(formula: Callable[[Ops, Expr], Expr], op: Ops, x: Expr) -> Expr | None:
+    return formula(op, x.widened()).cast(x.dtype) if x.widened().dtype == FLOAT else None
 
 
-def softplus(op: Ops, x: Expr) -> Expr:
-    return op.Relu(x) + log1p(op.builder, op.Exp(-op.Abs(x)))
-
-
-def sigmoid(op: Ops, x: Expr) -> Expr | None:
-    """TFLite's is NaN for a masked score, such as -inf. What a layer computes is never as large."""
-    source = x.value.producer()
-    if source and _LAYERS.fullmatch(source.op_type):
-        return None
-    return op.Sigmoid(op.Clip(x, -_UNDERFLOWS, _UNDERFLOWS))
-
-
-def pool_3d(op: NodeOps, x: Expr, *, auto_pad: str, ceil_mode: int, **_: Any) -> Expr | None:
-    is_padded = ceil_mode or auto_pad.startswith("SAME") or any(window_of(op).pads)
-    return combined_slices(op, x) if x.rank == 5 and not is_padded else None
-
-
-FORMULAS: dict[str, Rule] = {
+_FORMULAS: dict[str, Callable[[Ops, Expr], Expr]] = {
     "Erf": erf,
-    "Mish": mish,
-    "Sigmoid": sigmoid,
-    "Softplus": softplus,
     "Tan": lambda op, x: op.Sin(x) / op.Cos(x),
     "Atan": atan,
     "Asin": lambda op, x: atan(op, x / (1 + op.Sqrt((1 - x) * (1 + x)))) * 2,
@@ -105,7 +74,8 @@ FORMULAS: dict[str, Rule] = {
     "Asinh": asinh,
     "Acosh": lambda op, x: op.Log(x + op.Sqrt(x - 1) * op.Sqrt(x + 1)),
     "Atanh": atanh,
-    "IsNaN": lambda op, x: op.Not(op.Equal(x, x)),
-    "MaxPool": pool_3d,
-    "AveragePool": pool_3d,
+    "Log1p": lambda op, x: op(formulas.log1p(op.builder, x)),
+    "Expm1": lambda op, x: op(formulas.expm1(op.builder, x)),
 }
+for _name, _formula in _FORMULAS.items():
+    rule(_name)(functools.partial(_in_float32, _formula))
