@@ -16,8 +16,8 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-test-slow: $(INSTALLED)
-	$(BIN)/pytest -q -m slow
+test-slow: $(INSTALLED) $(PEERS)/installed
+	IRCONV_ONNX2TF=$(or $(IRCONV_ONNX2TF),$(PEERS)/onnx2tf) $(BIN)/pytest -q -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -55,4 +55,6 @@ ifndef IRCONV_ONNX2TF
 	$(BIN)/uv venv --quiet --clear --python 3.12 $(PEERS)/onnx2tf
 	$(BIN)/uv pip install --quiet --python $(PEERS)/onnx2tf 'onnx2tf[tensorflow]==2.6.9'
 endif
+	$(BIN)/uv venv --quiet --clear --python 3.12 $(PEERS)/onnx2tf-alone
+	$(BIN)/uv pip install --quiet --python $(PEERS)/onnx2tf-alone onnx2tf==2.6.9
 	touch $@

@@ -19,12 +19,12 @@ def arranged_sample(source: Path, converted: Path) -> dict[str, np.ndarray]:
 def is_right(source: Path, folder: Path) -> bool:
     """Whether onnx2tf's float32 file is within 1e-3 of onnxruntime, in whichever layout it has."""
     import onnxruntime
-    import tensorflow as tf
+    from ai_edge_litert.interpreter import Interpreter
 
     sample = dict(np.load(source.with_suffix(".npz")))
     (want,) = onnxruntime.InferenceSession(source).run(None, sample)
     try:
-        model = tf.lite.Interpreter(str(folder / f"{source.stem}_float32.tflite"))
+        model = Interpreter(str(folder / f"{source.stem}_float32.tflite"))
         feeds = {
             name: (np.moveaxis(x, 1, -1) if x.ndim > 2 else x).astype(port["dtype"])
             for (name, x), port in zip(sample.items(), model.get_input_details(), strict=True)

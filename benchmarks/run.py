@@ -63,7 +63,7 @@ def zoo_to_keras(folder):
         alone = yardstick("keras_alone", kept / "model" / "model.py", kept / "sample.npz")
         ours, base = in_turn(folder, convert(source, "keras"), alone, rounds=2)
         overheads.append(ours.seconds / base.seconds)
-        if theirs := _onnx2tf(source, folder):
+        if theirs := _onnx2tf(source, folder, os.environ.get("IRCONV_ONNX2TF") or KEPT / "onnx2tf"):
             speeds.append(theirs / ours.seconds)
         yield (
             f"{name} to keras: {ours.seconds:.1f} s; Keras alone {base.seconds:.1f} s, "
@@ -75,9 +75,41 @@ def zoo_to_keras(folder):
     )
 
 
-def _onnx2tf(source, folder):
+def zoo_to_tflite(folder):
+    speeds = []
+    for name, source in apart("zoo.export_all", KEPT / "zoo").items():
+        both = convert(source, "tflite"), convert(source, "tflite", "--no-verify")
+        checked, plain = in_turn(folder, *both, rounds=2)
+        line = (
+            f"{name} to tflite: {checked.seconds:.1f} s; unchecked {plain.seconds:.1f} s, "
+            f"{plain.megabytes:.0f} MB; onnx2tf"
+        )
+        if theirs := _onnx2tf(source, folder, KEPT / "onnx2tf-alone"):
+            speeds.append((theirs / checked.seconds, theirs / plain.seconds))
+            yield f"{line} {theirs:.1f} s; {speeds[-1][0]:.2f} and {speeds[-1][1]:.2f} x as fast"
+        else:
+            yield f"{line} is not right"
+    checked, plain = map(geometric_mean, zip(*speeds, strict=True))
+    yield f"geometric means: {checked:.2f} and {plain:.2f} x as fast, on {len(speeds)} models"
+
+
+def tflite_files(folder):
+    for name in "ResNet50", "MobileNetV2":
+        source, calibration, theirs = apart("converter.application", name, KEPT / "converter")
+        int8 = "--precision", "int8", "--calibrate", calibration
+        for (precision, their_file), flags in zip(theirs.items(), [(), int8], strict=True):
+            measure(convert(source, "tflite", "--no-verify", *flags), folder / "out")
+            times = [apart("running.in_tflite", folder / "out/model", their_file) for _ in range(3)]
+            ratios = [ours / other for ours, other in times]
+            yield (
+                f"{name} in {precision}: {median(ours for ours, _ in times) * 1000:.1f} ms, "
+                f"{median(ratios):.2f} x the converter's ({min(ratios):.2f} to {max(ratios):.2f})"
+            )
+
+
+def _onnx2tf(source, folder, environment):
     """Its best time of two, if its result is right."""
-    programs = Path(os.environ.get("IRCONV_ONNX2TF") or KEPT / "onnx2tf") / "bin"
+    programs = Path(environment) / "bin"
     path = f"PATH={programs}{os.pathsep}{os.environ['PATH']}"  # it calls onnxsim
     seconds = []
     for _ in range(2):
@@ -144,7 +176,18 @@ def batch(folder):
     yield f"50 models to two targets: {ours.seconds:.0f} s, {speed:.1f} x as fast as one by one"
 
 
-JOBS = [copy, zoo_to_torch, zoo_to_keras, generated, huge, deep, start, batch]
+JOBS = [
+    copy,
+    zoo_to_torch,
+    zoo_to_keras,
+    zoo_to_tflite,
+    generated,
+    tflite_files,
+    huge,
+    deep,
+    start,
+    batch,
+]
 
 if __name__ == "__main__":
     by_name = {job.__name__: job for job in JOBS}

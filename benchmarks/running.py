@@ -37,6 +37,19 @@ def in_keras(source: Path, converted: Path) -> tuple[float, float]:
     )
 
 
+def in_tflite(*files: Path) -> tuple[float, ...]:
+    """In the default interpreter, on one picture."""
+    import numpy as np
+    from ai_edge_litert.interpreter import Interpreter
+
+    picture = np.random.default_rng(0).uniform(-1, 1, (1, 224, 224, 3)).astype(np.float32)
+    models = [Interpreter(str(file)) for file in files]
+    for model in models:
+        model.allocate_tensors()
+        model.set_tensor(model.get_input_details()[0]["index"], picture)
+    return _medians(*(model.invoke for model in models))
+
+
 def _minilm(keras, width=384, heads=12):
     """keras.applications has no text model, so this is BERT in Keras's own layers."""
     layers, ops = keras.layers, keras.ops

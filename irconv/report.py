@@ -82,12 +82,13 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class KeptLayer:
-    """A layer that stays in float32, so that a quantised model holds its tolerance."""
-
+class LayerCost:
     name: str
     error: float
     """Of the outputs, with this layer alone in int8."""
+
+    def describe(self) -> str:
+        return f"{self.name} ({self.error:.2g})"
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,8 @@ class Report:
     """With `precision`: the size of the float32 artifact, if one was written to be checked."""
     ranges: str | None = None
     """With `int8`: the method that gave the activations their ranges."""
-    kept_float: list[KeptLayer] = field(default_factory=list)
+    kept_float: list[LayerCost] = field(default_factory=list)
+    """The layers that stay in float32, unasked, so that the tolerance holds."""
     agreement: list[Agreement] = field(default_factory=list)
     sha256: dict[str, str] = field(default_factory=dict)
     """Of each file of a folder but this report. They tell `--force` what the user has edited."""

@@ -91,8 +91,11 @@ def _separate_outputs(graph: Graph, is_main: bool) -> None:
             not is_main and len(graph.outputs) > 1 and graph.inputs[index : index + 1] == [y]
         )
         if is_main and is_static(y.shape) and 0 in y.shape:  # Python cannot read a computed one
-            y = y.b.constant(np.zeros(y.shape), y.dtype)
-        if y not in free and not is_handed_on:
+            with y.b.within(graph):
+                graph.outputs[index] = y.b.emit(
+                    "CAST", np.zeros(y.shape, np.float32), shape=y.shape, dtype=y.dtype
+                )
+        elif y not in free and not is_handed_on:
             with y.b.within(graph):
                 graph.outputs[index] = copy(y)
             graph.outputs[index].quantisation = y.quantisation

@@ -18,12 +18,12 @@ from irconv.checking.coverage.weights import Damage
 from irconv.checking.decisions import is_random
 from irconv.checking.judging import Findings, judge
 from irconv.checking.locating import Examination
-from irconv.checking.measures import Difference, Measure
+from irconv.checking.measures import Difference, Measure, pooled
 from irconv.checking.pair import Pair, Pairing, Trial, by_name
 from irconv.checking.ports import own_name
 from irconv.checking.results import Comparison, Fault, Output, Step
 from irconv.checking.samples.search import hides_weights
-from irconv.checking.subject import Recording, Sample, Subject, Tensors
+from irconv.checking.subject import Recording, Sample, Subject
 from irconv.graph.dataflow import downstream
 from irconv.graph.dims import dims
 from irconv.graph.metadata import is_watched, layer_name
@@ -184,8 +184,7 @@ class _Checker:
     def _add_earlier_tensors(self, trials: Sequence[Trial]) -> list[str]:
         """The watched ones, and those before the outputs that cannot show a fault."""
         reference, samples, skipped = self._reference, self._samples, self._measure.skipped
-        outputs = hidden.uninformative_outputs(reference, samples)
-        outputs.update(name for name in reference.outputs if name in skipped)
+        outputs = hidden.silent_outputs(reference, samples, skipped)
         watched = [name for name, value in reference.values.items() if is_watched(value)]
         if not (outputs or watched or hidden.has_hiding_step(reference.model)):
             return []
@@ -219,13 +218,13 @@ class _Checker:
     def _pooled(self, trials: Sequence[Trial], names: Sequence[str]) -> Trial:
         """All samples as one. A mismatch is then examined on the one that differs most."""
 
-        def joined(sides: Sequence[Tensors]) -> Tensors:
-            return {name: _stacked([tensors[name] for tensors in sides]) for name in names}
-
         def error(trial: Trial) -> float:
             return max((trial.difference(name, self._measure).error for name in names), default=0)
 
-        sides = joined([x.computed for x in trials]), joined([x.observed for x in trials])
+        sides = (
+            pooled([x.computed for x in trials], names),
+            pooled([x.observed for x in trials], names),
+        )
         return Trial(self._reference, max(trials, key=error).sample, *sides, is_reference=True)
 
     def _judge(self, trial: Trial, differences: dict[str, Difference]) -> Findings:
@@ -300,11 +299,6 @@ class _Checker:
     def _output(self, name: str, found: Difference) -> Output:
         own, tolerance = self._own_names.get(name, name), self._measure.tolerance(name)
         return Output(name, own, found.worst, found.reason, tolerance)
-
-
-def _stacked(arrays: Sequence[Array]) -> Array:
-    is_even = len({array.shape for array in arrays}) == 1
-    return np.stack(arrays) if is_even else np.concatenate([array.ravel() for array in arrays])
 
 
 def _has_number(result: Array) -> bool:

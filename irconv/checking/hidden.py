@@ -51,6 +51,11 @@ def has_hiding_step(model: ir.Model) -> bool:
     )
 
 
+def silent_outputs(graph: Subject, samples: Sequence[Sample], skipped: Collection[str]) -> set[str]:
+    """Those that cannot show a fault, or that the measure cannot judge."""
+    return uninformative_outputs(graph, samples) | set(skipped).intersection(graph.outputs)
+
+
 def earlier_tensors(
     graph: Subject, samples: Sequence[Sample], outputs: Collection[str], among: Collection[str]
 ) -> list[str]:

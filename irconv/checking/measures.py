@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.checking.decisions import is_choice, is_random
-from irconv.checking.subject import fits_numpy, is_float
+from irconv.checking.subject import Tensors, fits_numpy, is_float
 from irconv.graph.dataflow import downstream
 from irconv.graph.moves import MOVES, origin
 from irconv.graph.read import Array, is_op, is_stored
@@ -110,6 +110,7 @@ class QuantisedMeasure(Measure):
     The largest gap tells little: at a near tie, sound quantisation moves a probability by a half.
     A tensor that has lost the signal scores 1 or more. What follows a choice is not judged.
     Columns of an output that are small on every sample, as scores beside boxes, are judged apart.
+    Probabilities go together: one that is near zero throughout is off, and has no unit of its own.
     """
 
     is_pooled, covers = True, False
@@ -120,6 +121,7 @@ class QuantisedMeasure(Measure):
         self.skipped = downstream(model, lambda node: is_choice(node) or is_random(node))
         self.skipped |= {v.name or "" for v in outputs if not (fits_numpy(v) and is_float(v))}
         self._mixed = {port.name for port in outputs if is_op(origin(port), *_MIXING)}
+        self._probabilities = {port.name for port in outputs if _joins_probabilities(port)}
 
     def difference(self, name: str, candidate: Array, reference: Array) -> Difference:
         if reference.dtype.kind != "f" or candidate.shape != reference.shape:
@@ -130,11 +132,30 @@ class QuantisedMeasure(Measure):
         parts = [finite]
         sizes = np.where(finite, np.abs(reference), 0)
         axes = [n for n, size in enumerate(reference.shape) if reference.size >= _COLUMN * size]
-        for axis in filter(None, axes) if name in self._mixed else ():
+        limit = sizes.max(initial=0) / 2**_SMALL
+        has_units = name in self._mixed and (limit > 1 or name not in self._probabilities)
+        for axis in filter(None, axes) if has_units else ():
             others = tuple(other for other in range(reference.ndim) if other != axis)
             largest = sizes.max(others, keepdims=True, initial=0)
-            parts.append(finite & (largest > 0) & (largest < largest.max(initial=0) / 2**_SMALL))
+            parts.append(finite & (largest > 0) & (largest < limit))
         return Difference(max(_noise(candidate[part], reference[part]) for part in parts))
+
+
+def pooled(results: Sequence[Tensors], names: Sequence[str]) -> Tensors:
+    """Each tensor over all samples."""
+
+    def stacked(arrays: Sequence[Array]) -> Array:
+        is_even = len({array.shape for array in arrays}) == 1
+        return np.stack(arrays) if is_even else np.concatenate([array.ravel() for array in arrays])
+
+    return {name: stacked([tensors[name] for tensors in results]) for name in names}
+
+
+def _joins_probabilities(value: ir.Value) -> bool:
+    node = origin(value)
+    if node and is_op(node, "Concat"):
+        return any(map(_joins_probabilities, filter(None, node.inputs)))
+    return is_op(node, "Sigmoid", "Softmax")
 
 
 def default_tolerance(model: ir.Model) -> float:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from irconv.graph.expr import FLOAT, INT32, INT64
+from irconv.graph.expr import BOOL, FLOAT, INT32, INT64
 
 from .. import words
 from ..graph import Tensor
@@ -42,18 +43,39 @@ def non_max_suppression(
     def step(turn: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         image, row = divide(turn, words.scalar(b, classes)), take(rows, turn)
         passing = reduced("SUM", b.elementwise("GREATER", row, floor).cast(INT32), [0], False)
-        # Ranks stand in for the scores, so that the first of equal ones wins, as in ONNX.
         _, order = b.emit_many("TOPK_V2", [row, passing], [(None, [None]), (INT32, [None])])
-        ranks = (passing - words.arange(b, passing)).cast(FLOAT)
-        room = words.smaller(words.larger(limit, 0), passing)
-        operands = [take(take(boxes, image), order), ranks, room, threshold, np.float32(0)]
-        picks, kept = b.emit_many(
-            "NON_MAX_SUPPRESSION_V4", operands, [(INT32, [None]), (INT32, ())]
-        )
-        chosen = take(order, b.emit("SLICE", picks, [0], vector(b, [kept]), shape=[None]))
+        chosen = take(order, _survivors(take(take(boxes, image), order), limit, threshold))
         found = words.unsqueeze(chosen, 1) * b.constant([0, 0, 1])
         return [concat([state[0], found + vector(b, [image, turn - image * classes, 0])], 0)]
 
     spare_row = loosened(b.constant([[0, 0, 0]]), [None, 3])
     _, selected = repeat(b, images * classes, [spare_row], step)
     return b.emit("SLICE", selected, [1, 0], [-1, 3], shape=[None, 3]).cast(INT64)
+
+
+def _survivors(boxes: Tensor, limit: Tensor, threshold: Tensor) -> Tensor:
+    """The places of the boxes that are kept, of those that are given best first.
+
+    Ranks stand in for the scores, so that the first of equal ones wins, as in ONNX. TFLite picks a
+    box again and again unless it suppresses itself. One that does not overlaps no other either.
+    """
+    b, count = boxes.b, words.scalar(boxes.b, words.size_of(boxes, 0))
+    y1, x1, y2, x2 = (take(boxes, b.constant(corner), 1) for corner in range(4))
+    areas = b.elementwise("ABS", (y2 - y1) * (x2 - x1))
+    tests = (
+        ("GREATER", areas, 0),
+        ("LESS", areas, float(_FLOATS.max) / 2),
+        ("LESS_EQUAL", threshold, 1),
+    )
+    is_rival = functools.reduce(
+        functools.partial(b.elementwise, "LOGICAL_AND"), (b.elementwise(*test) for test in tests)
+    )
+    ranks = words.where(is_rival, (count - words.arange(b, count)).cast(FLOAT), 0)
+    room = words.smaller(words.larger(limit, 0), count)
+    operands = [boxes, ranks, room, threshold, np.float32(0)]
+    picks, picked = b.emit_many("NON_MAX_SUPPRESSION_V4", operands, [(INT32, [None]), (INT32, ())])
+    votes = b.elementwise("LESS", words.arange(b, room), picked).cast(INT32)
+    marks = b.emit("SCATTER_ND", words.unsqueeze(picks, 1), votes, vector(b, [count]), shape=[None])
+    is_kept = words.where(is_rival, marks, 1).cast(BOOL)
+    places = reshape(b.emit("WHERE", is_kept, shape=[None, 1], dtype=INT64), [None])
+    return b.emit("STRIDED_SLICE", places, [0], vector(b, [room]), [1], shape=[None])

@@ -19,7 +19,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from irconv import events
-from irconv.checking.artifact import artifact
+from irconv.checking.artifact import artifact, as_failure_to_run
 from irconv.checking.checklist import Checklist
 from irconv.checking.comparing import compare
 from irconv.checking.decisions import QUANTISERS
@@ -43,15 +43,15 @@ from irconv.passes.quantise.weights import dynamic_layers, quantise_dynamically
 from irconv.registry import Backend, Imported, Reduction, Written
 from irconv.report import Report
 from irconv.runtime.sessions import CannotRunError, Runner
-from irconv.wording import counted
+from irconv.wording import counted, some_of
 
 from .agreement import agreements
 from .data import Data, spread
 from .ranges import Ranges
+from .trials import Trials
 from .tuning import Tuned, tune
 
-_MOST_TUNED, _MOST_ROUGH, _MOST_CHECKED_IN_FP16 = 32, 8, 8
-_ANY_ERROR = 1e30
+_MOST_CHECKED_IN_FP16 = 8
 _ADVICE = {
     "int8": "Calibrate with typical inputs in the model's value range, name layers with "
     "--keep-float, use --precision fp16, or accept the error",
@@ -80,7 +80,7 @@ class Reducer:
             raise UnsupportedError("The source computes nothing in float32. Drop --precision.")
         self._kept = _matching(options.keep_float or (), list(map(layer_name, nodes)))
         self._data = Data(imported.model, edits, checking)
-        self._plan = Plan(kept=self._kept)
+        self._tuned = Tuned(Plan(kept=self._kept))
 
     def check_float32(self, model: ir.Model, name: str, checklist: Checklist) -> int | None:
         """The ordinary checks, to which `--tolerance` does not apply. Returns the size in bytes."""
@@ -100,16 +100,16 @@ class Reducer:
     def reduce(self, model: ir.Model, report: Report) -> ir.Model:
         """Settle the ranges and the layers, and return the model that `write` takes."""
         if self._precision != "fp16":
-            tuned = self._tune(Subject("the rewritten IR", model))
-            self._plan, report.kept_float = tuned.plan, list(tuned.kept)
+            self._tuned = tuned = self._tune(Subject("the rewritten IR", model))
+            report.kept_float = list(tuned.kept)
             report.ranges = tuned.method if self._precision == "int8" else None
             if tuned.kept:
-                listed = ", ".join(f"{layer.name} ({layer.error:.2g})" for layer in tuned.kept)
+                listed = ", ".join(layer.describe() for layer in tuned.kept)
                 events.warn(
                     f"To hold the tolerance, irconv keeps {counted(len(tuned.kept), 'layer')} in "
                     f"float32. With the error that int8 in each alone gives: {listed}."
                 )
-        return self._reduced(model, self._plan)
+        return self._reduced(model, self._tuned.plan)
 
     def write(self, reduced: ir.Model, path: Path) -> Written:
         feeds = functools.partial(self._data.feeds, reduced)
@@ -123,7 +123,9 @@ class Reducer:
             return
         graph, (measure, groups) = Subject("the rewritten IR", model), self._checks(model)
         advice = f"In float32 they agree. {_ADVICE[self._precision]} with --tolerance."
-        with self._opened(model, self._plan, path) as written:
+        if costs := self._tuned.costliest:
+            advice += f"\nint8 costs most in {some_of(cost.describe() for cost in costs)}."
+        with self._opened(model, self._tuned.plan, path) as written:
             for samples in groups:
                 try:
                     found = checklist.compare(graph, written, samples, measure=measure)
@@ -151,7 +153,7 @@ class Reducer:
         return measure, [real or data.drawn]
 
     def _tune(self, graph: Subject) -> Tuned:
-        model, samples, plan = graph.model, self._data.calibration, self._plan
+        model, samples, plan = graph.model, self._data.calibration, self._tuned.plan
         layers = self._layers(model)
         others: Iterable[tuple[str, dict[str, Range]]] = ()
         if self._precision == "int8":
@@ -161,11 +163,10 @@ class Reducer:
             integer = {x.name or "": dtype for x in ports if x.dtype == FLOAT and dtype != FLOAT}
             plan, others = Plan(ranges.whole, plan.kept, integer), ranges.narrower()
         tolerance = INT8 if self._checking.tolerance is None else self._checking.tolerance
-        with suppress(CannotRunError):  # the check will say so
+        with temporary_folder() as scratch, suppress(CannotRunError):  # the check will say so
             if samples := samples or (self._data.drawn if self._checking.verify else []):
-                error = self._error(graph, spread(samples, _MOST_TUNED))
-                rough_error = self._error(graph, spread(samples, _MOST_ROUGH))
-                return tune(plan, others, layers, error, rough_error, tolerance)
+                trials = Trials(graph, samples, functools.partial(self._load, Path(scratch)))
+                return tune(plan, others, layers, trials, tolerance)
         return Tuned(plan)
 
     def _layers(self, model: ir.Model) -> dict[str, int]:
@@ -187,18 +188,12 @@ class Reducer:
             )
         return counts
 
-    def _error(self, graph: Subject, samples: Sequence[Sample]) -> Callable[[Plan], float]:
-        """Of the artifact itself, so that the kernels are those that users get."""
-        measure = QuantisedMeasure(graph.model, tolerance=_ANY_ERROR)
-
-        def error(plan: Plan) -> float:
-            with temporary_folder() as scratch, events.on_warning(lambda repeated: None):
-                self.write(self._reduced(graph.model, plan), path := Path(scratch, "trial"))
-                with self._opened(graph.model, plan, path) as written:
-                    found = compare(graph, written, samples, measure=measure)
-            return (found.error or 0) if found.agrees else math.inf
-
-        return error
+    def _load(self, scratch: Path, model: ir.Model, plan: Plan) -> Runner:
+        for earlier in list(scratch.iterdir()):
+            earlier.unlink()
+        self.write(reduced := self._reduced(model, plan), path := scratch / "trial")
+        run = as_failure_to_run()(self._backend.open(path))
+        return _with_float_ports(run, reduced) if plan.ports else run
 
     def _reduced(self, model: ir.Model, plan: Plan) -> ir.Model:
         copy = model.clone()
