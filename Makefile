@@ -53,8 +53,8 @@ $(PEERS)/installed: $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(PEERS)/onnx2pytorch onnx2pytorch==0.6.0
 ifndef IRCONV_ONNX2TF
 	$(BIN)/uv venv --quiet --clear --python 3.12 $(PEERS)/onnx2tf
-	$(BIN)/uv pip install --quiet --python $(PEERS)/onnx2tf 'onnx2tf[tensorflow]==2.6.9'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(PEERS)/onnx2tf 'onnx2tf[tensorflow]==2.6.9'
 endif
 	$(BIN)/uv venv --quiet --clear --python 3.12 $(PEERS)/onnx2tf-alone
-	$(BIN)/uv pip install --quiet --python $(PEERS)/onnx2tf-alone onnx2tf==2.6.9
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(PEERS)/onnx2tf-alone onnx2tf==2.6.9
 	touch $@

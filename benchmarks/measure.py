@@ -53,6 +53,7 @@ def apart(function: str, *args):
 
 
 def _call(function, *args):
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the frameworks' banners
+    for stream in 1, 2:  # the frameworks' banners
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     module, name = function.split(".")
     return getattr(importlib.import_module(module), name)(*args)

@@ -36,8 +36,9 @@ class KerasBackend(Backend):
     def passes(self) -> Sequence[Pass]:
         from irconv.passes import recover_linear
         from irconv.passes.merge_padding import merge_padding
+        from irconv.passes.recover.quantised import recover_quantised
 
-        return (recover_linear, merge_padding, lower_for_keras)
+        return (recover_quantised, recover_linear, merge_padding, lower_for_keras)
 
     def check_model(self, model: ir.Model) -> None:
         from .subclass import SubclassWriter

@@ -60,6 +60,7 @@ _ATTRIBUTE_WORDS = """
     scatter_reduce select selu sigmoid sign silu sin sinh softmax softplus softsign sort split sqrt
     squeeze stack sum tan tanh tensor threshold transpose tril triu unbind unflatten unique
     unsqueeze vector_norm where zeros zeros_like
+    detach fake_quantize_per_channel_affine fake_quantize_per_tensor_affine
 """
 _ATTRIBUTES = {word.replace("Nd", f"{n}d") for word in _ATTRIBUTE_WORDS.split() for n in (1, 2, 3)}
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from irconv import events
+from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static
-from irconv.graph.edit import replace_node
+from irconv.graph.edit import replace_node, set_operand
 from irconv.graph.metadata import layer_name
-from irconv.graph.read import Array, array, attr, is_op, is_stored, required, sole_reader
+from irconv.graph.quantisation import quantisation_of
+from irconv.graph.read import Array, array, attr, is_op, is_stored, producer, required, sole_reader
 from irconv.passes.channels.changes import Changes
 from irconv.passes.channels.flow import RESHAPES, Place, carried, per_channel
 from irconv.passes.channels.layer import Layer
@@ -56,6 +58,8 @@ def fuse_batch_norm(model: ir.Model, only: Collection[ir.Node] | None = None) ->
     for node in model.graph.all_nodes() if only is None else only:
         if (layer := Layer.of(node)) and layer.is_foldable:
             _fuse(changes, layer)
+        elif layer and is_op(node, "Conv", "Gemm"):
+            _fuse_into_scales(changes, layer)
     changes.commit()
     left = [layer_name(n) for n in model.graph.all_nodes() if is_op(n, "BatchNormalization")]
     if left and only is None:
@@ -70,13 +74,42 @@ def _fuse(changes: Changes, layer: Layer) -> None:
     is_bias_alone = len(chain) == 1 and is_op(chain[0].node, "Add") and is_op(layer.node, "MatMul")
     if not chain or is_bias_alone:
         return
-    scale, shift = np.ones(layer.outputs), np.zeros(layer.outputs)
-    for step in chain:
-        scale, shift = step.scale * scale, step.scale * shift + step.shift
+    scale, shift = _composed(chain, layer)
     layer.scale(changes, outputs=scale)
     if layer.bias is not None or shift.any():
         layer.shift(changes, scale, lambda weight: shift, (scale.tobytes(), shift.tobytes()))
+    _remove(changes, chain, layer)
 
+
+def _fuse_into_scales(changes: Changes, layer: Layer) -> None:
+    """A quantised weight keeps its levels. Quantisation-aware training leaves this form."""
+    node, weight = layer.node, producer(layer.weight, "DequantizeLinear")
+    own, axis = quantisation_of(weight), int(layer.is_input_first)
+    if not weight or not own or not is_stored(required(weight)) or own.axis not in (None, axis):
+        return
+    bias = np.zeros(1) if layer.bias is None else _evaluate(layer.bias)
+    if bias is None or attr(node, "beta", 1) != 1 or not (chain := list(_chain(layer))):
+        return
+    scale, shift = _composed(chain, layer)
+    if scale.min() <= 0:
+        return
+    b, zeros = Builder(changes.model, node), np.resize(own.zero, layer.outputs)
+    scaled = b.DequantizeLinear(
+        required(weight), (own.scale * scale).astype(np.float32), zeros, axis=axis
+    )
+    node.replace_input_with(1, scaled)
+    set_operand(node, 2, b.parameter("bias", (bias * scale + shift).astype(np.float32)))
+    _remove(changes, chain, layer)
+
+
+def _composed(chain: Sequence[_Affine], layer: Layer) -> tuple[Array, Array]:
+    scale, shift = np.ones(layer.outputs), np.zeros(layer.outputs)
+    for step in chain:
+        scale, shift = step.scale * scale, step.scale * shift + step.shift
+    return scale, shift
+
+
+def _remove(changes: Changes, chain: Sequence[_Affine], layer: Layer) -> None:
     value = layer.node.outputs[0]
     while value is not chain[-1].node.outputs[0]:
         changes.alters(value)

@@ -1,4 +1,4 @@
-"""Random graphs hold the layout sweep and both source-writing back ends to onnxruntime."""
+"""Random graphs hold the layout sweep and the back ends to onnxruntime."""
 
 import os
 
@@ -19,7 +19,7 @@ def test_layout_sweep(seed):
     assert_sweep_holds(model, "nchw", (), N=1)
 
 
-@pytest.mark.parametrize("target", ["torch", "keras"])
+@pytest.mark.parametrize("target", ["torch", "keras", "tflite"])
 @pytest.mark.parametrize("seed", range(1000, 1000 + 40 * SCALE))
 def test_back_end(seed, target, tmp_path):
     model = RandomGraph(seed).build()

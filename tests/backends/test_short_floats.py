@@ -59,6 +59,5 @@ def test_mixed_precision_keeps_float32_weights(target, code, count, tmp_path):
     assert (tmp_path / "out" / "model.py").read_text().count(code) == count
 
 
-@pytest.mark.slow
 def test_tflite_computes_in_float32(tmp_path):
     assert irconv.convert(mixed(), output=tmp_path / "net.tflite").checks[-1].made

@@ -38,24 +38,9 @@ WEIGHTS = {"last": [0, 0, 2, 0, 0, 1], "seven": [1, 0, 1, 2, 1, 1, 0] * 2, "half
 WEIGHTS |= {"two": [2], "last_row": [-1], "end": [2**63 - 1]}
 
 
-@pytest.mark.parametrize("target", ["torch", "keras"])
+@pytest.mark.parametrize("target", ["torch", "keras", "tflite"])
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, target, tmp_path):
     inputs, body = CASES[name]
     model = parse(f"({inputs}) => (y) {{ {body} }}", **WEIGHTS)
     assert_converts(model, target, tmp_path, feeds(model, H=7, W=6, K=3, L=2, M=5))
-
-
-@pytest.mark.slow
-def test_tflite_takes_grouped_volumes_and_pads_six_axes(tmp_path):
-    model = parse(
-        """(float[N,4,5,4,4] x) => (y) {
-            c = Conv<group=2, pads=[1,1,0,1,0,0], dilations=[2,1,1]>(x, w, b)
-            u = Unsqueeze(c, two)  y = Pad(u, six)
-        }""",
-        w=(6, 2, 2, 3, 1),
-        b=(6,),
-        two=[2],
-        six=[0, 1, 1, 0, 2, 1] * 2,
-    )
-    assert_converts(model, "tflite", tmp_path)

@@ -18,6 +18,12 @@ def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
     return ops.floor_divide(ops.subtract(a, ops.fmod(a, b)), b)
 
 
+def fake_quantize(x: KerasTensor, scale: Any, zero: Any, lowest: int, highest: int) -> KerasTensor:
+    """Round to the nearest level. Within their range, the gradient passes as if it did not."""
+    levels = ops.clip(x / scale, lowest - zero, highest - zero)
+    return (levels + ops.stop_gradient(ops.round(levels) - levels)) * scale
+
+
 def unsigned_zeros(x: KerasTensor) -> KerasTensor:
     """Keras's argmax and argmin, and JAX's top_k, take -0.0 to be less than 0.0."""
     return ops.where(ops.equal(x, 0), ops.zeros_like(x), x)

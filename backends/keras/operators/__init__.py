@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     norms,
     padding,
     pooling,
+    quantisation,
     random,
     recurrent,
     reductions,

@@ -7,6 +7,7 @@ from . import (  # noqa: F401
     images,
     indexing,
     norms,
+    quantisation,
     recurrent,
     reductions,
     shapes,

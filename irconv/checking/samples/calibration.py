@@ -55,8 +55,8 @@ def _batches(path: Path, model: ir.Model) -> list[list[Array]]:
     """An input that is given once, such as a threshold or a state, serves every sample."""
     ports, columns = model.graph.inputs, list[list[Array]]()
     for port, array in zip(ports, read_inputs(path, model), strict=True):
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise InputError(f"{path} gives {port.name} NaN or infinity, which has no range.")
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise InputError(f"{path} gives {port.name} NaN, which has no range.")
         if not array.size:
             raise InputError(f"{path} has no samples for {port.name}.")
         columns.append([as_input(path, port, piece) for piece in _pieces(port, array)])

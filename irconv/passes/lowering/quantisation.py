@@ -10,8 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.expr import FLOAT, INT32, Expr, Ops, total
-from irconv.graph.metadata import Role
+from irconv.graph.metadata import Role, role
 from irconv.graph.moves import MOVES
+from irconv.graph.quantisation import INT8, UINT8, quantisation_of
 from irconv.graph.read import Array, required
 from irconv.graph.tensors import derived
 from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
@@ -89,7 +90,10 @@ def dequantise_weight(
     block_size: int,
     output_dtype: int = 0,
 ) -> Expr | None:
-    """A stored tensor comes out in floats: as a parameter, if a layer reads it."""
+    """A stored tensor comes out in floats: as a parameter, if a layer reads it.
+
+    One of 8 bits is then rounded in every run, so that training keeps to its scales.
+    """
     sources = [source for source in (x, scale, zero) if source is not None]
     if not all(source.is_constant for source in sources):
         return None
@@ -115,7 +119,13 @@ def dequantise_weight(
             derived(compute, *(source.value for source in sources), dtype=dtype),
             Role.PARAMETER if is_weight else Role.CONSTANT,
         )
-    return Expr(op, results[key])
+    real, is_8_bits = op(results[key]), x.dtype in (INT8, UINT8)
+    if role(real.value) != Role.PARAMETER or not is_8_bits or not quantisation_of(op.node):
+        return real
+    zero = op.full(scale.shape, 0, x.dtype) if zero is None else zero
+    return op.DequantizeLinear(
+        op.QuantizeLinear(real, scale, zero, axis=axis), scale, zero, axis=axis
+    )
 
 
 def _give_up_name(levels: Expr) -> str:

@@ -11,8 +11,18 @@ from irconv.graph.edit import rewrite
 from irconv.graph.expr import FLOAT
 from irconv.graph.metadata import layer_name
 from irconv.graph.patterns import match, op
-from irconv.graph.quantisation import quantisation_of
-from irconv.graph.read import Array, array, is_op, is_stored, operand, producer, required
+from irconv.graph.quantisation import INT8, UINT8, quantisation_of
+from irconv.graph.read import (
+    Array,
+    array,
+    behind,
+    is_op,
+    is_stored,
+    operand,
+    producer,
+    required,
+    scalar,
+)
 
 _SELECTING = (
     *("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Gather", "MaxPool"),
@@ -31,6 +41,7 @@ def recover_quantised(model: ir.Model) -> None:
     """
     if not any("Quant" in x.op_type or "QLinear" in x.op_type for x in model.graph.all_nodes()):
         return
+    rewrite(model, _without_shift)
     rewrite(model, _static_layer)
     rewrite(model, _dynamic_layer)
     while rewrite(model, _dequantise_first):
@@ -59,6 +70,27 @@ def _real(
     shape = static_dims(x)[axis:][:1]
     vectors = [np.resize(_elements(value), shape) for value in (scale, zero) if value]
     return b.DequantizeLinear(x, *vectors, axis=axis % (rank(x) or 1))
+
+
+def _without_shift(b: Builder, node: ir.Node) -> ir.Value | None:
+    """For onnxruntime's sake, levels may be moved by 128 between int8 and uint8."""
+    is_dequantiser = is_op(node, "DequantizeLinear")
+    cast = producer(required(node), "Cast") if is_dequantiser else node
+    if (
+        not cast
+        or not is_op(cast, "Cast")
+        or not (found := match(cast, op.Cast(op.Add(op.Cast("x"), "n"))))
+    ):
+        return None
+    x, old, new = found["x"], found["x"].dtype, cast.outputs[0].dtype
+    own = quantisation_of(node if is_dequantiser else producer(x, "QuantizeLinear"))
+    if not own or not old or not new or {old, new} != {INT8, UINT8} or own.axis is not None:
+        return None
+    if scalar(found["n"]) != new.min - old.min:
+        return None
+    if is_dequantiser:
+        return b.DequantizeLinear(x, own.scale, own.as_type(old).zero)
+    return b.QuantizeLinear(behind(x, "QuantizeLinear"), own.scale, own.as_type(new).zero)
 
 
 def _static_layer(b: Builder, node: ir.Node) -> ir.Value | None:

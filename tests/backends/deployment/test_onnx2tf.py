@@ -9,9 +9,8 @@ import pytest
 
 import irconv
 from irconv.backends.savedmodel.onnx2tf import SETTING, find_command
-from tests.backends.deployment.support import saved
 from tests.support.artifacts import run
-from tests.support.graphs import assert_close, feeds, parse, random, reference
+from tests.support.graphs import assert_close, feeds, parse, reference
 
 pytest.importorskip("tensorflow")
 installed = pytest.mark.skipif(
@@ -29,27 +28,17 @@ MODEL = parse(
 
 
 @installed
-@pytest.mark.parametrize(
-    ("target", "layout", "precision"),
-    [("tflite", None, None), ("savedmodel", "nchw", None), ("tflite", None, "int8")],
-)
-def test_the_real_onnx2tf(target, layout, precision, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "layout"), [("tflite", None), ("savedmodel", "nchw")])
+def test_the_real_onnx2tf(target, layout, tmp_path):
     onnx.save(MODEL, source := tmp_path / "net.onnx")
-    data = {"image:0": random(32, 3, 6, 8), "sequence": random(32, 5, 4)}
-    report = irconv.convert(
-        source,
-        target,
-        output=tmp_path / "out",
-        engine="onnx2tf",
-        layout=layout,
-        precision=precision,
-        calibrate=precision and saved(tmp_path / "data.npz", **data),
-    )
+    options = {"engine": "onnx2tf", "layout": layout}
+    report = irconv.convert(source, target, output=tmp_path / "out", **options)
     assert report.engine == "onnx2tf" and report.checks[-1].made
     assert [port.perm for port in report.inputs] == [None if layout else [0, 2, 3, 1], None]
     inputs = feeds(MODEL, N=3)
     got = run(tmp_path / "out", report, inputs)
-    assert_close(got, reference(MODEL, inputs), 0.05 if precision else 1e-4)
+    assert_close(got, reference(MODEL, inputs))
     assert source.read_bytes() == MODEL.SerializeToString()
 
 

@@ -1,23 +1,19 @@
 """--precision and --calibrate."""
 
 import dataclasses
-import importlib.util
 
 import numpy as np
 import onnx
 import pytest
 
 import irconv
-from irconv import registry
 from irconv.cli.terminal import print_summary
+from irconv.commands.convert import precision as reducing
 from tests.backends.deployment.support import DIGITS, convnet, saved
 from tests.support.artifacts import run
 from tests.support.graphs import assert_close, parse, random, reference
 
-needs_tensorflow = pytest.mark.skipif(
-    not importlib.util.find_spec("tensorflow"), reason="TensorFlow is not installed"
-)
-TARGETS = ["onnx", pytest.param("tflite", marks=needs_tensorflow)]
+TARGETS = ["onnx", "tflite"]
 
 
 @pytest.fixture
@@ -122,15 +118,14 @@ def test_fp16_keeps_sizes_exact_and_branches_whole(tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_broken_quantisation_fails(target, calibration, tmp_path, monkeypatch):
-    """The quantiser is shown inputs that are a tenth of their true size."""
-    backend = type(registry.backends()[target])
-    write = backend.write_reduced
+    """Each range is a tenth of the true one."""
+    quantise = reducing.quantise
 
-    def miscalibrated(self, model, path, reduction):
-        feeds = [[x / 10 for x in inputs] for inputs in reduction.feeds()]
-        return write(self, model, path, dataclasses.replace(reduction, feeds=lambda: feeds))
+    def miscalibrated(model, plan):
+        ranges = {name: (low / 10, high / 10) for name, (low, high) in plan.ranges.items()}
+        quantise(model, dataclasses.replace(plan, ranges=ranges))
 
-    monkeypatch.setattr(backend, "write_reduced", miscalibrated)
+    monkeypatch.setattr(reducing, "quantise", miscalibrated)
     with pytest.raises(irconv.MismatchError, match="int8 artifact differs"):
         irconv.convert(
             convnet(), target, output=tmp_path / "out", precision="int8", calibrate=calibration
@@ -196,7 +191,7 @@ def test_a_choice_is_measured_by_its_scores(tmp_path):
     )
     data = saved(tmp_path / "data.npz", token=np.arange(25), gain=2.0, labels=np.zeros(25))
     report = irconv.convert(model, output=tmp_path / "out.onnx", precision="int8", calibrate=data)
-    assert "13 samples" in report.checks[-1].detail
+    assert "3 samples" in report.checks[-1].detail
     assert "measured at logits" in report.checks[-1].detail
 
 
@@ -218,6 +213,9 @@ def test_no_verify_says_that_nothing_was_measured(calibration, tmp_path):
         ({"precision": "fp16", "to": "torch"}, "for onnx and tflite"),
         ({"precision": "int8", "calibrate": "missing.npz"}, "does not exist"),
         ({"engine": "onnx2tf"}, "onnx has none"),
+        ({"engine": "onnx2tf", "to": "tflite", "precision": "fp16"}, "only float32"),
+        ({"precision": "fp16", "io_type": "int8"}, "needs --precision int8"),
+        ({"keep_float": "conv*"}, "no effect without --precision"),
     ],
 )
 def test_options_that_do_not_fit(options, message, tmp_path):

@@ -10,9 +10,8 @@ import difflib
 import fnmatch
 import functools
 import itertools
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +20,6 @@ import onnx_ir as ir
 from irconv import events
 from irconv.checking.artifact import artifact, as_failure_to_run
 from irconv.checking.checklist import Checklist
-from irconv.checking.comparing import compare
 from irconv.checking.decisions import QUANTISERS
 from irconv.checking.measures import INT8, HalfMeasure, Measure, QuantisedMeasure
 from irconv.checking.subject import Sample, Subject
@@ -46,7 +44,7 @@ from irconv.runtime.sessions import CannotRunError, Runner
 from irconv.wording import counted, some_of
 
 from .agreement import agreements
-from .data import Data, spread
+from .data import Data
 from .ranges import Ranges
 from .trials import Trials
 from .tuning import Tuned, tune
@@ -111,9 +109,10 @@ class Reducer:
                 )
         return self._reduced(model, self._tuned.plan)
 
-    def write(self, reduced: ir.Model, path: Path) -> Written:
+    def write(self, reduced: ir.Model, path: Path, plan: Plan | None = None) -> Written:
         feeds = functools.partial(self._data.feeds, reduced)
-        reduction = Reduction(self._precision, feeds, self._kept, bool(self._edits.options.io_type))
+        plan = plan or self._tuned.plan
+        reduction = Reduction(self._precision, feeds, plan.kept, bool(plan.ports))
         return self._backend.write_reduced(reduced, path, reduction)
 
     def check(self, model: ir.Model, path: Path, checklist: Checklist, report: Report) -> None:
@@ -125,7 +124,7 @@ class Reducer:
         advice = f"In float32 they agree. {_ADVICE[self._precision]} with --tolerance."
         if costs := self._tuned.costliest:
             advice += f"\nint8 costs most in {some_of(cost.describe() for cost in costs)}."
-        with self._opened(model, self._tuned.plan, path) as written:
+        with self._opened(model, path) as written:
             for samples in groups:
                 try:
                     found = checklist.compare(graph, written, samples, measure=measure)
@@ -191,7 +190,7 @@ class Reducer:
     def _load(self, scratch: Path, model: ir.Model, plan: Plan) -> Runner:
         for earlier in list(scratch.iterdir()):
             earlier.unlink()
-        self.write(reduced := self._reduced(model, plan), path := scratch / "trial")
+        self.write(reduced := self._reduced(model, plan), path := scratch / "trial", plan)
         run = as_failure_to_run()(self._backend.open(path))
         return _with_float_ports(run, reduced) if plan.ports else run
 
@@ -204,7 +203,9 @@ class Reducer:
         return copy
 
     @contextmanager
-    def _opened(self, model: ir.Model, plan: Plan, path: Path) -> Iterator[Subject]:
+    def _opened(self, model: ir.Model, path: Path) -> Iterator[Subject]:
+        plan = self._tuned.plan
+
         def write(variant: ir.Model, place: Path) -> None:
             self.write(self._reduced(variant, plan), place)
 
