@@ -72,10 +72,13 @@ def _compute_stand_ins(graph: Graph, is_main: bool) -> None:
                 operator.inputs[0] = operator.operand(0).levels or operator.operand(0)
             operator.inputs = [x and computed(x) for x in operator.inputs]
             graph.operators.append(operator)
-        graph.outputs = [
-            _in_own_type(y) if is_main and y.levels and not y.is_float else computed(y)
-            for y in graph.outputs
-        ]
+        for index, y in enumerate(graph.outputs):
+            if y.stored is not None:  # XNNPACK dequantises a weight only for its own operators
+                graph.outputs[index] = y.b.store(y.stored, y.name)
+            elif is_main and y.levels and not y.is_float:
+                graph.outputs[index] = _in_own_type(y)
+            else:
+                graph.outputs[index] = computed(y)
 
 
 def _in_own_type(x: Tensor) -> Tensor:

@@ -74,6 +74,12 @@ class _Rewriter:
                 return None
         return found.pop() if len(found) == 1 else None
 
+    def _is_padding_of_pool(self, operator: Operator) -> bool:
+        """Before a maximum, the lowest level serves as well as -inf."""
+        if operator.name != "PADV2" or operator.operand(2).number() != -np.inf:
+            return False
+        return all(x and x.name == "MAX_POOL_2D" for x in self._readers[operator.outputs[0]])
+
     def _replace(self, operator: Operator) -> bool:
         """Add what stands for the operator, if anything does."""
         name, data, y = operator.name, operator.data, operator.outputs[0]
@@ -86,7 +92,8 @@ class _Rewriter:
         ):
             return False
         if name in ("QUANTIZE", "ARG_MAX", "ARG_MIN") and first.dtype in (INT8, UINT8):
-            operator.inputs[0] = data[0].levels
+            if y.quantisation == first or None not in self._readers[data[0]]:
+                operator.inputs[0] = data[0].levels  # else the floats, which are an output anyway
             if y.quantisation == first:
                 self._same[y] = levels = operator.operand(0)
                 levels.name = y.name or levels.name
@@ -97,7 +104,8 @@ class _Rewriter:
         wanted = wanted if wanted and wanted.dtype == first.dtype else None
         match KERNELS[name].integer:
             case Integer.SELECTS:
-                target = first if set(own) == {first} and _holds(operator, first) else wanted
+                is_exact = _holds(operator, first) or self._is_padding_of_pool(operator)
+                target = first if is_exact and set(own) == {first} else wanted
                 return target is not None and _on_one_scale(operator, target)
             case Integer.KEEPS if wanted and (wanted == first or name in _BOUNDS):
                 return _on_one_scale(operator, wanted)
@@ -119,12 +127,9 @@ def _add(operator: Operator, inputs: dict[int, Tensor | None], result: Quantisat
 
 
 def _holds(operator: Operator, quantisation: Quantisation) -> bool:
-    """Whether its float constants are among the levels. Padding of -inf is only ever pooled."""
+    """Whether its float constants are among the levels."""
     constants = [x.constant() for x in operator.data.values() if not x.levels and x.stored]
-    is_for_pool = operator.name == "PADV2" and operator.outputs[0].value is None
-    return is_for_pool or all(
-        (quantisation.real(quantisation.levels(x)) == x).all() for x in constants
-    )
+    return all((quantisation.real(quantisation.levels(x)) == x).all() for x in constants)
 
 
 def _on_one_scale(operator: Operator, quantisation: Quantisation) -> bool:

@@ -10,6 +10,8 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from irconv.checking import decisions
 from irconv.checking.excuses import EXCUSES, TIES, Excused, Faults
 from irconv.checking.measures import Measure
@@ -17,6 +19,7 @@ from irconv.checking.pair import Pair, Trial
 from irconv.checking.segments import in_batches
 from irconv.checking.subject import Sample
 from irconv.graph.dataflow import downstream, upstream
+from irconv.graph.read import is_op
 from irconv.runtime.sessions import CannotRunError
 
 
@@ -42,6 +45,8 @@ def judge(pair: Pair, real: Trial, names: Sequence[str], measure: Measure) -> Fi
     found, left = Findings(), list(names)
     with suppress(CannotRunError):
         left = _follow_decisions(pair, real, names, measure, found)
+        if not found.faults and real.faults(left, measure):
+            left = _follow_levels(pair, real, left, measure, found)
     if not found.faults:
         found.update(_apply_excuses(real, left, measure))
     if not found.faults and found.excused:
@@ -65,19 +70,51 @@ def _follow_decisions(
         return list(names)
     whole = pair.trace(real.sample, ends)
     found.update(_apply_excuses(pair.isolate(whole, ends, starts), ends, measure))
-
-    def is_reproduced(name: str) -> bool:
-        sides = (whole.computed, real.computed), (whole.observed, real.observed)
-        differences = (measure.difference(name, again[name], first[name]) for again, first in sides)
-        return not any(measure.is_fault(name, each) for each in differences)
-
     drawn = downstream(pair.graph.model, decisions.is_random).intersection(names)
-    settled = drawn.union(filter(is_reproduced, names))
+    settled = drawn | _reproduced(whole, real, names, measure)
     if drawn & found.errors.keys():
         found.remarks.append("both used the same random numbers")
     if real.faults((settled - drawn) & found.errors.keys(), measure):
         found.remarks.append(TIES)
     return [name for name in names if name not in settled]
+
+
+def _follow_levels(
+    pair: Pair, real: Trial, names: Sequence[str], measure: Measure, found: Findings
+) -> list[str]:
+    """Give the graph the other side's quantised tensors, which its integer kernels compute too.
+
+    In floats the layers have agreed. A kernel's own rounding may be a level off, in any direction.
+    """
+    rounding = (node.outputs[0] for node in pair.graph.model.graph if is_op(node, "QuantizeLinear"))
+    levels = [x.name for x in rounding if x.name and x.name in pair.shared]
+    ends = list(dict.fromkeys([*levels, *names]))
+    if not levels or pair.other.is_graph:
+        return list(names)
+    whole = pair.trace(real.sample, ends)
+    alone = pair.isolate(whole, ends, pair.starts(ends, levels))
+    gaps = (
+        np.abs(alone.computed[x].astype(int) - alone.observed[x]).max(initial=0) for x in levels
+    )
+    if any(alone.computed[x].shape != alone.observed[x].shape for x in levels) or max(gaps) > 1:
+        return list(names)
+    others = [name for name in names if name not in levels]
+    settled = _reproduced(whole, real, names, measure) - alone.faults(others, measure).keys()
+    found.errors |= {x: 0 if x in levels else alone.difference(x, measure).error for x in settled}
+    found.remarks += ["each integer kernel is at most one level off"] * bool(settled)
+    return [name for name in names if name not in settled]
+
+
+def _reproduced(again: Trial, first: Trial, names: Sequence[str], measure: Measure) -> set[str]:
+    """The tensors that stay the same on both sides when those show further ones."""
+    sides = (again.computed, first.computed), (again.observed, first.observed)
+    return {
+        name
+        for name in names
+        if not any(
+            measure.is_fault(name, measure.difference(name, x[name], y[name])) for x, y in sides
+        )
+    }
 
 
 def _compare_layers(

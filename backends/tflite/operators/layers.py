@@ -60,7 +60,8 @@ def _padding(x: Tensor, window: Window, auto_pad: str, out: Shape | None) -> int
 
 
 def _pad(x: Tensor, window: Window, fill: Tensor | None = None) -> Tensor:
-    margins = [(0, 0), *zip(window.before, window.after, strict=True), (0, 0)]
+    leading = [(0, 0)] * (x.rank - 1 - len(window.kernel))
+    margins = [*leading, *zip(window.before, window.after, strict=True), (0, 0)]
     shape = [total([size, *pair]) for size, pair in zip(x.dims, margins, strict=True)]
     return padded(x, [*margins], fill, shape)
 
@@ -196,14 +197,21 @@ def pool(
     is_max, padding = node.op_type == "MaxPool", _padding(x, window, auto_pad, out)
     if not is_max and (padding is None or (count_include_pad and padding != VALID)):
         raise Refusal("TFLite's average counts no padding, and pads only as SAME does")
-    if padding is None:  # delegates pad only with zeros
-        fill = None if _is_rectified(required(node)) else b.constant(-math.inf, FLOAT)
-        x, padding = _pad(x, window, fill), VALID
     height, width = [1, *kernel_shape][-2:]
     options = _per_axis("stride{}", window.strides)
-    options |= {"filterHeight": height, "filterWidth": width, "padding": padding}
-    name = "MAX_POOL_2D" if is_max else "AVERAGE_POOL_2D"
-    return [as_2d(x, out, lambda x, out: b.emit(name, x, shape=out, **options))]
+    options |= {
+        "filterHeight": height,
+        "filterWidth": width,
+        "padding": VALID if padding is None else padding,
+    }
+
+    def layer(x: Tensor, out: Shape) -> Tensor:
+        if padding is None:  # delegates pad only with zeros
+            fill = None if _is_rectified(required(node)) else b.constant(-math.inf, FLOAT)
+            x = _pad(x, window, fill)
+        return b.emit("MAX_POOL_2D" if is_max else "AVERAGE_POOL_2D", x, shape=out, **options)
+
+    return [as_2d(x, out, layer)]
 
 
 def _is_rectified(value: ir.Value) -> bool:

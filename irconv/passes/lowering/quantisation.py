@@ -13,7 +13,7 @@ from irconv.graph.expr import FLOAT, INT32, Expr, Ops, total
 from irconv.graph.metadata import Role, role
 from irconv.graph.moves import MOVES
 from irconv.graph.quantisation import INT8, UINT8, quantisation_of
-from irconv.graph.read import Array, required
+from irconv.graph.read import Array, required, scalar
 from irconv.graph.tensors import derived
 from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
 
@@ -113,7 +113,7 @@ def dequantise_weight(
     results = x.value.meta.setdefault(_DEQUANTISED, {})
     key = (*(source.value for source in sources), axis, block_size, dtype)
     if key not in results or not results[key].is_initializer():
-        is_weight = x.rank > 0 and _feeds_layer(op.node.outputs[0])
+        is_weight = x.rank > 0 and scalar(scale.value) != 1 and _feeds_layer(op.node.outputs[0])
         results[key] = op.builder.stored(
             _give_up_name(x),
             derived(compute, *(source.value for source in sources), dtype=dtype),
@@ -191,6 +191,11 @@ def _exact_sums(linear: Callable[[Expr], Expr], x: Expr, terms: int) -> Expr:
 
 
 def _centred_weight(w: Expr, zero: Expr | None) -> Expr:
+    """A stored one stays in bytes, for a target that can hold it so."""
+    if w.is_constant and (zero is None or (zero.is_constant and zero.dims in ((), (1,)))):
+        return w.op.DequantizeLinear(
+            w, w.op.const(1, FLOAT), None if zero is None else zero.reshape()
+        )
     if zero is None or not (w.is_constant and zero.is_constant):
         return _centred(w, zero)
     tensor = derived(lambda a, b: a.astype(np.float32) - b, w.value, zero.value, dtype=FLOAT)
