@@ -39,9 +39,7 @@ from .tensor_lists import arrange_lists
 from .tidy import NODE, tidy
 
 OPSET = 18
-_NEEDS_CONSTANTS = re.compile(
-    r"(Stateless)?While|Enter|.*(LSTM|GRU|RNN).*|.*(FakeQuant|Quantize).*|Dilation2D"
-)
+_NEEDS_CONSTANTS = re.compile(r"(Stateless)?While|Enter|.*(LSTM|GRU|RNN).*|.*Quantize.*|Dilation2D")
 """tf2onnx converts these, or finds the recurrent layer in them, only from constant weights."""
 
 

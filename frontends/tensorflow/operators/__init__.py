@@ -20,7 +20,15 @@ from irconv.graph.inference import infer
 from irconv.graph.read import attr
 from irconv.passes.lowering.rules import NodeOps
 
-from . import elementwise, images, indexing, lists, scattering, signals  # noqa: F401  (the table)
+from . import (  # noqa: F401  (the table)
+    elementwise,
+    images,
+    indexing,
+    lists,
+    quantisation,
+    scattering,
+    signals,
+)
 from .table import TRANSLATIONS
 
 _PREFIX = "StandIn_"

@@ -8,7 +8,7 @@ from onnxruntime import quantization
 import irconv
 from tests.backends.deployment.support import saved
 from tests.backends.tflite.support import kernels, names, types
-from tests.support.artifacts import generated
+from tests.support.artifacts import assert_converts, generated
 from tests.support.graphs import assert_close, parse, random
 
 X = random(40, 3, 8, 8)
@@ -70,6 +70,30 @@ def test_onnx_gets_tflites_integer_kernels(form, options, layer, tmp_path):
     assert [name for name in names(path) if "QUANT" in name] == ["QUANTIZE", "DEQUANTIZE"]
 
 
+def test_a_deep_network_whose_integer_kernels_round_otherwise(tmp_path):
+    """XNNPACK's LeakyRelu and requantising are often a level off, and always in one direction."""
+    layers = (
+        f"""c{n} = Conv<pads=[1,1,1,1]>(x{n}, w)  l{n} = LeakyRelu<alpha=0.1>(c{n})
+        j{n} = Concat<axis=1>(l{n}, x{n})  x{n + 1} = Conv(j{n}, v)"""
+        for n in range(5)
+    )
+    text = f"(float[1,3,8,8] x0) => (float[1,3,8,8] x5) {{ {' '.join(layers)} }}"
+    model = parse(text, w=random(8, 3, 3, 3) / 2, v=random(3, 11, 1, 1) / 2)
+    options = {"precision": "int8", "calibrate": saved(tmp_path / "d.npz", x0=X)}
+    irconv.convert(model, output=tmp_path / "net.onnx", **options)
+    report = irconv.convert(tmp_path / "net.onnx", output=tmp_path / "net.tflite")
+    assert "at most one level off" in report.checks[-1].detail
+
+
+def test_a_quantised_weight_as_an_output(tmp_path):
+    model = parse(
+        "(float[2,4] x) => (y, real) { real = DequantizeLinear(w, s)  y = MatMul(x, real) }",
+        w=np.arange(-6, 6, dtype=np.int8).reshape(4, 3),
+        s=random(3, low=0.1),
+    )
+    assert_converts(model, "tflite", tmp_path)
+
+
 def test_dynamically_quantised_weights_stay_bytes(tmp_path):
     report = irconv.convert(by_onnxruntime(tmp_path, "dynamic"), output=tmp_path / "net.tflite")
     weights = irconv.registry.backends()["tflite"].read_weights(tmp_path / "net.tflite").values()
@@ -111,6 +135,24 @@ def test_quantisation_aware_training_in_pytorch(tmp_path):
     assert kernels(path, "CONV_2D") + kernels(path, "FULLY_CONNECTED") == [INTEGER_LAYER] * 2
     stored = onnx.load(tmp_path / "net.onnx").graph.initializer
     assert {x.data_type for x in stored if np.prod(x.dims) > 50} == {onnx.TensorProto.UINT8}
+
+
+def test_quantisation_aware_training_in_tensorflow(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    fake, module = tf.quantization, tf.Module()
+    module.w, module.peaks = tf.Variable(random(3, 3, 3, 8)), tf.Variable(random(8, low=0.5))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 8, 8, 3])])
+    def forward(x):
+        ranges = -module.peaks, module.peaks
+        w = fake.fake_quant_with_min_max_vars_per_channel(module.w, *ranges, narrow_range=True)
+        y = tf.nn.conv2d(fake.fake_quant_with_min_max_args(x, -0.83, 1.0), w, 1, "SAME")
+        return fake.fake_quant_with_min_max_args(y, -2.9, 4.0, num_bits=7)
+
+    tf.saved_model.save(module, str(tmp_path / "saved"), forward)
+    report = irconv.convert(tmp_path / "saved", output=(path := tmp_path / "net.tflite"))
+    assert all(check.made for check in report.checks)
+    assert kernels(path, "CONV_2D") == [INTEGER_LAYER]
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
