@@ -146,4 +146,4 @@ def test_an_integer_kernel_may_break_all_ties_one_way(tmp_path):
     image = np.broadcast_to(np.uint8([1, 3, 4, 5]).reshape(1, 4, 1, 1), (1, 4, 8, 8))
     np.save(tmp_path / "even.npy", image)
     report = irconv.convert(model, output=tmp_path / "out.onnx", sample=tmp_path / "even.npy")
-    assert "near ties" in report.checks[-1].detail
+    assert "one level off" in report.checks[-1].detail

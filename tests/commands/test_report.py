@@ -38,6 +38,8 @@ def test_what_was_written_is_still_written(folder):
 
 def test_what_was_written_is_still_read(folder):
     old, again = json.loads(RELEASED.read_text()), json.loads(read_report(RELEASED).to_json())
+    for port in *again["inputs"], *again["outputs"]:
+        assert port.pop("scale") is port.pop("zero_point") is None
     assert {key: again[key] for key in old} == old
     (folder / "report.json").write_bytes(RELEASED.read_bytes())
     assert irconv.verify(DIGITS, folder).mismatch is None

@@ -164,7 +164,7 @@ def test_the_user_gets_the_reported_error(precision, more, layout, tmp_path):
     model, x = pooling(more), random(16, 16, 8, 8)
     path, data = tmp_path / "out.onnx", saved(tmp_path / "data.npz", x=x)
     report = irconv.convert(model, output=path, precision=precision, calibrate=data, layout=layout)
-    perm = (0, 2, 3, 1) if layout else (0, 1, 2, 3)
+    perm, x = (0, 2, 3, 1) if layout else (0, 1, 2, 3), x[1::5]  # those held out
     [got], [want] = as_user(path, [x.transpose(perm).copy()]), reference(model, [x])
     error = noise(got, want.transpose(perm))
     assert error < {"int8": 0.05, "fp16": 0.002}[precision]
@@ -298,7 +298,9 @@ def test_the_optimisers_own_tensors_share_no_buffer(tmp_path):
     }"""
     a, b, w = random(1, 4, 5, 16), random(1, 9, 7, 16), random(16, 16, 1, 1) / 4
     np.savez(data := tmp_path / "inputs.npz", a=a, b=b)
-    [y] = converted(parse(text, w=w), tmp_path, [a, b], precision="int8", calibrate=data)
+    [y] = converted(
+        parse(text, w=w), tmp_path, [a, b], precision="int8", calibrate=data, sample=data
+    )
     matrix = w[:, :, 0, 0].T
     expected = (b + (np.maximum(a @ matrix, 0) @ matrix).mean((1, 2))) @ matrix
     np.testing.assert_allclose(y, expected.transpose(0, 3, 1, 2), atol=0.05)

@@ -126,7 +126,7 @@ def test_a_folder_calibrates(tmp_path):
         pixels="grey,0..1",
         sample=DIGITS / "samples.npz",
     )
-    assert "20 samples of digits" in report.checks[-2].detail
+    assert "4 samples of digits" in report.checks[-2].detail
     assert report.checks[-1].error < 0.05
 
 

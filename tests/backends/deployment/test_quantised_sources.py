@@ -140,11 +140,11 @@ def test_quantisation_aware_training_in_pytorch(tmp_path):
 def test_quantisation_aware_training_in_tensorflow(tmp_path):
     tf = pytest.importorskip("tensorflow")
     fake, module = tf.quantization, tf.Module()
-    module.w, module.peaks = tf.Variable(random(3, 3, 3, 8)), tf.Variable(random(8, low=0.5))
+    module.w, peaks = tf.Variable(random(3, 3, 3, 8)), random(8, low=0.5)
+    module.ranges = ranges = [tf.Variable(-peaks), tf.Variable(peaks)]
 
     @tf.function(input_signature=[tf.TensorSpec([None, 8, 8, 3])])
     def forward(x):
-        ranges = -module.peaks, module.peaks
         w = fake.fake_quant_with_min_max_vars_per_channel(module.w, *ranges, narrow_range=True)
         y = tf.nn.conv2d(fake.fake_quant_with_min_max_args(x, -0.83, 1.0), w, 1, "SAME")
         return fake.fake_quant_with_min_max_args(y, -2.9, 4.0, num_bits=7)

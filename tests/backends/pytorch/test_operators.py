@@ -137,8 +137,11 @@ def test_every_unsupported_node_is_in_one_message(tmp_path):
         irconv.convert(parse(text), "torch", output=tmp_path / "out")
 
 
-def test_a_dequantised_weight_is_a_linear_layers(tmp_path):
+def test_a_dequantised_weight_is_a_parameter_that_is_rounded(tmp_path):
     text = "(float[2,3] x) => (y) { w = DequantizeLinear(q, scale)  y = MatMul(x, w) }"
     model = parse(text, q=np.int8([[1, -2], [3, 4], [-5, 6]]), scale=np.float32(0.1))
     assert_converts(model, "torch", tmp_path)
-    assert "nn.Linear(3, 2, bias=False)" in (tmp_path / "torch" / "model.py").read_text()
+    code = (tmp_path / "torch" / "model.py").read_text()
+    assert (
+        "fake_quantize_per_tensor_affine(self.q, 0.1, 0, -128, 127)" in code and "Parameter" in code
+    )

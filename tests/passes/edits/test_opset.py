@@ -93,14 +93,14 @@ def test_a_computed_size_of_zero_stays_zero(tmp_path):
 def test_all_that_cannot_be_written_is_listed(tmp_path):
     model = parse(
         """(int32[2,3] x, int64[1] axes) => (int32[A,B] y) {
-        [bits] a = BitwiseNot(x)  [sum] b = Einsum<equation="ij->ji">(a)
+        [bits] a = BitwiseNot(x)  [sum] b = BitwiseOr(a, x)
         [largest] y = ReduceMax(b, axes) }"""
     )
     with pytest.raises(irconv.UnsupportedError) as caught:
         irconv.convert(model, output=tmp_path / "out.onnx", opset=11)
     assert str(caught.value).splitlines()[1:4] == [
         "bits: BitwiseNot needs opset 18",
-        "sum: Einsum needs opset 12",
+        "sum: BitwiseOr needs opset 18",
         "largest: ReduceMax takes no computed axes there",
     ]
     assert not list(tmp_path.iterdir())

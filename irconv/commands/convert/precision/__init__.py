@@ -44,9 +44,9 @@ from irconv.runtime.sessions import CannotRunError, Runner
 from irconv.wording import counted, some_of
 
 from .agreement import agreements
-from .data import Data
+from .data import Data, spread
 from .ranges import Ranges
-from .trials import Trials
+from .trials import MOST_SAMPLES, Trials
 from .tuning import Tuned, tune
 
 _MOST_CHECKED_IN_FP16 = 8
@@ -138,10 +138,11 @@ class Reducer:
             report.agreement = list(agreements(graph, written, samples, measure.skipped))
 
     def _checks(self, model: ir.Model) -> tuple[Measure, list[list[Sample]]]:
-        """The samples of each check. None of them has served the calibration."""
+        """The samples of each check. The calibration's own count only if it failed on them."""
         data, tolerance = self._data, self._checking.tolerance
         if self._precision != "fp16":
-            groups = list(filter(None, [data.held_out, data.given]))
+            failed = spread(data.calibration, MOST_SAMPLES) if self._tuned.costliest else []
+            groups = list(filter(None, [data.held_out, data.given, failed]))
             return QuantisedMeasure(model, tolerance=tolerance), groups or [data.drawn]
         real = [*data.given, *[*data.held_out, *data.calibration][:_MOST_CHECKED_IN_FP16]]
         measure = HalfMeasure(tolerance=tolerance)

@@ -14,7 +14,7 @@ from irconv.runtime.sessions import Runner
 
 from .data import spread
 
-_MOST_SAMPLES, _MOST_FOR_ROUGH = 32, 8
+MOST_SAMPLES, _MOST_FOR_ROUGH = 32, 8
 
 
 class Trials:
@@ -23,7 +23,7 @@ class Trials:
     ) -> None:
         """`load` writes a model by a plan, and opens that with the kernels that users get."""
         self._graph, self._load, self._measure = graph, load, QuantisedMeasure(graph.model)
-        self._samples, skipped = spread(samples, _MOST_SAMPLES), self._measure.skipped
+        self._samples, skipped = spread(samples, MOST_SAMPLES), self._measure.skipped
         silent = hidden.silent_outputs(graph, self._samples, skipped)
         among = graph.values.keys() - skipped - set(graph.outputs)
         earlier = hidden.earlier_tensors(graph, self._samples, silent, among)

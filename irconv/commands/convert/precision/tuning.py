@@ -23,7 +23,7 @@ class Tuned:
     method: str = "minimum and maximum"
     kept: Sequence[LayerCost] = ()
     costliest: Sequence[LayerCost] = ()
-    """If the tolerance was not reached: all layers, the worst first."""
+    """If the error is past the tolerance: all layers, the worst first."""
 
 
 def tune(
@@ -59,7 +59,7 @@ def tune(
     counts = [count for count in range(1, len(ranked)) if _is_minority(ranked[:count], layers)]
     with_kept = functools.cache(lambda count: error(keeping(ranked[:count])))
     if plan.ports or not counts or with_kept(counts[-1]) >= min(least, tolerance):
-        return dataclasses.replace(best, costliest=costs)
+        return dataclasses.replace(best, costliest=costs if least > tolerance else ())
     limit = max(goal, with_kept(counts[-1]))
     count = counts[bisect.bisect_left(counts, True, key=lambda count: with_kept(count) <= limit)]
     return Tuned(keeping(ranked[:count]), best.method, costs[:count])
