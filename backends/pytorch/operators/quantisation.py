@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, literal
-from irconv.codegen.operands import Tensor
+from irconv.codegen.operands import Tensor, without_filler
 from irconv.codegen.quantisation import broadcasting, is_single, level_range, unrounded
 from irconv.graph.metadata import Role
 
@@ -57,7 +57,8 @@ def dequantise(
         return centred * literal(step)
     if not isinstance(step, Expr) and not isinstance(offset, Expr):
         return torch.fake_quantize_per_tensor_affine(writer.operand(real), step, offset, *limits)
-    offsets = (torch.zeros_like(scale) if zero is None else zero).to(torch.int32)
+    given = without_filler(zero, 0)
+    offsets = torch.zeros_like(scale, dtype=torch.int32) if given is None else given.to(torch.int32)
     operands = (
         writer.operand(real),
         scale if scale.role == Role.CONSTANT else scale.detach(),
