@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 DIGITS := models/digits
 PEERS := build/bench
 
-.PHONY: demo test test-slow lint docs bench mutations fuzz
+.PHONY: demo test test-slow lint docs bench mutations sweep fuzz
 
 demo: $(INSTALLED)
 	@for target in onnx torch keras; do \
@@ -30,6 +30,9 @@ bench: $(INSTALLED) $(PEERS)/installed
 
 mutations: $(INSTALLED)
 	$(BIN)/python -m benchmarks.mutations $(ARGS)
+
+sweep: $(INSTALLED)
+	$(BIN)/python -m benchmarks.sweep $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet atheris

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
+from os.path import lexists
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from irconv.graph.read import Array
     from irconv.report import Report
     from irconv.runtime.sessions import Runner
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 
 Pass = Callable[["ir.Model"], object]
 
@@ -96,6 +100,8 @@ class Format(ABC):
 class Frontend(Format):
     dialects: ClassVar[tuple[str, ...]] = ()
     takes_weights_key: ClassVar[bool] = False
+    takes_task: ClassVar[bool] = False
+    """Whether `--task` and `--kv-cache` apply."""
 
     def is_model(self, path: Path) -> bool:
         """Whether a batch that comes across this file or folder of ours should convert it."""
@@ -144,6 +150,8 @@ class Backend(Format):
     """Those that `write_reduced` takes."""
     engines: ClassVar[tuple[str, ...]] = ()
     """The words after `--engine`, the default first."""
+    is_for_generation: ClassVar[bool] = False
+    """Whether it writes a Hugging Face model in the parts that generation runs."""
     code_is_a_copy: ClassVar[bool] = False
     """Whether the artifact holds the model twice: as data, and as a model.py for `build`."""
 
@@ -216,6 +224,10 @@ def find_frontend(options: Reading) -> Frontend:
     """The frontend that `--from` names, else the one that knows the content, else the suffix."""
     known, source = frontends(), options.source
     names = ", ".join(sorted(known))
+    if isinstance(source, Path) and _is_hub_name(source, known.values()):
+        raise InputError(
+            f"{source} does not exist.\nFor the model on the Hugging Face hub, write hf:{source}"
+        )
     for path in source, options.weights:
         if isinstance(path, Path):
             require_model_file(path)
@@ -237,6 +249,11 @@ def find_frontend(options: Reading) -> Frontend:
         f"{source} is in none of the formats that irconv reads ({names}).\n"
         "If it is in one, name it with --from to learn what is wrong with the file."
     )
+
+
+def _is_hub_name(path: Path, known: Collection[Frontend]) -> bool:
+    is_file_name = any(path.suffix.lower() in frontend.suffixes for frontend in known)
+    return bool(_HUB_NAME.fullmatch(path.as_posix())) and not (is_file_name or lexists(path))
 
 
 def find_backend(target: str | None, output: Path) -> Backend:

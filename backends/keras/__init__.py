@@ -34,11 +34,11 @@ class KerasBackend(Backend):
         require_extra("Writing Keras", "tensorflow", "keras", framework)
 
     def passes(self) -> Sequence[Pass]:
-        from irconv.passes import recover_linear
         from irconv.passes.merge_padding import merge_padding
+        from irconv.passes.recover import recover_linear, recover_rms_norm
         from irconv.passes.recover.quantised import recover_quantised
 
-        return (recover_quantised, recover_linear, merge_padding, lower_for_keras)
+        return recover_quantised, recover_linear, recover_rms_norm, merge_padding, lower_for_keras
 
     def check_model(self, model: ir.Model) -> None:
         from .subclass import SubclassWriter

@@ -49,15 +49,7 @@ class OnnxBackend(Backend):
         return _ports(model)
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
-        if (copy := model.clone()).functions:
-            InlinePass()(copy)
-            infer_shapes(copy)
-        if reduction.precision == "fp16":
-            from .half import to_half
-
-            to_half(copy, reduction.feeds(), reduction.kept)
-        rewrite(copy, integer_product)
-        return self.write(copy, path)
+        return self.write(reduced(model, reduction), path)
 
     def usage(self, path: Path, report: Report) -> str:
         return (
@@ -81,6 +73,19 @@ class OnnxBackend(Backend):
 
     def open_graph(self, model: ir.Model) -> Runner:
         return _open(model)
+
+
+def reduced(model: ir.Model, reduction: Reduction) -> ir.Model:
+    """A copy with the operators that compute in that precision."""
+    if (copy := model.clone()).functions:
+        InlinePass()(copy)
+        infer_shapes(copy)
+    if reduction.precision == "fp16":
+        from .half import to_half
+
+        to_half(copy, reduction.feeds(), reduction.kept)
+    rewrite(copy, integer_product)
+    return copy
 
 
 def store_quantised_weights(model: ir.Model) -> None:

@@ -30,10 +30,11 @@ class TorchBackend(Backend):
 
     def passes(self) -> Sequence[Pass]:
         from irconv.passes.merge_padding import merge_padding
-        from irconv.passes.recover import recover_attention, recover_linear
+        from irconv.passes.recover import recover_attention, recover_linear, recover_rms_norm
         from irconv.passes.recover.quantised import recover_quantised
 
-        return recover_quantised, recover_linear, recover_attention, merge_padding, lower_for_torch
+        recovering = recover_quantised, recover_linear, recover_rms_norm, recover_attention
+        return *recovering, merge_padding, lower_for_torch
 
     def check_model(self, model: ir.Model) -> None:
         from .writer import TorchWriter

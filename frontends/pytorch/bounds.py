@@ -98,7 +98,8 @@ def check_untraced(
             results, _ = run(network, inputs, tensors)
         except Exception:  # the user's code may raise anything
             continue
-        if not _agrees(model, tensors, results):
+        may_fail = any(size > network.longest for shape in shapes for size in shape)
+        if not _agrees(model, tensors, results, may_fail=may_fail):
             raise UnsupportedError(
                 f"Axis {beyond.axis} of {port.name} cannot be dynamic: the module's code does "
                 f"other things at size {beyond.size} than at "
@@ -111,7 +112,11 @@ def _wide(array: Array) -> Array:
 
 
 def _agrees(
-    model: ir.Model, tensors: Sequence[torch.Tensor], results: dict[str, torch.Tensor]
+    model: ir.Model,
+    tensors: Sequence[torch.Tensor],
+    results: dict[str, torch.Tensor],
+    *,
+    may_fail: bool,
 ) -> bool:
     try:
         session = open_session(model)
@@ -120,7 +125,7 @@ def _agrees(
     try:
         arrays = session([to_array(tensor) for tensor in tensors])
     except CannotRunError:
-        return False
+        return may_fail
     return all(
         port.name in results
         and difference(_wide(array), _wide(to_array(results[port.name]))).error

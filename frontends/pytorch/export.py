@@ -52,6 +52,7 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     """
     related, tensors, outputs, submodules = _first_run(network, inputs)
     with network.borrowed() as module, traceable(module), complex_as_pairs():
+        network.prepare_trace(module)
         flat = _Flat(network, inputs, outputs)
         is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         labels = Labels(module)

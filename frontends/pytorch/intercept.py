@@ -47,6 +47,13 @@ def _dropout(input: Tensor, p: float, train: bool = False, **others: bool) -> An
     return NotImplemented if others.get("training", train) else idle_dropout(input, p)
 
 
+def _subtracted_from(input: Tensor, other: object) -> Any:
+    """The exporter fails to promote the types of `1.0 - mask`."""
+    if not isinstance(other, float) or input.is_floating_point() or input.is_complex():
+        return NotImplemented
+    return other - input.to(torch.get_default_dtype())
+
+
 def _norm_of_mixed_types(
     func: Callable[..., Tensor], input: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
@@ -122,5 +129,6 @@ _REPLACEMENTS: dict[object, Callable[..., Any]] = {
         for name in ("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm")
         for func in (getattr(functional, name), getattr(aten, name).default)
     },
+    Tensor.__rsub__: _subtracted_from,
     functional.embedding_bag: _bags_of_rows,
 }

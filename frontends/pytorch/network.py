@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -78,6 +79,8 @@ class Network:
         """Names for the results, where the module itself gives only their order."""
         self.fixed_arguments: dict[int, object] = {}
         """The arguments that are no tensors, by position."""
+        self.longest: float = math.inf
+        """The longest axis that the model is said to take. The graph may fail past that."""
         owned = {
             part: vars(part)
             for part in module.modules()
@@ -125,6 +128,12 @@ class Network:
         with self.borrowed(keep_changes=True) as module, suppress(NotImplementedError):
             module.eval().cpu()
 
+    def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> object:
+        return self.module(*args, **keywords)
+
+    def prepare_trace(self, module: nn.Module) -> None:
+        """Change the borrowed module for the trace alone: the checks run it as it was."""
+
     def call(self, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         """The borrowed module's results, flat and by name. Not all need be tensors."""
         pairs = list(zip(inputs, tensors, strict=True))
@@ -132,11 +141,10 @@ class Network:
         for position, value in self.fixed_arguments.items():
             args.insert(position, value)
         keywords = nested(((port.keyword, *port.steps), x) for port, x in pairs if port.keyword)
-        result = self.module(*args, **keywords)
-        leaves = list(_leaves(result, ""))
-        names = self.recorded_outputs or [name for name, _ in leaves]
+        found = list(leaves(self.forward(args, keywords), ""))
+        names = self.recorded_outputs or [name for name, _ in found]
         results: dict[str, Any] = {}
-        for name, (_, value) in zip(names, leaves, strict=True):
+        for name, (_, value) in zip(names, found, strict=True):
             while name in results or any(name == port.name for port in inputs):
                 name += "_out"
             if isinstance(value, torch.Tensor) and value.is_complex():
@@ -153,7 +161,7 @@ def child_name(parent: str, key: object) -> str:
     return f"{parent}_{key}" if parent else str(key)
 
 
-def _leaves(value: Any, name: str) -> Iterator[tuple[str, object]]:
+def leaves(value: Any, name: str) -> Iterator[tuple[str, object]]:
     if isinstance(value, Mapping):
         items = list(value.items())
     elif dataclasses.is_dataclass(value):
@@ -164,7 +172,7 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, object]]:
         yield name or "output", value
         return
     for key, item in items:
-        yield from _leaves(item, child_name(name, key))
+        yield from leaves(item, child_name(name, key))
 
 
 def identity(tensor: torch.Tensor) -> object:

@@ -17,6 +17,7 @@ from irconv.codegen.operators import Operators
 from irconv.codegen.statements import Statement, Variable
 from irconv.errors import UnsupportedError
 from irconv.graph import functions
+from irconv.graph.functions import ATTENTIONS
 from irconv.graph.metadata import LAYER, layer_name
 from irconv.graph.moves import MOVES
 from irconv.graph.read import is_stored, is_used, subgraphs
@@ -25,7 +26,7 @@ from irconv.graph.window import WINDOWED
 _STARTS_LINE = WINDOWED | {
     *("ConvTranspose", "Gemm", "MatMul", "Linear", "LinearWithBias", "Resize", "LRN", "Softmax"),
     *("GlobalAveragePool", "GlobalMaxPool", "LayerNormalization", "LSTM", "GRU", "RNN"),
-    *("DotAttention", "DotAttentionWithBias", "DotAttentionWithMask"),
+    *ATTENTIONS,
 }
 
 

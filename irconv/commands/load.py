@@ -41,6 +41,12 @@ def read_with_refusals(options: Reading) -> Imported:
         raise InputError(f"--dialect {options.dialect} is unknown; {frontend.name} has {known}.")
     if options.weights_key is not None and not frontend.takes_weights_key:
         raise InputError(f"--weights-key has no meaning for {frontend.name}.")
+    if not frontend.takes_task and (options.task or options.kv_cache or options.is_for_generation):
+        flag = "--task" if options.task else "--kv-cache" if options.kv_cache else "This target"
+        raise InputError(
+            f"{flag} is for Hugging Face models, and the source is {frontend.name}.\n"
+            "Give the folder that save_pretrained writes, or hf:ORG/NAME."
+        )
     with snapshot() as sources:
         sources.watch(options.source)
         imported = frontend.read(options)

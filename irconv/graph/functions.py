@@ -16,23 +16,48 @@ LAYERS = "irconv"
 _CHANNELS_LAST = "irconv.channels_last_"
 
 
-def _attention(operand: str, masking: str) -> str:
+_MASKING = {
+    "": ("", "m = Identity(s)"),
+    "WithBias": (", bias", "m = Add(s, bias)"),
+    "WithMask": (", visible", "low = Log(zero)  m = Where(visible, s, low)"),
+}
+_SHARING = {
+    "": "k = Identity(keys)  v = Identity(values)",
+    "Grouped": """all = Shape<start=1, end=2>(q)  own = Shape<start=1, end=2>(keys)
+        group = Div(all, own)  count = Squeeze(all)
+        start = Constant<value_int=0>()  step = Constant<value_int=1>()
+        heads = Range(start, count, step)  shared = Div(heads, group)
+        k = Gather<axis=1>(keys, shared)  v = Gather<axis=1>(values, shared)""",
+}
+
+
+def _attention(sharing: str, operand: str, masking: str) -> str:
     """On (batch, heads, length, width). A query that sees no key gives zeros."""
-    return f"""<scale> (q, k, v{operand}) => (y) {{
+    return f"""<scale> (q, keys, values{operand}) => (y) {{
+        {sharing}
         factor = Constant<value_float: float = @scale>()  zero = Constant<value_float=0.0>()
         t = Transpose<perm=[0, 1, 3, 2]>(k)  p = MatMul(q, t)  s = Mul(p, factor)  {masking}
         w = Softmax(m)  blind = IsNaN(w)  g = Where(blind, zero, w)  y = MatMul(g, v)
     }}"""
 
 
+ATTENTIONS = {
+    f"DotAttention{heads}{mask}": _attention(sharing, *masking)
+    for heads, sharing in _SHARING.items()
+    for mask, masking in _MASKING.items()
+}
 _LAYER_BODIES = {
     # The weight is (out, in).
     "Linear": "(x, w) => (y) { t = Transpose(w)  y = MatMul(x, t) }",
     "LinearWithBias": "(x, w, b) => (y) { t = Transpose(w)  p = MatMul(x, t)  y = Add(p, b) }",
     "SiLU": "(x) => (y) { s = Sigmoid(x)  y = Mul(x, s) }",
-    "DotAttention": _attention("", "m = Identity(s)"),
-    "DotAttentionWithBias": _attention(", bias", "m = Add(s, bias)"),
-    "DotAttentionWithMask": _attention(", visible", "low = Log(zero)  m = Where(visible, s, low)"),
+    # The standard has it from opset 23 on.
+    "RMSNormalization": """<epsilon> (x, scale) => (y) {
+        last = Constant<value_ints=[-1]>()  e = Constant<value_float: float = @epsilon>()
+        square = Mul(x, x)  mean = ReduceMean(square, last)  sum = Add(mean, e)  root = Sqrt(sum)
+        normed = Div(x, root)  y = Mul(normed, scale)
+    }""",
+    **ATTENTIONS,
 }
 
 
@@ -41,7 +66,7 @@ def is_linear(node: ir.Node | None) -> bool:
 
 
 def is_attention(node: ir.Node) -> bool:
-    return node.domain == LAYERS and node.op_type.startswith("DotAttention")
+    return node.domain == LAYERS and node.op_type in ATTENTIONS
 
 
 def define_layer(model: ir.Model, name: str) -> None:

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
+
+if TYPE_CHECKING:
+    from irconv.graph.read import Array
 
 LAYER = "irconv.layer"
 ROLE = "irconv.role"
@@ -20,6 +25,10 @@ SOURCE = "irconv.source"
 """On the model: where it came from, in words, such as `deploy.prototxt (Caffe)`."""
 OUTPUT_RANKS = "irconv.output_ranks"
 """In the graph's `meta`: the ranks to declare for outputs whose shape cannot be inferred."""
+SAMPLES = "irconv.samples"
+"""In the graph's `meta`: inputs, by name, of the kind that the model is made for."""
+SIDE_FILES = "irconv.side_files"
+"""In the graph's `meta`: the source's config, tokenizer and processor files."""
 EPSILON = "irconv.epsilon"
 """In the `meta` of a batch norm's tensors, in a file of weights alone that tells its epsilon."""
 
@@ -79,6 +88,22 @@ def output_ranks(model: ir.Model) -> dict[str, int]:
 
 def set_output_ranks(model: ir.Model, ranks: Mapping[str, int]) -> None:
     model.graph.meta[OUTPUT_RANKS] = dict(ranks)
+
+
+def samples(model: ir.Model) -> Sequence[Mapping[str, Array]]:
+    return list(model.graph.meta.get(SAMPLES, ()))
+
+
+def set_samples(model: ir.Model, new: Sequence[Mapping[str, Array]]) -> None:
+    model.graph.meta[SAMPLES] = new
+
+
+def side_files(model: ir.Model) -> Sequence[Path]:
+    return list(model.graph.meta.get(SIDE_FILES, ()))
+
+
+def set_side_files(model: ir.Model, files: Sequence[Path]) -> None:
+    model.graph.meta[SIDE_FILES] = files
 
 
 def typical(port: ir.Value) -> list[float] | None:

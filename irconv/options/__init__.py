@@ -53,11 +53,13 @@ _REPRODUCER = dataclasses.replace(PATH, parse=parse_reproducer)
 @dataclasses.dataclass(frozen=True)
 class Reading:
     source: object
-    """A `Path`, `Code`, or a live model."""
+    """A `Path`, `Code`, `Hub`, or a live model."""
     weights: Path | None = option(PATH, "The weights, unless beside SOURCE.", "FILE")
     weights_key: str | None = option(TEXT, "Which weights of a checkpoint, such as ema.", "KEY")
     format: str | None = option(TEXT, "The source's format.", "FORMAT", keyword="from_")
     dialect: str | None = option(TEXT, "The fork that wrote the source.", "NAME")
+    task: str | None = option(TEXT, "Another head of a Hugging Face model.", "TASK")
+    kv_cache: bool = switch("One step of generation, with the cache in and out.")
     input_shapes: Mapping[str, Shape] = option(
         SHAPES,
         "An input's shape; a word is a dynamic axis.",
@@ -74,6 +76,8 @@ class Reading:
     untrained: bool = switch("Take PyTorch code with its random weights.")
     are_shapes_borrowed: bool = False
     """Whether `input_shapes` are another model's, and not the user's."""
+    is_for_generation: bool = False
+    """Whether a decoder gets its cache unasked, and has its encoder, if any, beside it."""
 
     @classmethod
     def of(cls, source: object, given: Mapping[str, Any]) -> Reading:

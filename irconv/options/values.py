@@ -40,13 +40,27 @@ class Code:
         return f"{self.module}:{self.name}{self.arguments}"
 
 
+@dataclass(frozen=True)
+class Hub:
+    """A model on the Hugging Face hub: `hf:ORG/NAME[@REVISION]`."""
+
+    repository: str
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        return f"hf:{self.repository}" + (f"@{self.revision}" if self.revision else "")
+
+
 def parse_source(source: object) -> object:
-    """A path as a `Path`, or as `Code` if it reads like that and no file has such a name."""
+    """A path as a `Path`; as `Hub` or `Code` if it reads like one and no file has such a name."""
     if not isinstance(source, str | PathLike):
         return source
     text = os.fspath(source)
     if not os.path.lexists(text) and os.path.lexists(index := f"{text}.index"):
         return Path(index)  # TensorFlow names a checkpoint by the prefix of its files
+    if not os.path.lexists(text) and text.startswith("hf:"):
+        repository, _, revision = text.removeprefix("hf:").lstrip("/").partition("@")
+        return Hub(repository, revision or None)
     if os.path.lexists(text) or not (found := _CODE.fullmatch(text)):
         return Path(text)
     module, name, arguments = found.groups("")

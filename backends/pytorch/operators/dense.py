@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
+from irconv.graph.functions import ATTENTIONS
 
 from ..words import F, are_learned, nn, op, torch
 
@@ -39,14 +40,19 @@ def determinant(x: Tensor) -> Expr:
     return torch.linalg.det(x)
 
 
-@op("DotAttention", "DotAttentionWithBias", "DotAttentionWithMask")
+@op(*ATTENTIONS)
 def dot_attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, scale: float
 ) -> Expr:
     width = query.dims[-1]
     is_usual = isinstance(width, int) and math.isclose(scale**2 * width, 1, rel_tol=1e-6)
     return F.scaled_dot_product_attention(
-        query, key, value, attn_mask=mask, scale=None if is_usual else scale
+        query,
+        key,
+        value,
+        attn_mask=mask,
+        scale=None if is_usual else scale,
+        enable_gqa=query.dims[1] != key.dims[1] or None,
     )
 
 

@@ -33,7 +33,9 @@ from irconv.checking.samples.sizes import (
 )
 from irconv.checking.subject import Sample, Subject, Tensors
 from irconv.errors import InputError
+from irconv.graph import metadata
 from irconv.graph.dataflow import downstream, from_inputs
+from irconv.graph.dims import dims
 from irconv.graph.read import Array, is_op
 from irconv.graph.window import POOLS
 from irconv.limits import LimitError
@@ -56,18 +58,20 @@ def find_samples(
     """Two samples, of different sizes if the model allows it, and those that its graph asks for.
 
     The first is `given`, if any. A given one that would hide the weights is joined by a made-up
-    one. The constants of `other`, a model with the same inputs, ask for samples too.
+    one. Those that the frontend knows to be typical come before any that are drawn at random.
+    The constants of `other`, a model with the same inputs, ask for samples too.
     Raises `CannotRunError` if the subject does not load, and `InputError` if nothing runs.
     """
     search = _Search(subject)
     is_dynamic = has_dynamic_axes(subject.model)
-    first = search.accept(given) if given else search.best(search.drawn(turn=0))
-    if first is None:
+    typical = [sample for sample in _typical(subject.model) if search.best([sample])]
+    first = search.accept(given) if given else typical.pop(0) if typical else None
+    if (first := first or search.best(search.drawn(turn=0))) is None:
         raise _no_sample(search.failure)
     taken = shapes_of(first)
     joined = search.best(search.completed(given)) if given else None
-    second = None
-    if is_dynamic:
+    second = typical.pop(0) if typical else None
+    if second is None and is_dynamic:
         others = search.resized(joined or given) if given else search.drawn(turn=1, avoid=taken)
         if (second := search.best(others)) is None:
             events.warn(
@@ -76,7 +80,7 @@ def find_samples(
             )
     if second is None and not given and first.inputs:
         second = search.best(search.drawn(turn=1, only=taken))
-    samples = [sample for sample in (first, joined, second) if sample]
+    samples = [sample for sample in (first, joined, second, *typical) if sample]
     search.extend(samples, joined or first, other)
     return samples
 
@@ -115,6 +119,23 @@ def hides_weights(array: Array) -> bool:
         if is_flat or (slices == slices[:1]).all():  # as in a black channel, or a grey picture
             return True
     return False
+
+
+def _typical(model: ir.Model) -> Iterator[Sample]:
+    """Those that fit the inputs as they are now, after a cut or an edit."""
+    ports = model.graph.inputs
+    for arrays in metadata.samples(model):
+        inputs = [arrays[port.name] for port in ports if port.name and port.name in arrays]
+        if len(inputs) == len(ports) and all(map(_fits, inputs, ports)):
+            yield Sample(inputs, f"typical inputs {describe(tuple(x.shape for x in inputs))}")
+
+
+def _fits(array: Array, port: ir.Value) -> bool:
+    sizes = dims(port) or ()
+    shape = np.transpose(array, metadata.perm(port)).shape if metadata.perm(port) else array.shape
+    return len(sizes) == len(shape) and all(
+        size == own for size, own in zip(sizes, shape, strict=True) if isinstance(size, int)
+    )
 
 
 def _no_sample(failure: CannotRunError | None) -> InputError:

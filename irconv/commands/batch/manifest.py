@@ -14,7 +14,7 @@ from irconv.files.diagnose import require_model_file
 from irconv.files.toml import read_toml, suggestion
 from irconv.options import CONVERTING, by_keyword
 from irconv.options.declaring import NAMES, TEXT
-from irconv.options.values import Code, parse_names, parse_source
+from irconv.options.values import Code, Hub, parse_names, parse_source
 
 VERSION = 1
 MAX_EXPANDED = 16 << 20
@@ -93,12 +93,18 @@ def _model(defaults: _Table, own: _Table, number: int) -> Model:
     if "source" not in options and "source" not in by_key:
         faults.append("it has no `source`.")
     source = parse_source(options.get("source", ""))
-    name = options.pop("name", source.name if isinstance(source, Code) else Path(str(source)).stem)
+    name = options.pop("name", _name_of(source))
     if not _is_name(name):
         faults += [f"{name!r:.60} cannot be a file's name. Set `name`."] * ("source" in options)
         name = f"model {number}"
     targets = parse_names(options.pop("to", ()))
     return Model(name, options, targets, faults)
+
+
+def _name_of(source: object) -> str:
+    if isinstance(source, Hub):
+        return source.repository.rpartition("/")[2]
+    return source.name if isinstance(source, Code) else Path(str(source)).stem
 
 
 def _is_name(name: str) -> bool:
@@ -112,6 +118,8 @@ def _is_name(name: str) -> bool:
 
 def _resolved(key: str, value: Any, folder: Path) -> Any:
     """Paths are relative to the manifest."""
+    if key == "source" and isinstance(parse_source(value), Hub):
+        return value
     if key == "source" and isinstance(code := parse_source(value), Code):
         if isinstance(code.module, Path):
             code = dataclasses.replace(code, module=_located(str(code.module), folder))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,7 @@ from irconv.report import FILE_NAME, Report, describe_port
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
     backend = choose_backend(editing, checking, writing)
+    reading = dataclasses.replace(reading, is_for_generation=backend.is_for_generation)
     with run_job(checking, writing, [writing.path], writing.force) as job:
         events.step("Reading the source")
         job.protect(reading.source, reading.weights, editing.calibrate)
@@ -80,7 +82,9 @@ def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Ba
         known = ", ".join(backend.engines) or "none to choose"
         raise InputError(f"--engine {writing.engine} is unknown; {backend.name} has {known}.")
     if editing.precision and editing.precision not in backend.precisions:
-        raise InputError(f"--precision is for onnx and tflite, and not for {backend.name}.")
+        raise InputError(
+            f"--precision is for onnx, optimum and tflite, and not for {backend.name}."
+        )
     backend = backend.with_engine(writing.engine)
     if editing.precision and editing.precision not in backend.precisions:
         raise InputError(f"--engine {writing.engine} writes only float32. Drop --engine.")

@@ -19,7 +19,7 @@ from irconv.errors import InputError, NoShapesError, UnsupportedError
 from irconv.graph.metadata import Role, role
 from irconv.graph.weights_alone import is_weights_alone
 from irconv.options import Reading
-from irconv.options.values import Code
+from irconv.options.values import Code, Hub
 from irconv.registry import Imported
 from irconv.weight_formats import Target, weight_formats
 
@@ -140,4 +140,4 @@ def _weights_alone(options: Reading) -> Imported:
 def _name(options: Reading) -> str:
     """A live model goes by its class: as text, it may be all of its weights."""
     source = options.source
-    return str(source) if isinstance(source, Path | Code) else type(source).__name__
+    return str(source) if isinstance(source, Path | Code | Hub) else type(source).__name__

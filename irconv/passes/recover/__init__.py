@@ -48,12 +48,22 @@ def recover_linear(model: ir.Model) -> None:
         fold_constants(model)
 
 
+def recover_rms_norm(model: ir.Model) -> None:
+    """Recover RMS norm as a model-local function, since the IR's opset is older than the operator.
+
+    Before: x -> Pow(2) -> ReduceMean -> Add(epsilon) -> Sqrt -> Reciprocal -> Mul(x) -> Mul(scale)
+    After:  x -> RMSNormalization<epsilon>(scale)
+    """
+    rewrite(model, norms.rms_norm)
+
+
 def recover_attention(model: ir.Model) -> None:
     """Recover attention over (batch, heads, length, width) in float32, as a model-local function.
 
     Before: MatMul(q, Transpose(k)) -> Mul(scale) -> Add(mask) -> Softmax -> MatMul(v)
     After:  DotAttentionWithBias<scale>(q, k, v, mask)
 
+    Keys and values that are repeated for groups of queries are taken before that.
     It is left apart if dropout stands within it, or if its weights have another reader.
     """
     rewrite(model, attention.zeroed_attention)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from irconv.graph import functions
 from irconv.graph.build import Builder
-from irconv.graph.dims import Dims, dims, rank
+from irconv.graph.dims import Dims, dims, is_static, product, rank
 from irconv.graph.metadata import Role, role
 from irconv.graph.moves import MOVES
 from irconv.graph.patterns import Match, Pattern, match, op
@@ -21,6 +21,8 @@ _ATTENTION = op.MatMul([_GUARDED, _WEIGHTS], "values")
 _SEES_ANY = op.Cast(op.ReduceMax(op.Cast("visible"), "axes", name="any"), name="sees_any")
 _SAFE_WEIGHTS = op.Softmax(op.Add(_SCALED, op.Where(_SEES_ANY, "mask", 0)), name="weights")
 _ZEROED = op.Where(_SEES_ANY, op.MatMul(_SAFE_WEIGHTS, "values"), 0)
+_REPEATED = op.Reshape(op.Expand(op.Unsqueeze("heads", "axis"), "sizes", name="spread"), "shape")
+_TURN = [0, 1, 3, 2]
 
 
 def attention(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -53,14 +55,39 @@ def _fused(b: Builder, found: Match) -> ir.Value | None:
     if factor is None or divisor is None:
         return None
     (queries, first), (keys, second) = _unscaled(found["queries"]), _unscaled(found["keys"])
-    operands = [queries, b.Transpose(keys, perm=[0, 1, 3, 2]), found["values"]]
-    op_type = "DotAttention"
+    if shared := _shared_heads(keys, found["values"]):
+        op_type, operands = "DotAttentionGrouped", [queries, *shared]
+    else:
+        op_type = "DotAttention"
+        operands = [queries, b.Transpose(keys, perm=_TURN), found["values"]]
     if mask := found.values.get("mask"):
         visible = _visible(mask)
         op_type += "WithMask" if visible else "WithBias"
         operands.append(visible or mask)
     scale = first * second * factor / divisor
     return b.node(op_type, *operands, scale=scale, domain=functions.LAYERS).outputs[0]
+
+
+def _shared_heads(turned_keys: ir.Value, values: ir.Value) -> list[ir.Value]:
+    """The keys and values before each head is repeated for a group of queries, if it is."""
+    turn = producer(turned_keys, "Transpose")
+    if turn is None or list(attr(turn, "perm", ())) != _TURN:
+        return []
+    sources, counts = [], set()
+    for value in required(turn), values:
+        node = producer(value, "Reshape")
+        if not (found := node and match(node, _REPEATED)) or ints(found["axis"]) not in ([2], [-3]):
+            return []
+        before, spread, after = (dims(x) or () for x in (found["heads"], found["spread"], value))
+        if len(before) != 4 or len(spread) != 5 or not is_static([before[1], spread[2], before[3]]):
+            return []
+        if (*spread[:2], *spread[3:]) != before or after[0] != before[0]:
+            return []
+        if (after[1], after[3]) != (product(spread[1:3]), before[3]):
+            return []
+        sources.append(found["heads"])
+        counts.add(before[1])
+    return sources if len(counts) == 1 else []
 
 
 def _fits(found: Match) -> bool:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, product, rank, static_dims
+from irconv.graph.functions import LAYERS
 from irconv.graph.metadata import LAYER, Role, is_filler, layer_name, role
 from irconv.graph.patterns import match, op
 from irconv.graph.read import (
@@ -27,6 +28,9 @@ _CENTRED = op.Sub("x", op.ReduceMean("x", "axes", name="mean"))
 _SQUARED = [op.Pow(_CENTRED, 2), op.Mul(_CENTRED, _CENTRED)]
 _DEVIATION = op.Sqrt(op.Add(op.ReduceMean(_SQUARED, "same_axes", name="variance"), "epsilon"))
 _STANDARDISED = [op.Div(_CENTRED, _DEVIATION), op.Mul(_CENTRED, op.Reciprocal(_DEVIATION))]
+_POWER = op.ReduceMean([op.Pow("x", 2), op.Mul("x", "x")], "axes", name="mean")
+_ROOT = op.Sqrt(op.Add(_POWER, "epsilon"))
+_RMS_NORMED = op.Mul([op.Div("x", _ROOT), op.Mul("x", op.Reciprocal(_ROOT))], "scale")
 
 
 def layer_norm(b: Builder, node: ir.Node) -> ir.Value | None:
@@ -48,6 +52,21 @@ def layer_norm(b: Builder, node: ir.Node) -> ir.Value | None:
         return None  # the operator would take its statistics in float32
     ones = b.constant(np.ones(shape), x.dtype, "ones")
     return b.LayerNormalization(x, ones, axis=-len(shape), epsilon=epsilon)
+
+
+def rms_norm(b: Builder, node: ir.Node) -> ir.Value | None:
+    """x / sqrt(mean(x * x) + epsilon) * scale, over the last axis and in float32."""
+    if not (found := match(node, _RMS_NORMED)) or not attr(found.node("mean"), "keepdims", 1):
+        return None
+    x, scale, epsilon = found["x"], found["scale"], scalar(found["epsilon"])
+    sizes = dims(x)
+    if not sizes or not isinstance(sizes[-1], int) or x.dtype != ir.DataType.FLOAT:
+        return None
+    if epsilon is None or role(found["epsilon"]) != Role.CONSTANT or dims(scale) != sizes[-1:]:
+        return None
+    if ints(found["axes"]) not in ([-1], [len(sizes) - 1]) or rank(node.outputs[0]) != len(sizes):
+        return None
+    return b.node("RMSNormalization", x, scale, epsilon=epsilon, domain=LAYERS).outputs[0]
 
 
 def group_norm(b: Builder, node: ir.Node) -> ir.Value | None:

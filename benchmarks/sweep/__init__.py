@@ -1,0 +1,1 @@
+"""Convert a small copy of each architecture in transformers' auto classes: `make sweep`."""

@@ -1,0 +1,42 @@
+"""Hugging Face models: a folder that `save_pretrained` wrote, or a name on the hub.
+
+transformers builds the module, and the PyTorch frontend exports it. Only `folder` imports without
+either.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from irconv.errors import InputError
+from irconv.options import Reading
+from irconv.options.values import Hub
+from irconv.registry import Frontend, Imported, require_extra
+
+from .folder import is_model_folder, require_config
+
+
+class HuggingFaceFrontend(Frontend):
+    name = "huggingface"
+    description = "a save_pretrained folder, or hf:ORG/NAME[@REVISION]"
+    takes_task = True
+
+    def recognises(self, source: object) -> bool:
+        return isinstance(source, Hub) or (isinstance(source, Path) and is_model_folder(source))
+
+    def read(self, options: Reading) -> Imported:
+        source = options.source
+        if not isinstance(source, Hub | Path):
+            raise InputError(f"A {type(source).__name__} is no folder of a Hugging Face model.")
+        if options.weights:
+            raise InputError(f"{source} holds the weights itself. Leave out --weights.")
+        require_extra(
+            "Reading a Hugging Face model", "huggingface", "transformers", "torch", "onnxscript"
+        )
+        from .hub import download
+
+        folder = download(source, with_code=options.trust) if isinstance(source, Hub) else source
+        require_config(folder, str(source))
+        from .read import read
+
+        return read(folder, options)

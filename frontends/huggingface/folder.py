@@ -1,0 +1,70 @@
+"""The files of a model's folder."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from irconv.errors import InputError
+from irconv.files.diagnose import require_model_file
+from irconv.files.text import read_text
+
+CONFIG = "config.json"
+SETTINGS = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.codes")
+"""The configuration, and the files of tokenizers and processors."""
+SAFE_WEIGHTS, PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
+MODULES = "[0-9]*_*/"
+"""The subfolders of a sentence-transformers model, such as 1_Pooling."""
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+
+
+def is_model_folder(path: Path) -> bool:
+    """Beside the weights, a damaged config counts too, so that the error can name it."""
+    if not (path / CONFIG).is_file() or (path / "saved_model.pb").exists():
+        return False
+    with suppress(InputError):
+        config = read_json(path / CONFIG)
+        return isinstance(config, dict) and not config.keys().isdisjoint(
+            ["model_type", "architectures", "pretrained_cfg"]
+        )
+    return bool(weight_files(path))
+
+
+def require_config(folder: Path, name: str) -> None:
+    """Refuse what is no whole model, before transformers takes seconds to import."""
+    if not (folder / CONFIG).is_file():
+        raise InputError(f"{name} has no {CONFIG}, so it is no model that transformers loads.")
+    if not isinstance(read_json(folder / CONFIG), dict):
+        raise InputError(f"{folder / CONFIG} holds no settings.")
+    if not (weights := weight_files(folder)):
+        raise InputError(
+            f"{name} has no weights in model.safetensors or pytorch_model.bin.\n"
+            "If it holds a model in another format, such as ONNX, convert that file."
+        )
+    for path in weights:
+        require_model_file(path)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob(SAFE_WEIGHTS)) or sorted(folder.glob(PICKLED_WEIGHTS))
+
+
+def side_files(folder: Path) -> list[Path]:
+    """Those that a runtime needs beside the graph, with the config first."""
+    found = {path for pattern in SETTINGS for path in folder.glob(pattern) if path.is_file()}
+    own = [path for path in found if not path.name.endswith(".index.json")]
+    return sorted(own, key=lambda path: (path.name != CONFIG, path))
+
+
+def all_files(folder: Path) -> list[Path]:
+    modules = [path for path in sorted(folder.glob(f"{MODULES}*")) if path.is_file()]
+    indices = sorted(folder.glob("*.index.json"))
+    return [*weight_files(folder), *indices, *side_files(folder), *modules]

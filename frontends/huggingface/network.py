@@ -1,0 +1,52 @@
+"""A transformers model as a function from named tensors to named tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..pytorch.network import Network, leaves
+from .experts import make_experts_traceable
+from .pooling import EMBEDDING, SentenceHead
+
+Feeds = Mapping[str, Tensor]
+
+
+class Pretrained(Network):
+    def __init__(self, model: Any, description: str, head: SentenceHead | None = None) -> None:
+        if head is not None:
+            model.add_module("sentence_head", head)
+        super().__init__(model, description)
+        self.model, self.config, self._head = model, model.config, head
+        self.parameters = list(inspect.signature(model.forward).parameters)
+        if "input_ids" in self.parameters:
+            text = self.config.get_text_config()
+            self.longest = getattr(text, "max_position_embeddings", None) or self.longest
+        self.eval()
+
+    def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> object:
+        return self.whole(keywords)
+
+    def whole(self, feeds: Feeds) -> dict[str, Tensor]:
+        """What the model gives without a cache."""
+        results = tensors_of(self.invoke(feeds, use_cache=False))
+        if self._head is not None:
+            tokens = results["last_hidden_state"]
+            results[EMBEDDING] = self._head(tokens, feeds["attention_mask"])
+        return results
+
+    def invoke(self, arguments: Mapping[str, object], *, use_cache: bool) -> Any:
+        switch = {"use_cache": use_cache} if "use_cache" in self.parameters else {}
+        return self.model(**arguments, **switch, return_dict=True)
+
+    def prepare_trace(self, module: nn.Module) -> None:
+        make_experts_traceable(module)
+
+
+def tensors_of(output: object) -> dict[str, Tensor]:
+    """A cache, or a loss of 0, is no result."""
+    return {name: x for name, x in leaves(output, "") if isinstance(x, torch.Tensor)}
