@@ -52,7 +52,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 # onnx2tf pins its own Python, onnx and TensorFlow. IRCONV_ONNX2TF may name an environment that has it.
 $(PEERS)/installed: $(INSTALLED)
-	$(BIN)/pip install --quiet --constraint constraints.txt transformers==5.27.1 uv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(PEERS)/optimum optimum-onnx==0.1.0 \
+		'optimum==2.1.*' 'transformers==4.57.*' 'huggingface_hub<1' 'tokenizers==0.22.*'
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(PEERS)/onnx2pytorch onnx2pytorch==0.6.0
 ifndef IRCONV_ONNX2TF
 	$(BIN)/uv venv --quiet --clear --python 3.12 $(PEERS)/onnx2tf

@@ -107,6 +107,35 @@ def tflite_files(folder):
             )
 
 
+def huggingface(folder):
+    source = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    theirs = yardstick("torch_export", source.removeprefix("hf:"))
+    ours, peer = in_turn(folder, convert(source, "onnx"), theirs)
+    yield (
+        f"DistilBERT to onnx: {ours.seconds:.1f} s, {ours.megabytes:.0f} MB; "
+        f"{ours.seconds / peer.seconds:.2f} x the time of torch.onnx.export, "
+        f"{ours.megabytes / peer.megabytes:.2f} x its memory"
+    )
+
+
+def optimum_files(folder):
+    exporter = "env", "USE_TF=0", f"PYTHONPATH={KEPT / 'optimum'}", sys.executable, "-m"
+    exporter += "optimum.commands.optimum_cli", "export", "onnx"
+    for name, task in (
+        ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "text-classification"),
+        ("distilbert/distilgpt2", "text-generation-with-past"),
+    ):
+        measure(convert(f"hf:{name}", "optimum", "--no-verify"), folder / "ours")
+        measure([*exporter, "-m", name, "--task", task, "model"], folder / "theirs")
+        files = [folder / each / "model/model.onnx" for each in ("ours", "theirs")]
+        times = [apart("running.in_onnxruntime", *files) for _ in range(3)]
+        ratios = [ours / other for ours, other in times]
+        yield (
+            f"{name}: {median(ours for ours, _ in times) * 1000:.1f} ms, "
+            f"{median(ratios):.2f} x optimum's ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
+
+
 def _onnx2tf(source, folder, environment):
     """Its best time of two, if its result is right."""
     programs = Path(environment) / "bin"
@@ -183,6 +212,8 @@ JOBS = [
     zoo_to_tflite,
     generated,
     tflite_files,
+    huggingface,
+    optimum_files,
     huge,
     deep,
     start,

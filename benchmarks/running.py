@@ -8,6 +8,8 @@ from pathlib import Path
 from outputs import arranged_sample
 
 SECONDS = 6
+_BURST = 10
+"""Runs in a row: the threads of the other session spin for a while after its last one."""
 APPLICATIONS = {"resnet50_v1": "ResNet50", "mobilenetv2": "MobileNetV2", "convnext": "ConvNeXtTiny"}
 
 
@@ -48,6 +50,28 @@ def in_tflite(*files: Path) -> tuple[float, ...]:
         model.allocate_tensors()
         model.set_tensor(model.get_input_details()[0]["index"], picture)
     return _medians(*(model.invoke for model in models))
+
+
+def in_onnxruntime(*files: Path) -> tuple[float, ...]:
+    """In default sessions: 128 tokens, or for a decoder one token after 127."""
+    import numpy as np
+    import onnxruntime
+
+    def call(file):
+        session = onnxruntime.InferenceSession(file)
+        ports = {port.name: port.shape for port in session.get_inputs()}
+        feeds = {
+            name: np.zeros((1, shape[1], 127, shape[3]), np.float32)
+            for name, shape in ports.items()
+            if name.startswith("past")
+        }
+        positions = np.arange(127 if feeds else 0, 128)[None]
+        feeds |= {"input_ids": positions + 1000, "position_ids": positions}
+        feeds["attention_mask"] = np.ones((1, 128), np.int64)
+        feeds = {name: feeds[name] for name in ports}
+        return lambda: [session.run(None, feeds) for _ in range(_BURST)]
+
+    return tuple(seconds / _BURST for seconds in _medians(*map(call, files)))
 
 
 def _minilm(keras, width=384, heads=12):

@@ -27,6 +27,16 @@ def onnx2pytorch(source, installed):
     torch.save(ConvertModel(onnx.load(source)).state_dict(), "model.pt")
 
 
+def torch_export(name):
+    import torch
+    from transformers import AutoModelForSequenceClassification
+
+    model = AutoModelForSequenceClassification.from_pretrained(name)
+    inputs = {key: torch.ones(2, 16, dtype=torch.int64) for key in ("input_ids", "attention_mask")}
+    axes = dict.fromkeys(inputs, dict.fromkeys([0, 1], torch.export.Dim.AUTO))
+    torch.onnx.export(model, (), "model.onnx", kwargs=inputs, dynamic_shapes=axes)
+
+
 def keras_alone(code, sample):
     """Start, build, save, load and run once: the least that a verified conversion must do."""
     import keras

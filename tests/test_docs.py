@@ -22,6 +22,7 @@ WITH_TESTS_OF_THEIR_OWN = {"README.md", "caffe.md", "extending.md"}
 def clone(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("irconv.frontends.huggingface.hub.download", stand_ins.from_the_hub)
     return tmp_path
 
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from irconv.errors import InputError
+from irconv.files.snapshot import snapshot
 from irconv.options import Reading
 from irconv.options.values import Hub
 from irconv.registry import Frontend, Imported, require_extra
 
-from .folder import is_model_folder, require_config
+from .folder import all_files, is_model_folder, require_config
 
 
 class HuggingFaceFrontend(Frontend):
@@ -37,6 +38,8 @@ class HuggingFaceFrontend(Frontend):
 
         folder = download(source, with_code=options.trust) if isinstance(source, Hub) else source
         require_config(folder, str(source))
+        with snapshot() as sources:
+            sources.watch(*(files := all_files(folder)))
         from .read import read
 
-        return read(folder, options)
+        return read(folder, files, options)

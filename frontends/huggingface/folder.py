@@ -9,12 +9,16 @@ from typing import Any
 
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
+from irconv.files.stored import companion
 from irconv.files.text import read_text
+
+from ..pytorch.shards import files_of
 
 CONFIG = "config.json"
 SETTINGS = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.codes")
 """The configuration, and the files of tokenizers and processors."""
 SAFE_WEIGHTS, PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
+_INDICES = "model.safetensors.index.json", "pytorch_model.bin.index.json"
 MODULES = "[0-9]*_*/"
 """The subfolders of a sentence-transformers model, such as 1_Pooling."""
 
@@ -65,6 +69,12 @@ def side_files(folder: Path) -> list[Path]:
 
 
 def all_files(folder: Path) -> list[Path]:
+    """Refuses any that leads out of the folder: transformers would follow it."""
     modules = [path for path in sorted(folder.glob(f"{MODULES}*")) if path.is_file()]
-    indices = sorted(folder.glob("*.index.json"))
-    return [*weight_files(folder), *indices, *side_files(folder), *modules]
+    indices = [folder / name for name in _INDICES if (folder / name).is_file()][:1]
+    shards = [path for index in indices for path in files_of(index)]
+    found = [*weight_files(folder), *shards, *side_files(folder), *modules]
+    names = [path.relative_to(folder).as_posix() for path in found]
+    if other := read_json(folder / CONFIG).get("transformers_weights"):
+        names.append(str(other))
+    return [companion(folder / CONFIG, name) for name in dict.fromkeys(names)]

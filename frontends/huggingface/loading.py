@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import transformers
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
 from irconv.errors import InputError, UnsupportedError
+from irconv.files.names import temporary_folder
 from irconv.graph.unread import suggestion
 from irconv.options import Reading
 from irconv.wording import some_of
@@ -52,7 +54,7 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
         )
     _require_code(name, settings, trust=options.trust)
     with loading(f"transformers cannot load {name}"):
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=options.trust)
+        config = _config(folder, settings, trust=options.trust)
         kind = _for_task(config, task, name, options) if task else _as_saved(config, name, options)
         model, found = kind.from_pretrained(
             folder,
@@ -67,6 +69,15 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
         listed = (f"{key} is {list(got)}, not {list(wanted)}" for key, got, wanted in mismatched)
         raise InputError(f"The weights of {name} do not fit its {CONFIG}: {some_of(listed)}.")
     return model, set(found["missing_keys"])
+
+
+def _config(folder: Path, settings: dict[str, Any], *, trust: bool) -> Any:
+    """transformers reads nothing but plain UTF-8, and editors also save with a byte-order mark."""
+    if "auto_map" in settings:  # its code lies beside it
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+    with temporary_folder() as scratch:
+        Path(scratch, CONFIG).write_text(json.dumps(settings), encoding="utf-8")
+        return transformers.AutoConfig.from_pretrained(scratch, trust_remote_code=False)
 
 
 def _require_code(name: str, settings: dict[str, Any], *, trust: bool) -> None:

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from irconv import events
 from irconv.errors import Error, InputError, UnsupportedError
 from irconv.files.npy import npz_names
-from irconv.files.snapshot import snapshot
 from irconv.graph import metadata
 from irconv.graph.dataflow import downstream
 from irconv.graph.edit import remove_unused
@@ -27,7 +26,7 @@ from ..pytorch.inputs import find_inputs
 from ..pytorch.network import Input, to_array
 from ..pytorch.quiet import reason
 from ..pytorch.reference import open_network
-from .folder import all_files, side_files
+from .folder import side_files
 from .generation import CrossAttendingStep, DecoderStep, Step
 from .loading import FEATURES, load_model
 from .network import Feeds, Pretrained
@@ -38,10 +37,7 @@ from .signature import IMAGE_AXES, Signature, signatures
 _BY_HAND = "Save what its processor gives as FILE.npz, and pass that with --sample."
 
 
-def read(folder: Path, options: Reading) -> Imported:
-    files = all_files(folder)
-    with snapshot() as sources:
-        sources.watch(*files)
+def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
     is_embedder = options.task in (None, FEATURES) and not options.kv_cache
     head = read_sentence_head(folder) if is_embedder else None
     pretrained, missing = load_model(folder, FEATURES if head else options.task, options)

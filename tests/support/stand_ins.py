@@ -150,6 +150,14 @@ def _checkpoint(prefix):
         tf.train.Saver().save(session, f"./{prefix}")
 
 
+def from_the_hub(source, with_code):
+    from tests.frontends.huggingface import models
+
+    kinds = {"MiniLM": models.embedder, "SmolLM": models.llama, "whisper": models.whisper}
+    [save] = (save for word, save in kinds.items() if word in source.repository)
+    return save(Path("hub", source.repository).absolute())[1]
+
+
 FOR_PAGE = {
     "batch.md": batch,
     "darknet.md": darknet,

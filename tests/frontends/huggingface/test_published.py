@@ -1,0 +1,71 @@
+"""Published models, downloaded by name, in the runtimes that people load them in."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+import irconv
+from tests.support.pages import ROOT
+
+from .models import assert_close, in_onnxruntime
+
+pytestmark = pytest.mark.slow
+
+# optimum needs an older transformers, which `make test-slow` installs apart.
+GENERATE = """
+import json, sys, torch
+from optimum import onnxruntime
+kind, folder, inputs = sys.argv[1:]
+model = getattr(onnxruntime, f"ORTModelFor{kind}").from_pretrained(folder)
+print(json.dumps(model.generate(**torch.load(inputs), max_new_tokens=24, do_sample=False).tolist()))
+"""
+PROMPTS = ["translate English to German: The house is wonderful.", "summarize: It rained all day"]
+
+
+def text_inputs(name, side):
+    tokenizer = hf.AutoTokenizer.from_pretrained(name, padding_side=side)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer(PROMPTS, padding=True, return_tensors="pt")
+
+
+def sound_inputs(name):
+    chirp = np.sin(np.linspace(0, 80, 48000) ** 2).astype(np.float32)
+    extractor = hf.AutoFeatureExtractor.from_pretrained(name)
+    return extractor(chirp, sampling_rate=16000, return_tensors="pt")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("distilbert/distilgpt2", "CausalLM"),
+        ("google-t5/t5-small", "Seq2SeqLM"),
+        ("openai/whisper-tiny", "SpeechSeq2Seq"),
+    ],
+)
+def test_optimum_generates_the_tokens_of_transformers(tmp_path, name, kind):
+    irconv.convert(f"hf:{name}", "optimum", output=tmp_path / "out")
+    side = "left" if kind == "CausalLM" else "right"
+    inputs = dict(sound_inputs(name) if "Speech" in kind else text_inputs(name, side))
+    torch.save(inputs, tmp_path / "inputs.pt")
+    model = getattr(hf, f"AutoModelFor{kind}").from_pretrained(name)
+    expected = model.generate(**inputs, max_new_tokens=24, do_sample=False).tolist()
+    words = [sys.executable, "-c", GENERATE, kind, tmp_path / "out", tmp_path / "inputs.pt"]
+    settings = {"PYTHONPATH": str(ROOT / "build/bench/optimum"), "USE_TF": "0"}
+    result = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    print(expected)
+    assert json.loads(result.stdout.splitlines()[-1]) == expected
+
+
+def test_minilm_gives_the_embeddings_of_sentence_transformers(tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    irconv.convert(f"hf:{name}", output=tmp_path / "minilm.onnx")
+    inputs = {key: x.numpy() for key, x in text_inputs(name, "right").items()}
+    embeddings = in_onnxruntime(tmp_path / "minilm.onnx", inputs)["sentence_embedding"]
+    assert_close(embeddings[:, :4], RECORDED)
