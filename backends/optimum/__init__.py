@@ -9,7 +9,6 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from irconv.graph.generation import DECODER_IDS
 from irconv.graph.metadata import side_files
 from irconv.graph.read import Array
 from irconv.registry import Backend, Pass, Reduction, Written
@@ -54,7 +53,7 @@ class OptimumBackend(Backend):
         merge_steps(decoder)
         self._onnx.write(encoder, path / _ENCODER)
         self._onnx.write(decoder, path / _DECODER)
-        return Written(["input_ids" if x == DECODER_IDS else x for x in inputs], outputs)
+        return Written(inputs, outputs)
 
     def write_reduced(self, model: ir.Model, path: Path, reduction: Reduction) -> Written:
         return self.write(reduced(model, reduction), path)

@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RESULTS, PAGE = ROOT / "build/sweep", ROOT / "docs/architectures.md"
 _PRELOADED = ["irconv.frontends.huggingface.read", "irconv.commands.convert", trial.__module__]
 _PRELOADED += ["torch._dynamo", "torch.onnx._internal.exporter._compat", "torch.export._trace"]
+_PRELOADED += ["transformers.models.llama.modeling_llama", "onnxscript.function_libs.torch_lib.ops"]
 
 
 def run_apart(model_type):

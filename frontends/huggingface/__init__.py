@@ -14,7 +14,7 @@ from irconv.options import Reading
 from irconv.options.values import Hub
 from irconv.registry import Frontend, Imported, require_extra
 
-from .folder import all_files, is_model_folder, require_config
+from .folder import all_files, is_model_folder, require_config, weight_files
 
 
 class HuggingFaceFrontend(Frontend):
@@ -24,6 +24,9 @@ class HuggingFaceFrontend(Frontend):
 
     def recognises(self, source: object) -> bool:
         return isinstance(source, Hub) or (isinstance(source, Path) and is_model_folder(source))
+
+    def is_model(self, path: Path) -> bool:
+        return bool(weight_files(path))  # optimum's folders have a config too
 
     def read(self, options: Reading) -> Imported:
         source = options.source

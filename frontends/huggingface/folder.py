@@ -19,6 +19,7 @@ SETTINGS = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.c
 """The configuration, and the files of tokenizers and processors."""
 SAFE_WEIGHTS, PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
 _INDICES = "model.safetensors.index.json", "pytorch_model.bin.index.json"
+_TELLING = "model_type", "architectures", "pretrained_cfg"
 MODULES = "[0-9]*_*/"
 """The subfolders of a sentence-transformers model, such as 1_Pooling."""
 
@@ -36,9 +37,7 @@ def is_model_folder(path: Path) -> bool:
         return False
     with suppress(InputError):
         config = read_json(path / CONFIG)
-        return isinstance(config, dict) and not config.keys().isdisjoint(
-            ["model_type", "architectures", "pretrained_cfg"]
-        )
+        return isinstance(config, dict) and not config.keys().isdisjoint(_TELLING)
     return bool(weight_files(path))
 
 

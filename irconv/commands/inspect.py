@@ -17,7 +17,7 @@ from irconv.errors import Error
 from irconv.files.mapped import release
 from irconv.graph import refusals
 from irconv.graph.costs import multiply_adds
-from irconv.graph.metadata import Role, layer_name, role
+from irconv.graph.metadata import Role, layer_name, role, side_files
 from irconv.graph.read import reads, subgraphs
 from irconv.options import Reading
 from irconv.report import Layer, Port, describe_port, describe_shape
@@ -66,6 +66,7 @@ def inspect(options: Reading) -> Inspection:
         targets = {
             name: blocked or _obstacle(backend, model)
             for name, backend in registry.backends().items()
+            if side_files(model) or not backend.is_for_generation
         }
     return Inspection(
         source=load.describe_source(imported),

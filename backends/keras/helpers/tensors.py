@@ -20,7 +20,7 @@ def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:
 
 def fake_quantize(x: KerasTensor, scale: Any, zero: Any, lowest: int, highest: int) -> KerasTensor:
     """Round to the nearest level. Within their range, the gradient passes as if it did not."""
-    levels = ops.clip(x / scale, lowest - zero, highest - zero)
+    levels = ops.minimum(ops.maximum(x / scale, lowest - zero), highest - zero)
     return (levels + ops.stop_gradient(ops.round(levels) - levels)) * scale
 
 

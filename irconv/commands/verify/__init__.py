@@ -8,7 +8,7 @@ from irconv.commands.job import run_job
 from irconv.commands.reproducer.command import Command
 from irconv.commands.reproducer.search import Suspect
 from irconv.commands.verify.checks import compare_models, compare_recorded
-from irconv.commands.verify.models import Model, edited, open_models
+from irconv.commands.verify.models import Model, edited, like_its_conversion, open_models
 from irconv.commands.verify.verdict import ModelsDifferError, Verdict
 from irconv.errors import InputError
 from irconv.options import Checking, Editing, Reading, Writing
@@ -26,6 +26,7 @@ def verify(
     with run_job(checking, writing, [], force=None) as job:
         job.protect(a.source, b and b.source)
         job.reproducer.suspects += [Suspect(x, [Command("verify", {})]) for x in (a, b) if x]
+        a = like_its_conversion(a, b) if b else a
         first, *copies = open_models("A", a, hints=a)
         reference = edited(first, editing)
         others = open_models("B", b, hints=a) if b else []

@@ -70,6 +70,13 @@ def open_models(label: str, options: Reading, hints: Reading) -> list[Model]:
     return [opened, copy] if (copy := _built_by_code(opened, options)) else [opened]
 
 
+def like_its_conversion(source: Reading, converted: Reading) -> Reading:
+    """Read the source in the parts in which that target has it."""
+    origin = _origin(converted.source)
+    is_for_generation = bool(origin and origin.backend.is_for_generation)
+    return dataclasses.replace(source, is_for_generation=is_for_generation)
+
+
 def _open(label: str, options: Reading, hints: Reading) -> Model:
     """`hints` has the sample and the shapes, for a model that does not record its inputs."""
     events.step(f"Reading {label}")

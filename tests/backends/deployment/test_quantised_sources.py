@@ -184,3 +184,12 @@ def test_keras_trains_through_fake_quantisation(tmp_path):
     assert len(weights) == 4 and all(map(np.any, gradients)) and not report.needs_source
     max(weights, key=lambda w: np.prod(w.shape)).assign_add(np.float32(1e-3) + np.zeros((1, 640)))
     np.testing.assert_array_equal(model(x), before)
+
+
+def test_keras_takes_a_zero_point_that_is_computed(tmp_path):
+    model = parse(
+        """(float[N,4] x, float s, uint8 z) => (float[N,4] y) {
+            q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"""
+    )
+    inputs = [random(3, 4), np.array(0.01, np.float32), np.array(40, np.uint8)]
+    assert_converts(model, "keras", tmp_path, inputs)

@@ -66,6 +66,7 @@ def test_the_merged_decoder(tmp_path, save):
     assert_close(np.concatenate(steps, 1), expected)
     stored = [x.raw_data for x in onnx.load(decoder).graph.initializer if len(x.raw_data) > 512]
     assert len(stored) == len(set(stored))
+    assert save is models.t5 or irconv.verify(folder, out).comparisons[-1].agrees
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8-dynamic"])

@@ -100,4 +100,4 @@ def test_a_batch_takes_the_folder_for_one_model(tmp_path):
     _, folder = models.bert(tmp_path / "zoo/bert")
     summary = irconv.batch(tmp_path / "zoo", "onnx", output=tmp_path / "out", jobs=1)
     assert [job.status for job in summary.jobs] == ["converted"]
-    assert irconv.verify(folder, tmp_path / "out/bert.onnx").checks[-1].error < 1e-5
+    assert irconv.verify(folder, tmp_path / "out/bert.onnx").comparisons[-1].agrees

@@ -68,4 +68,9 @@ def test_minilm_gives_the_embeddings_of_sentence_transformers(tmp_path):
     irconv.convert(f"hf:{name}", output=tmp_path / "minilm.onnx")
     inputs = {key: x.numpy() for key, x in text_inputs(name, "right").items()}
     embeddings = in_onnxruntime(tmp_path / "minilm.onnx", inputs)["sentence_embedding"]
-    assert_close(embeddings[:, :4], RECORDED)
+    # As sentence-transformers 6.3 encodes them.
+    starts = [
+        [0.0610964, 0.08834, 0.0926798, -0.016775],
+        [0.0253248, 0.1002834, 0.1207474, 0.0475414],
+    ]
+    assert_close(embeddings[:, :4], starts)
