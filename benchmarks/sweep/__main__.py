@@ -17,20 +17,17 @@ from .trial import SECONDS, TOLERANCE, trial
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS, PAGE = ROOT / "build/sweep", ROOT / "docs/architectures.md"
-_PRELOADED = ["irconv.frontends.huggingface.read", "irconv.commands.convert", trial.__module__]
-_PRELOADED += ["torch._dynamo", "torch.onnx._internal.exporter._compat", "torch.export._trace"]
-_PRELOADED += ["transformers.models.llama.modeling_llama", "onnxscript.function_libs.torch_lib.ops"]
 
 
 def run_apart(model_type):
     """In a process of its own, which may crash or be stopped."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context.set_forkserver_preload([f"{__package__}.warm"])
     try:
         with ProcessPoolExecutor(1, context) as pool:
             result = pool.submit(trial, model_type).result()
     except BrokenProcessPool:
-        result = "", "fails", f"it takes over {SECONDS} s, or its process ends"
+        result = "", "fails", f"it takes over {SECONDS} s of CPU time, or its process ends"
     (RESULTS / f"{model_type}.json").write_text(json.dumps(result))
     print(model_type, *result, sep="\t", flush=True)
 
@@ -41,7 +38,8 @@ def page(results):
         "# Hugging Face architectures",
         "",
         f"`make sweep` writes this page, here with transformers {transformers.__version__}. It "
-        "shrinks the default config of each architecture, draws its weights, and converts the "
+        "shrinks the default config of each architecture to one layer of each kind, draws its "
+        "weights, and converts the "
         "saved folder to ONNX with no flags. The file then runs at two other batch sizes and "
         f"lengths, with padding. It passes within {TOLERANCE} of transformers' first output; it "
         "is wrong if it converts and differs. A published checkpoint may use settings that the "

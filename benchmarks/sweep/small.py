@@ -28,9 +28,9 @@ TASKS = {
 _ENCODERS_FIRST = ["MaskedLM", *TASKS]
 _MOST_WEIGHTS = 30_000_000
 WORDS, _SIDE = 300, 64
+_DEPTH = r"(num|n)_((hidden|encoder|decoder)_)?layers?|(en|de)coder_layers"
 _SIZES = {
     r"(\w+_)?vocab_size(_per_layer_input)?": WORDS,
-    r"(num|n)_((hidden|encoder|decoder)_)?layers?|(en|de)coder_layers": 2,
     r"(num|n)_((attention|query)_)?heads?|\w*(en|de)coder_(num_)?attention_heads": 4,
     r"num_(key_value|kv)_heads": 4,
     r"(hidden|embedding|projection)_(size|dim)|d_(model|embed)|n_embd|dim|emb_dim": 64,
@@ -40,11 +40,16 @@ _SIZES = {
     r"qk_(rope|nope)_head_dim|rotary_dim": 8,
     r"(moe_)?(num|n)_((local|routed)_)?experts": 4,
     r"num_experts_per_tok(en)?|moe_(k|top_?k)": 2,
-    r"n_group|topk_group|first_k_dense_replace": 1,
+    r"n_groups?|topk_group|mamba_n_groups": 1,
+    r"first_k_dense_replace": 0,
     r"sliding_window": 8,
     r"image_size": _SIDE,
     r"num_queries": 10,
 }
+_ATTEMPTS = (1, ()), (2, ()), (1, ("image_size",)), (1, ("image_size", "hidden_size", "head_dim"))
+"""How many layers, and the settings that keep their defaults."""
+_UNSET = "vocab_size", "head_dim", "num_key_value_heads", "num_experts_per_tok", "n_routed_experts"
+_RECOMPUTED = "stage_names", "out_features", "per_layer_config", "qk_head_dim"
 _SHALLOW = ("depths", "num_blocks", "num_block_repeats")
 _DERIVED = ("layer_types", "mlp_layer_types", "no_rope_layers", "layers_block_type")
 
@@ -71,18 +76,18 @@ def _classes(auto):
 def build(model_type):
     """The task and the model, or None if no small copy runs."""
     for task, names in heads(model_type):
-        for kept in (), ("image_size",), ("image_size", "hidden_size", "num_attention_heads"):
+        for depth, kept in _ATTEMPTS:
             with contextlib.suppress(Exception):  # a config's own checks raise anything
                 kind = getattr(transformers, names if isinstance(names, str) else names[0])
-                model = _small(kind, kept)
+                model = _small(kind, depth, kept)
                 run(model, feeds(model, batch=2, length=12))
                 return task, model
     return None
 
 
-def _small(kind, kept):
+def _small(kind, depth, kept):
     default = kind.config_class()
-    config = kind.config_class.from_dict(_shrunk(default.to_dict(), kept))
+    config = kind.config_class.from_dict(_shrunk(default.to_dict(), depth, kept))
     with torch.device("meta"):
         if sum(x.numel() for x in kind(config).parameters()) > _MOST_WEIGHTS:
             raise MemoryError
@@ -90,23 +95,38 @@ def _small(kind, kept):
     model = kind(config).float().eval()
     with torch.no_grad():  # the usual initial weights are too small to show in the output
         for weight in model.parameters():
-            if weight.ndim > 1:
+            if weight.ndim > 1 and weight.numel():
                 weight.normal_(0, weight[0].numel() ** -0.5)
             else:
                 weight += 0.05 * torch.randn_like(weight)
     return model
 
 
-def _shrunk(settings, kept):
+def _shrunk(settings, depth, kept):
+    kinds = [x for key, x in settings.items() if key in _DERIVED and isinstance(x, list) and x]
+    rows = list(zip(*kinds, strict=False))
+    layers = [rows.index(row) for row in dict.fromkeys(rows)]  # one of each kind
+    if "depths" not in settings:
+        depth = max(depth, len(settings.get("out_indices") or ()))
     small = {}
     for key, value in settings.items():
         sizes = (size for keys, size in _SIZES.items() if re.fullmatch(keys, str(key)))
+        if key in _RECOMPUTED or (key == "head_dim" and "qk_rope_head_dim" in settings):
+            continue  # the config derives them
         if isinstance(value, dict):
-            value = _shrunk(value, kept)
-        elif key in _DERIVED and isinstance(value, list) and "num_hidden_layers" in settings:
-            value = ([*dict.fromkeys(value)] * 2)[:2]
+            value = _shrunk(value, depth, kept)
+        elif key in _DERIVED and isinstance(value, list) and value:
+            value = [value[index] for index in layers]
+        elif key == "num_hidden_layers" and layers:
+            value = len(layers)
+        elif type(value) is int and re.fullmatch(_DEPTH, str(key)):
+            value = min(value, depth)
+        elif key in _UNSET and value is None:
+            value = next(sizes)
+        elif key == "out_indices" and value and "depths" not in settings:
+            value = list(range(1, len(value) + 1))
         elif key in _SHALLOW and isinstance(value, list | tuple):
-            value = [min(depth, 2) if isinstance(depth, int) else depth for depth in value]
+            value = [min(count, depth) if isinstance(count, int) else count for count in value]
         elif type(value) is int and str(key).endswith(("token_id", "token_index")):
             value = value if value < WORDS else WORDS - 1 - value % 20
         elif type(value) is int and value > 0 and key not in kept:
@@ -136,8 +156,9 @@ def feeds(model, batch, length):
             ids[torch.arange(batch), mask.sum(1) - 1] = end
         given |= {"input_ids": ids, "attention_mask": mask}
     if main == "pixel_values" or is_pair:
-        vision = getattr(config, "vision_config", config)
-        side = getattr(vision, "image_size", None) or 2 * _SIDE
+        vision = getattr(config, "vision_config", None) or config
+        backbone = getattr(config, "backbone_config", None)
+        side = getattr(vision, "image_size", None) or getattr(backbone, "image_size", 2 * _SIDE)
         size = (side, side) if isinstance(side, int) else side
         shape = batch, getattr(vision, "num_channels", 3), *size
         given["pixel_values"] = torch.randn(shape, generator=random)

@@ -1,7 +1,8 @@
 """Convert one architecture, and hold the file to transformers."""
 
+import gc
 import os
-import signal
+import resource
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,12 +16,14 @@ import irconv
 
 from . import small
 
-TOLERANCE, SECONDS = 1e-3, 120
+TOLERANCE, SECONDS = 1e-3, 60
 
 
 def trial(model_type):
     """Its task, its verdict and the reason for that."""
-    signal.alarm(SECONDS)
+    resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+    gc.freeze()
+    gc.set_threshold(200_000)  # as the command line has it
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)

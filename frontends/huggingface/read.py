@@ -79,8 +79,10 @@ def _first_that_runs(network: Pretrained, folder: Path, options: Reading) -> Sig
         given = signature.given(options.input_shapes)
         if not (why := _failure(network, given)):
             return signature
-        if given.has(*IMAGE_AXES) and not _failure(network, given.fixed(*IMAGE_AXES)):
-            return signature.fixed(*IMAGE_AXES)
+        if given.has(*IMAGE_AXES) and not _failure(
+            network, given.with_fixed_images(network.config)
+        ):
+            return signature.with_fixed_images(network.config)
         failure = failure or why
     if options.input_shapes.keys() & KNOWN:
         raise InputError(f"{network.description} does not take this --input-shape{failure}")
@@ -147,10 +149,11 @@ def _export(
     except UnsupportedError as error:
         if not signature.has(*IMAGE_AXES) or "pixel_values" in options.input_shapes:
             raise
-        fixed = signature.fixed(*IMAGE_AXES)
+        fixed = signature.with_fixed_images(network.config)
         exported = _export(network, fixed, options)
+        *_, height, width = fixed.shapes["pixel_values"]
         events.warn(
-            f"Images are fixed at {fixed.shapes['pixel_values'][-1]} pixels a side; choose another "
+            f"Images are fixed at {height} by {width} pixels; choose another "
             f"size with --input-shape. {str(error).splitlines()[0]}"
         )
         return exported

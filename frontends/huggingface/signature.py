@@ -53,9 +53,10 @@ class Signature:
         axes = itertools.chain(*self.shapes.values())
         return any(word in names_in(axis) for axis in axes for word in words)
 
-    def fixed(self, *words: str) -> Signature:
-        """With these axes as long as the first of them is in the first sample."""
-        return self._bound(dict.fromkeys(words, self.sizes[words[0]][0]))
+    def with_fixed_images(self, config: Any) -> Signature:
+        """At the size that some part of the model was trained with, else at a usual one."""
+        size = _pair(setting(config, "image_size") or _SIZES["height"][0])
+        return self._bound(dict(zip(IMAGE_AXES, size, strict=True)))
 
     def given(self, shapes: Mapping[str, Shape]) -> Signature:
         """With --input-shape. What it says of an axis holds for all inputs that have it."""
@@ -163,12 +164,17 @@ def _processed(name: str, folder: Path, trust: bool) -> Shapes | None:
 def _images(config: Any) -> Iterator[Shapes]:
     channels = setting(config, "num_channels", part="vision_config") or 3
     sizes: list[Shape] = [IMAGE_AXES]
-    if side := setting(config, "image_size", part="vision_config"):
-        sizes.insert(0, (side, side) if isinstance(side, int) else tuple(side))
-    for size in sizes:
-        yield {"pixel_values": ("batch", channels, *size), "pixel_mask": ("batch", *size)}
+    # A backbone's own size tells little: the head may give it any.
+    if size := getattr(getattr(config, "vision_config", None) or config, "image_size", None):
+        sizes.insert(0, _pair(size))
+    for axes in sizes:
+        yield {"pixel_values": ("batch", channels, *axes), "pixel_mask": ("batch", *axes)}
     if frames := setting(config, "num_frames", part="vision_config"):
         yield {"pixel_values": ("batch", frames, channels, *sizes[0])}
+
+
+def _pair(size: int | Sequence[int]) -> Shape:
+    return (size, size) if isinstance(size, int) else (size[0], size[-1])
 
 
 def _sounds(config: Any) -> Iterator[Shape]:

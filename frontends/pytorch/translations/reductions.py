@@ -13,7 +13,7 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims
 
 from .indexing import diagonal
-from .table import Operand, aten, cast, is_float, known_rank, promoted, translates
+from .table import Operand, aten, cast, is_float, known_rank, promoted, size, translates
 
 _LONGEST_AXIS = 2**31
 
@@ -26,6 +26,35 @@ def any_nonzero(
     flags = b.Cast(cast(b, x, ir.DataType.BOOL), to=ir.DataType.INT64)
     count = b.ReduceSum(flags, [axes] if isinstance(axes, int) else axes, keepdims=int(keepdim))
     return b.Greater(count, 0)
+
+
+@translates(aten.cummax.default)
+def running_maximum(b: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """ONNX has none, so each place takes the maximum of a row of its own."""
+    count = known_rank(x)
+    axis %= count
+    places = b.Range(0, size(b, x, axis), 1)
+    earlier = b.Min(b.Unsqueeze(places, [0]), b.Unsqueeze(places, [1]))
+    return b.ReduceMax(b.Gather(x, earlier, axis=axis), [axis + 1], keepdims=0)
+
+
+@translates(aten.searchsorted.Tensor)
+def search_sorted(
+    b: Builder,
+    ordered: ir.Value,
+    x: ir.Value,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    _sorter: ir.Value | None,
+) -> ir.Value:
+    """Counts the elements that come before, which needs no order. NaN comes after all."""
+    ordered, x = promoted(b, ordered, x)
+    rows = b.Unsqueeze(ordered, [-2]) if known_rank(ordered) > 1 else ordered
+    is_after = b.Greater if right or side == "right" else b.GreaterOrEqual
+    before = b.Cast(b.Not(is_after(rows, b.Unsqueeze(x, [-1]))), to=ir.DataType.INT64)
+    count = b.ReduceSum(before, [-1], keepdims=0)
+    return cast(b, count, ir.DataType.INT32 if out_int32 else ir.DataType.INT64)
 
 
 @translates(aten.cosine_similarity.default, script_only=True)

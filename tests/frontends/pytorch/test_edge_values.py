@@ -59,6 +59,7 @@ def integers(i, j, **_):
         "int_remainder": i % j,
         "int_fmod": i.fmod(j),
         "int_atan2": i.atan2(j),
+        "float_minus_int": 1.0 - i,
         "int_clamp": i.clamp(min=-2),
     }
 
@@ -75,6 +76,9 @@ def reductions(rows, **_):
         "sort": rows.sort(1)[1],
         "topk": masked.topk(3)[0],
         "cumsum": rows.cumsum(1),
+        "cummax": masked.cummax(1)[0],
+        "searchsorted": torch.searchsorted(rows.sort(1)[0], rows),
+        "searchsorted_right": torch.searchsorted(rows[0].sort()[0], rows, right=True),
         "std": rows.std(1),
         "any": rows.any(1),
         "normalize": F.normalize(rows),
