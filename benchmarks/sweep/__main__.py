@@ -40,7 +40,8 @@ def page(results):
         f"`make sweep` writes this page, here with transformers {transformers.__version__}. It "
         "shrinks the default config of each architecture to one layer of each kind, draws its "
         "weights, and converts the "
-        "saved folder to ONNX with no flags. The file then runs at two other batch sizes and "
+        "saved folder to ONNX with no flags; a chat model that also takes images gets "
+        "`--task text-generation`. The file then runs at two other batch sizes and "
         f"lengths, with padding. It passes within {TOLERANCE} of transformers' first output; it "
         "is wrong if it converts and differs. A published checkpoint may use settings that the "
         "default config does not.",

@@ -1,6 +1,7 @@
 """Convert one architecture, and hold the file to transformers."""
 
 import gc
+import inspect
 import os
 import resource
 import tempfile
@@ -34,8 +35,10 @@ def trial(model_type):
     with tempfile.TemporaryDirectory() as scratch:
         source, output = Path(scratch, model_type), Path(scratch, "model.onnx")
         model.save_pretrained(source)
+        takes = inspect.signature(model.forward).parameters
+        is_text_alone = task == "text generation" and "pixel_values" in takes
         try:
-            irconv.convert(source, output=output)
+            irconv.convert(source, output=output, task="text-generation" if is_text_alone else None)
         except Exception as error:
             why = str(error).replace(scratch + os.sep, "").replace(" (Hugging Face)", "")
             kind = type(error).__name__

@@ -34,8 +34,6 @@ from .pooling import read_sentence_head
 from .samples import KNOWN, draw
 from .signature import IMAGE_AXES, Signature, signatures
 
-_BY_HAND = "Save what its processor gives as FILE.npz, and pass that with --sample."
-
 
 def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
     is_embedder = options.task in (None, FEATURES) and not options.kv_cache
@@ -72,7 +70,7 @@ def _has_other_inputs(network: Pretrained, options: Reading) -> bool:
 
 def _first_that_runs(network: Pretrained, folder: Path, options: Reading) -> Signature:
     failure = ""
-    for signature in signatures(network, folder, trust=options.trust):
+    for signature in signatures(network, folder, options):
         if unknown := [name for name in signature.shapes if name not in KNOWN]:
             failure = failure or f": it takes {some_of(unknown)}"
             continue
@@ -86,8 +84,11 @@ def _first_that_runs(network: Pretrained, folder: Path, options: Reading) -> Sig
         failure = failure or why
     if options.input_shapes.keys() & KNOWN:
         raise InputError(f"{network.description} does not take this --input-shape{failure}")
+    advice = "Save what its processor gives as FILE.npz, and pass that with --sample."
+    if network.model.can_generate() and "input_ids" in network.parameters:
+        advice += " For text alone, give --task text-generation."
     raise UnsupportedError(
-        f"irconv cannot make up inputs for {network.description}{failure}\n{_BY_HAND}"
+        f"irconv cannot make up inputs for {network.description}{failure}\n{advice}"
     )
 
 

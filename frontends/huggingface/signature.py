@@ -13,6 +13,7 @@ import numpy as np
 import transformers
 
 from irconv.graph.dims import Dim, evaluate, names_in, substitute
+from irconv.options import Reading
 
 from ..pytorch.quiet import quietly
 from .network import Pretrained
@@ -38,7 +39,8 @@ _SIZES = {
     "frames": (100, 148),
 }
 """Two for each dynamic axis. Within a sample they differ, so that a trace confuses no two."""
-_MODALITIES = "input_ids", "pixel_values", "input_values", "input_features"
+_SOUNDS = "input_values", "input_features"
+_MODALITIES = "input_ids", "pixel_values", *_SOUNDS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,16 +83,16 @@ def renamed(shape: Shape, bindings: Mapping[str, Dim]) -> Shape:
     return tuple(substitute(axis, bindings) or axis for axis in shape)
 
 
-def signatures(network: Pretrained, folder: Path, *, trust: bool) -> Iterator[Signature]:
+def signatures(network: Pretrained, folder: Path, options: Reading) -> Iterator[Signature]:
     """The likeliest first. A config does not tell all, so the caller tries them."""
-    model, takes = network.model, network.parameters
-    modalities = [name for name in _MODALITIES if name in takes]
-    if "decoder_input_ids" in takes and model.main_input_name in modalities:
-        modalities = [model.main_input_name]
-    if {"input_values", "input_features"} <= {*modalities}:  # one is the other's former name
-        modalities.remove(
-            "input_features" if model.main_input_name == "input_values" else "input_values"
-        )
+    model, takes, trust = network.model, network.parameters, options.trust
+    modalities, main = [name for name in _MODALITIES if name in takes], model.main_input_name
+    if "decoder_input_ids" in takes and main in modalities:
+        modalities = [main]
+    elif "input_ids" in takes and (options.kv_cache or options.task == "text-generation"):
+        modalities = ["input_ids"]
+    elif {*_SOUNDS} <= {*modalities}:  # one is the other's former name
+        modalities.remove(_SOUNDS[main == _SOUNDS[0]])
     choices = [list(_choices(name, network, folder, trust)) for name in modalities]
     answers: list[Shapes] = [{}]
     if "decoder_input_ids" in takes:
@@ -118,7 +120,7 @@ def _choices(name: str, network: Pretrained, folder: Path, trust: bool) -> Itera
         shapes = {"input_ids": TEXT, "attention_mask": TEXT, "bbox": (*TEXT, 4)}
         has_types = "token_type_ids" in network.parameters and _has_types(network, folder, trust)
         yield shapes | ({"token_type_ids": TEXT} if has_types else {})
-    elif (folder / "preprocessor_config.json").exists() and (
+    elif any(folder.glob("*processor_config.json")) and (
         processed := _processed(name, folder, trust)
     ):
         yield processed
