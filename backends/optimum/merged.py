@@ -31,6 +31,11 @@ def merge_steps(decoder: ir.Model) -> None:
     pasts = [port for port in graph.inputs if (port.name or "").startswith(PAST)]
     crossing = [port for port in graph.outputs if is_cross_attention(port.name or "")]
     given = [_past_of(b, port) for port in crossing]
+    # optimum pairs the past with the present by their order.
+    order = [PAST + (port.name or "").removeprefix(PRESENT) for port in graph.outputs]
+    for port in sorted([*pasts, *given], key=lambda port: order.index(port.name or "")):
+        graph.inputs.remove(port)
+        graph.inputs.append(port)
     switch = b.input(_SWITCH, [1], ir.DataType.BOOL)
     end = b.Mul(b.Cast(switch, to=ir.DataType.INT64), _ALL)
     for port in pasts:
@@ -86,7 +91,7 @@ def run_merged(decoder: ir.Model, run: Runner) -> Runner:
         return np.ones((batch, int(heads), 1, int(width)), dtype.numpy())
 
     def step(arrays: Sequence[Array]) -> list[Array]:
-        given = dict(zip(ports, arrays, strict=False))
+        given = dict(zip((x for x in ports if not is_cross_attention(x)), arrays, strict=False))
         pasts = [name for name in ports if name.startswith(PAST)]
         feeds = given | {name: placeholder(name, len(given["input_ids"])) for name in pasts}
         results = run([{**feeds, _SWITCH: np.array([False])}[name] for name in ports])

@@ -95,6 +95,8 @@ def _small(kind, depth, kept):
     model = kind(config).float().eval()
     with torch.no_grad():  # the usual initial weights are too small to show in the output
         for weight in model.parameters():
+            if not weight.requires_grad:
+                continue  # a table of sines, which need not be saved
             if weight.ndim > 1 and weight.numel():
                 weight.normal_(0, weight[0].numel() ** -0.5)
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -13,15 +14,19 @@ import onnx_ir as ir
 import torch
 
 from irconv.checking.measures import default_tolerance, difference
+from irconv.checking.noise import HEADROOM
 from irconv.errors import UnsupportedError
 from irconv.graph.dims import evaluate, measure, names_in, solve
 from irconv.graph.read import Array
-from irconv.runtime.sessions import CannotRunError, open_session
+from irconv.runtime.sessions import CannotRunError, Runner, open_session
 
 from .inputs import MAX_ELEMENTS, drawn
 from .network import Input, Network, to_array
 from .reference import run
 from .sums import named_axes
+
+Results = dict[str, torch.Tensor]
+_MOST_ROUNDING = 1e-2
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,17 @@ def check_untraced(
     """Most limits are real ones, such as a table's length: the module fails beyond them too."""
     declared = list(map(named_axes, inputs))
     known = measure(declared, [tuple(x.shape) for x in traced])
+    session = functools.cache(lambda: open_session(model))
+
+    @functools.cache
+    def rounding() -> float:
+        """What it differs by where the trace holds: some models amplify rounding on such inputs."""
+        tensors = [drawn(x.shape, x.dtype) for x in traced]
+        with suppress(Exception):  # the user's code may raise anything
+            error = _error(model, session(), tensors, run(network, inputs, tensors)[0])
+            return min(HEADROOM * (error or 0), _MOST_ROUNDING)
+        return 0
+
     for beyond in sizes:
         port, size = inputs[beyond.port], declared[beyond.port][beyond.axis]
         if not (words := names_in(size)[:1]):
@@ -98,8 +114,13 @@ def check_untraced(
             results, _ = run(network, inputs, tensors)
         except Exception:  # the user's code may raise anything
             continue
-        may_fail = any(size > network.longest for shape in shapes for size in shape)
-        if not _agrees(model, tensors, results, may_fail=may_fail):
+        try:
+            error = _error(model, session(), tensors, results)
+        except CannotRunError:
+            return  # it loads at no size, and the checks will say so
+        if error is None and any(size > network.longest for shape in shapes for size in shape):
+            continue
+        if error is None or not (error <= default_tolerance(model) or error <= rounding()):
             raise UnsupportedError(
                 f"Axis {beyond.axis} of {port.name} cannot be dynamic: the module's code does "
                 f"other things at size {beyond.size} than at "
@@ -111,24 +132,17 @@ def _wide(array: Array) -> Array:
     return array.astype("float32") if array.dtype.name == "bfloat16" else array
 
 
-def _agrees(
-    model: ir.Model,
-    tensors: Sequence[torch.Tensor],
-    results: dict[str, torch.Tensor],
-    *,
-    may_fail: bool,
-) -> bool:
-    try:
-        session = open_session(model)
-    except CannotRunError:
-        return True  # at no size, and the checks will say so
+def _error(
+    model: ir.Model, session: Runner, tensors: Sequence[torch.Tensor], results: Results
+) -> float | None:
+    """None if the graph does not run."""
     try:
         arrays = session([to_array(tensor) for tensor in tensors])
     except CannotRunError:
-        return may_fail
-    return all(
-        port.name in results
-        and difference(_wide(array), _wide(to_array(results[port.name]))).error
-        <= default_tolerance(model)
+        return None
+    return max(
+        difference(_wide(array), _wide(to_array(results[port.name]))).error
+        if port.name in results
+        else math.inf
         for port, array in zip(model.graph.outputs, arrays, strict=True)
     )

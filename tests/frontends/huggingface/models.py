@@ -51,7 +51,14 @@ def llama(folder):
 
 
 def t5(folder):
-    sizes = {"d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 1, "num_heads": 4}
+    sizes = {
+        "d_model": 16,
+        "d_kv": 4,
+        "d_ff": 24,
+        "num_layers": 1,
+        "num_decoder_layers": 2,
+        "num_heads": 4,
+    }
     kind = hf.T5ForConditionalGeneration
     return saved(folder, kind, vocab_size=WORDS, decoder_start_token_id=0, **sizes)
 

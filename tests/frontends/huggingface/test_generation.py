@@ -55,6 +55,8 @@ def test_the_merged_decoder(tmp_path, save):
     ports = onnxruntime.InferenceSession(decoder := out / "decoder_model_merged.onnx").get_inputs()
     for port in (port for port in ports if port.name.startswith("past")):
         feeds[port.name] = np.ones((3, port.shape[1], 1, port.shape[3]), np.float32)
+    pasts = [port.name.partition(".")[2] for port in ports if port.name.startswith("past")]
+    assert pasts[:4] == ["0.decoder.key", "0.decoder.value", "0.encoder.key", "0.encoder.value"]
     ids, steps = texts()["input_ids"], []
     for start, end in STEPS:
         step = {"input_ids": ids[:, start:end], "use_cache_branch": np.array([start > 0])}
@@ -81,5 +83,5 @@ def test_the_decoder_of_two_by_itself(tmp_path):
     model = irconv.load(models.t5(tmp_path / "t5")[1], kv_cache=True)
     assert [port.name for port in model.graph.inputs] == [
         *("decoder_input_ids", "encoder_hidden_states", "encoder_attention_mask"),
-        *("past_key_values.0.decoder.key", "past_key_values.0.decoder.value"),
+        *(f"past_key_values.{n}.decoder.{part}" for n in (0, 1) for part in ("key", "value")),
     ]
