@@ -23,7 +23,8 @@ import json, sys, torch
 from optimum import onnxruntime
 kind, folder, inputs = sys.argv[1:]
 model = getattr(onnxruntime, f"ORTModelFor{kind}").from_pretrained(folder)
-print(json.dumps(model.generate(**torch.load(inputs), max_new_tokens=24, do_sample=False).tolist()))
+tokens = model.generate(**torch.load(inputs), min_new_tokens=16, max_new_tokens=24, do_sample=False)
+print(json.dumps(tokens.tolist()))
 """
 PROMPTS = ["translate English to German: The house is wonderful.", "summarize: It rained all day"]
 
@@ -54,13 +55,12 @@ def test_optimum_generates_the_tokens_of_transformers(tmp_path, name, kind):
     inputs = dict(sound_inputs(name) if "Speech" in kind else text_inputs(name, side))
     torch.save(inputs, tmp_path / "inputs.pt")
     model = getattr(hf, f"AutoModelFor{kind}").from_pretrained(name)
-    expected = model.generate(**inputs, max_new_tokens=24, do_sample=False).tolist()
+    expected = model.generate(**inputs, min_new_tokens=16, max_new_tokens=24, do_sample=False)
     words = [sys.executable, "-c", GENERATE, kind, tmp_path / "out", tmp_path / "inputs.pt"]
     settings = {"PYTHONPATH": str(ROOT / "build/bench/optimum"), "USE_TF": "0"}
     result = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    print(expected)
-    assert json.loads(result.stdout.splitlines()[-1]) == expected
+    assert json.loads(result.stdout.splitlines()[-1]) == expected.tolist()
 
 
 def test_minilm_gives_the_embeddings_of_sentence_transformers(tmp_path):
