@@ -80,7 +80,8 @@ def build(model_type):
             with contextlib.suppress(Exception):  # a config's own checks raise anything
                 kind = getattr(transformers, names if isinstance(names, str) else names[0])
                 model = _small(kind, depth, kept)
-                run(model, feeds(model, batch=2, length=12))
+                first, second = (run(model, feeds(model, batch=2, length=12))[1] for _ in range(2))
+                assert (first == second).all()  # one that draws random numbers cannot be compared
                 return task, model
     return None
 

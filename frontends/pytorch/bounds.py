@@ -63,16 +63,19 @@ def _breaking(condition: Any, symbol: Any, traced: dict[Any, int]) -> list[int]:
     """A size at which a condition of the trace fails, such as `length % 2 == 0`, if one is found.
 
     The likely ones are next to the traced sizes and to the condition's own numbers. One such as
-    `int(length * 0.01) == 0` fails only further off.
+    `int(length * 0.01) == 0` fails only further off, and one on the length after strides
+    only after as many steps.
     """
     if symbol not in condition.free_symbols:
         return []
     numbers = [*traced.values(), *(abs(int(n)) for n in condition.atoms() if n.is_Integer)]
     likely = {number + step for number in numbers for step in (-1, 0, 1) if number + step > 0}
     likely |= {2, *(traced[symbol] << shift for shift in range(1, 6))}
+    likely |= {traced[symbol] + (1 << shift) for shift in range(traced[symbol].bit_length())}
     for size in sorted(likely, key=lambda size: abs(size - traced[symbol])):
         sizes = {other: size if n == traced[symbol] else n for other, n in traced.items()}
-        with suppress(ArithmeticError, TypeError):  # it divides by zero, or has other symbols
+        # It may divide by zero, have other symbols, or take the remainder of a negative number.
+        with suppress(ArithmeticError, TypeError, AssertionError):
             if not condition.xreplace(sizes):
                 return [size]
     return []

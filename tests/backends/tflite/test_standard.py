@@ -48,10 +48,11 @@ def test_at_least_85_percent_pass(tmp_path):
     for name, model, inputs, wanted in cases():
         try:
             report = irconv.convert(model, "tflite", output=tmp_path / name, verify=False)
-        except irconv.UnsupportedError:
+            results = run(tmp_path / name, report, inputs)
+        except irconv.UnsupportedError:  # also from the interpreter, as in a conversion's check
             outcomes["refused"].append(name)
             continue
-        is_right = all(map(is_close, run(tmp_path / name, report, inputs), wanted))
+        is_right = all(map(is_close, results, wanted))
         outcomes["passed" if is_right else "wrong"].append(name)
     print({outcome: len(names) for outcome, names in outcomes.items()})
     assert outcomes["wrong"] == []

@@ -135,3 +135,16 @@ def test_a_model_that_cannot_be_downloaded(tmp_path, name, is_offline, message):
         server.shutdown()
     assert result.returncode == 2
     assert message in " ".join(result.stderr.split())
+
+
+def test_code_that_pads_an_odd_number_of_frames(tmp_path):
+    from transformers import SEWForCTC
+
+    settings = {
+        "conv_dim": [4] * 13,
+        "num_conv_pos_embeddings": 4,
+        "num_conv_pos_embedding_groups": 2,
+    }
+    _, folder = models.saved(tmp_path / "sew", SEWForCTC, **models.TEXT, **settings)
+    with pytest.raises(irconv.UnsupportedError, match="Axis 1 of input_values cannot be dynamic"):
+        irconv.load(folder)
