@@ -42,7 +42,10 @@ def _state_name(kind: str, number: int) -> str:
 
 def restore(config: Any, past: Mapping[str, Tensor], *, has_encoder: bool) -> Any:
     """Cross-attention starts empty, and so computes its keys and values."""
-    cache: Any = cache_utils.DynamicCache(config=config)
+    cache: Any = cache_utils.DynamicCache(config=None if has_encoder else config)
+    if has_encoder:  # its config may count the encoder's layers
+        count = len({name.partition(".")[0] for name in past})
+        cache.layers += [cache.layer_class_to_replicate() for _ in range(count)]
     infix = "decoder." * has_encoder
     for index, layer in enumerate(cache.layers):
         # A window's layer drops old tokens. With all of them kept, the mask alone applies it.

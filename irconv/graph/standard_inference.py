@@ -60,9 +60,24 @@ def ask(node: ir.Node, opset: int) -> Sequence[Answer]:
         for name, a in node.attributes.items()
     )
     operands = tuple(None if value is None else _operand(value) for value in node.inputs)
+    if node.op_type == "Resize":
+        operands = _with_counted_sizes(node, operands)
     is_plain = all(isinstance(value, int | float | str | tuple) for *_, value in attributes)
     answer = _remembered if is_plain else _answer
     return answer(node.op_type, opset, attributes, operands, len(node.outputs))
+
+
+def _with_counted_sizes(
+    node: ir.Node, operands: tuple[_Operand | None, ...]
+) -> tuple[_Operand | None, ...]:
+    """onnx takes `sizes` of unknown length to be empty. There is one for each axis."""
+    x, _, scales, sizes = (*operands, None, None, None)[:4]
+    if not x or not x.sizes or not sizes or (scales and scales.sizes != (0,)):
+        return operands
+    if sizes.sizes and isinstance(sizes.sizes[0], int):
+        return operands
+    axes = node.attributes.get_ints("axes") or x.sizes
+    return *operands[:3], sizes._replace(sizes=(len(axes),))
 
 
 def _operand(value: ir.Value) -> _Operand:

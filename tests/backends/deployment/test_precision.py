@@ -210,7 +210,7 @@ def test_no_verify_says_that_nothing_was_measured(calibration, tmp_path):
         ({"precision": "int8"}, "needs typical inputs"),
         ({"precision": "int4"}, "fp16 or int8"),
         ({"calibrate": "data.npz"}, "no effect without --precision"),
-        ({"precision": "fp16", "to": "torch"}, "for onnx and tflite"),
+        ({"precision": "fp16", "to": "torch"}, "for onnx, optimum and tflite"),
         ({"precision": "int8", "calibrate": "missing.npz"}, "does not exist"),
         ({"engine": "onnx2tf"}, "onnx has none"),
         ({"engine": "onnx2tf", "to": "tflite", "precision": "fp16"}, "only float32"),
