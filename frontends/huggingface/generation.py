@@ -38,7 +38,6 @@ class Step(Pretrained, ABC):
     """`plain` is the signature of the model without a cache."""
 
     ids: str
-    length: str
 
     def __init__(self, network: Pretrained, plain: Signature) -> None:
         super().__init__(network.model, network.description)
