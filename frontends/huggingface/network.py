@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from ..pytorch.network import Network, leaves
 from .experts import make_experts_traceable
+from .kernels import traceable_kernels
 from .pooling import EMBEDDING, SentenceHead
 
 Feeds = Mapping[str, Tensor]
@@ -43,8 +45,9 @@ class Pretrained(Network):
         switch = {"use_cache": use_cache} if "use_cache" in self.parameters else {}
         return self.model(**arguments, **switch, return_dict=True)
 
-    def prepare_trace(self, module: nn.Module) -> None:
+    def tracing(self, module: nn.Module) -> AbstractContextManager[None]:
         make_experts_traceable(module)
+        return traceable_kernels(module)
 
 
 def tensors_of(output: object) -> dict[str, Tensor]:

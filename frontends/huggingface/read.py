@@ -33,6 +33,7 @@ from .network import Feeds, Pretrained
 from .pooling import read_sentence_head
 from .samples import KNOWN, draw
 from .signature import IMAGE_AXES, Signature, signatures
+from .weights import remap_weights
 
 
 def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
@@ -42,6 +43,11 @@ def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
     name = folder.resolve().name if isinstance(options.source, Path) else str(options.source)
     network = Pretrained(pretrained, f"{name} (Hugging Face)", head)
     if _has_other_inputs(network, options):
+        if options.is_for_generation and pretrained.can_generate():
+            raise UnsupportedError(
+                "optimum generates with a cache, which irconv cannot give a decoder that takes "
+                "other inputs than text.\nDrop --sample and --input-shape, or use --to onnx."
+            )
         inputs = find_inputs(network, options)
         model, results = export(network, inputs)
     else:
@@ -51,6 +57,7 @@ def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
         inputs, model, results = _export(network, signature.given(options.input_shapes), options)
     _refuse_missing(model, missing, str(options.source))
     network.unshare_constants(model)
+    remap_weights(network, model, files)
     metadata.set_side_files(model, side_files(folder))
     for port in [port for port in model.graph.inputs if not is_used(port)]:
         model.graph.inputs.remove(port)

@@ -94,13 +94,17 @@ def check_untraced(
     session = functools.cache(lambda: open_session(model))
 
     @functools.cache
-    def rounding() -> float:
-        """What it differs by where the trace holds: some models amplify rounding on such inputs."""
+    def rounding() -> dict[str, float]:
+        """Each output's error where the trace holds. On noise, Whisper's encoder has 7e-4."""
         tensors = [drawn(x.shape, x.dtype) for x in traced]
         with suppress(Exception):  # the user's code may raise anything
-            error = _error(model, session(), tensors, run(network, inputs, tensors)[0])
-            return min(HEADROOM * (error or 0), _MOST_ROUNDING)
-        return 0
+            return _errors(model, session(), tensors, run(network, inputs, tensors)[0]) or {}
+        return {}
+
+    def is_rounding(name: str, error: float) -> bool:
+        if error <= default_tolerance(model):
+            return True
+        return error <= _MOST_ROUNDING and error <= HEADROOM * rounding().get(name, 0)
 
     for beyond in sizes:
         port, size = inputs[beyond.port], declared[beyond.port][beyond.axis]
@@ -118,12 +122,12 @@ def check_untraced(
         except Exception:  # the user's code may raise anything
             continue
         try:
-            error = _error(model, session(), tensors, results)
+            errors = _errors(model, session(), tensors, results)
         except CannotRunError:
             return  # it loads at no size, and the checks will say so
-        if error is None and any(size > network.longest for shape in shapes for size in shape):
+        if errors is None and any(size > network.longest for shape in shapes for size in shape):
             continue
-        if error is None or not (error <= default_tolerance(model) or error <= rounding()):
+        if errors is None or not all(itertools.starmap(is_rounding, errors.items())):
             raise UnsupportedError(
                 f"Axis {beyond.axis} of {port.name} cannot be dynamic: the module's code does "
                 f"other things at size {beyond.size} than at "
@@ -135,17 +139,17 @@ def _wide(array: Array) -> Array:
     return array.astype("float32") if array.dtype.name == "bfloat16" else array
 
 
-def _error(
+def _errors(
     model: ir.Model, session: Runner, tensors: Sequence[torch.Tensor], results: Results
-) -> float | None:
+) -> dict[str, float] | None:
     """None if the graph does not run."""
     try:
         arrays = session([to_array(tensor) for tensor in tensors])
     except CannotRunError:
         return None
-    return max(
-        difference(_wide(array), _wide(to_array(results[port.name]))).error
+    return {
+        port.name or "": difference(_wide(array), _wide(to_array(results[port.name]))).error
         if port.name in results
         else math.inf
         for port, array in zip(model.graph.outputs, arrays, strict=True)
-    )
+    }

@@ -37,6 +37,7 @@ from .quiet import reason, root_cause
 from .reference import run
 from .script import export_script, note_script_scopes, trace
 from .settings import Settings, small_buffers
+from .shortcuts import with_shortcuts
 from .stand_ins import expand_stand_ins, translation_table
 from .sums import readings
 from .traceable import traceable
@@ -51,8 +52,13 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     A tied weight is one initializer, under the first of its keys.
     """
     related, tensors, outputs, submodules = _first_run(network, inputs)
-    with network.borrowed() as module, traceable(module), complex_as_pairs():
-        network.prepare_trace(module)
+    with (
+        network.borrowed() as module,
+        traceable(module),
+        network.tracing(module),
+        complex_as_pairs(),
+        with_shortcuts(),
+    ):
         flat = _Flat(network, inputs, outputs)
         is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         labels = Labels(module)

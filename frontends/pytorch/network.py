@@ -7,7 +7,7 @@ import dataclasses
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,8 +131,9 @@ class Network:
     def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> object:
         return self.module(*args, **keywords)
 
-    def prepare_trace(self, module: nn.Module) -> None:
+    def tracing(self, module: nn.Module) -> AbstractContextManager[None]:
         """Change the borrowed module for the trace alone: the checks run it as it was."""
+        return nullcontext()
 
     def call(self, inputs: Sequence[Input], tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         """The borrowed module's results, flat and by name. Not all need be tensors."""

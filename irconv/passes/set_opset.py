@@ -9,7 +9,6 @@ from onnx_ir.passes.common import InlinePass
 from irconv.errors import InputError, UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused, rewrite
-from irconv.graph.functions import LAYERS
 from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import attr, subgraphs
@@ -17,11 +16,10 @@ from irconv.graph.standard_inference import find_schema
 from irconv.passes.lowering import lower
 from irconv.passes.older.forms import CannotLowerError, to_older_form
 from irconv.passes.older.spellings import spell_out
-from irconv.passes.recover import recover_rms_norm
+from irconv.passes.recover import transformers
 from irconv.runtime.onnx_writer import oldest_ir_version
 
 OLDEST = 11
-_RMS_NORM = 23
 
 
 def set_opset(model: ir.Model, version: int) -> None:
@@ -30,18 +28,13 @@ def set_opset(model: ir.Model, version: int) -> None:
     Before: x -> Gelu -> ReduceMean(axes) at opset 21
     After:  x -> Div, Erf, Add, Mul -> ReduceMean<axes> at opset 13
 
-    Since opset 21, operators have only gained options, so going up changes no node, but RMS norm
-    gets its operator. Going down, newer operators are spelled out, and the others take their older
-    form. onnx's own converter relabels nodes that it cannot convert.
+    Since opset 21, operators have only gained options, so going up changes no node, but the layers
+    of transformers get theirs. Going down, newer operators are spelled out, and the others take
+    their older form. onnx's own converter relabels nodes that it cannot convert.
     """
     check_opset(version)
-    if version >= _RMS_NORM:
-        recover_rms_norm(model)
-        for node in model.graph.all_nodes():
-            if (node.domain, node.op_type) == (LAYERS, "RMSNormalization"):
-                node.domain = ""
-        for imports in model.opset_imports, *(x.opset_imports for x in model.functions.values()):
-            imports[""] = max(imports[""], _RMS_NORM)
+    if version >= transformers.OPSET:
+        transformers.recover_operators(model)
     if model.functions:
         InlinePass()(model)
         model.functions.clear()

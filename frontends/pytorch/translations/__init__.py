@@ -4,7 +4,17 @@ A translation takes a builder and then the operator's arguments, in the order of
 Tensors are values; numbers, lists and strings are themselves.
 """
 
-from . import attention, elementwise, indexing, matrices, pooling, reductions, resizing, sizes
+from . import (
+    attention,
+    elementwise,
+    indexing,
+    matrices,
+    pooling,
+    recurrence,
+    reductions,
+    resizing,
+    sizes,
+)
 from .table import TRANSLATIONS, Translation
 
 __all__ = [
@@ -15,6 +25,7 @@ __all__ = [
     "indexing",
     "matrices",
     "pooling",
+    "recurrence",
     "reductions",
     "resizing",
     "sizes",

@@ -31,7 +31,7 @@ def attention(b: Builder, node: ir.Node) -> ir.Value | None:
         return None
     # A query that sees no key gives zeros. Without the guard, the source gives NaN for it.
     mask = found.values.get("mask")
-    is_alike = mask is None or "guard" in found.values or _always_shows_a_key(mask)
+    is_alike = mask is None or "guard" in found.values or always_shows_a_key(mask)
     return _fused(b, found) if is_alike else None
 
 
@@ -107,7 +107,7 @@ def _covers(mask: Dims, scores: Dims) -> bool:
     return 2 <= len(mask) <= len(scores) and all(own == 1 or other != 1 for own, other in pairs)
 
 
-def _always_shows_a_key(mask: ir.Value) -> bool:
+def always_shows_a_key(mask: ir.Value) -> bool:
     elements = array(mask)
     if elements is None or not elements.ndim:
         return _is_finite(mask)

@@ -91,9 +91,41 @@ def test_rms_norm_and_shared_heads_are_layers(tmp_path, target):
     assert ("enable_gqa=True" in code) == (target == "torch")
 
 
-def test_rms_norm_is_an_operator_from_opset_23(tmp_path):
-    path = converted(models.llama(tmp_path / "llama")[1], opset=23)[1]
-    assert [node.op_type for node in irconv.load(path).graph].count("RMSNormalization") == 3
+def test_the_operators_of_opset_23(tmp_path):
+    model, folder = models.llama(tmp_path / "llama")
+    model.set_attn_implementation("eager")
+    path = converted(folder, opset=23)[1]
+    kinds = [node.op_type for node in irconv.load(path).graph]
+    assert list(map(kinds.count, ["RMSNormalization", "RotaryEmbedding", "Attention"])) == [3, 2, 1]
+    feeds = {name: x[:, ::-1].copy() for name, x in texts().items()}  # padded on the left
+    assert_close(in_onnxruntime(path, feeds)["logits"], in_transformers(model, feeds).logits)
+
+
+LINEAR = {f"linear_{side}_head_dim": 4 for side in ("key", "value")}
+LINEAR |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("MambaForCausalLM", {"state_size": 3}),
+        ("Qwen3_5ForCausalLM", LINEAR | {"layer_types": ["linear_attention"], "use_cache": False}),
+    ],
+)
+def test_a_recurrence_takes_any_length(tmp_path, kind, settings):
+    model, folder = models.saved(tmp_path / "model", getattr(hf, kind), **TEXT | settings)
+    ids = np.random.default_rng(0).integers(0, models.WORDS, (2, 70))
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    got = in_onnxruntime(converted(folder)[1], feeds)["logits"]
+    assert_close(got, in_transformers(model, feeds).logits)
+
+
+def test_saving_the_folder_again_changes_no_loaded_model(tmp_path):
+    model, folder = models.bert(tmp_path / "bert")
+    weight = irconv.load(folder).graph.initializers["classifier.bias"]
+    with (folder / "model.safetensors").open("r+b") as file:
+        file.write(bytes((folder / "model.safetensors").stat().st_size))
+    assert_close(weight.const_value.numpy(), model.classifier.bias.detach())
 
 
 def test_a_batch_takes_the_folder_for_one_model(tmp_path):

@@ -148,3 +148,11 @@ def test_code_that_pads_an_odd_number_of_frames(tmp_path):
     _, folder = models.saved(tmp_path / "sew", SEWForCTC, **models.TEXT, **settings)
     with pytest.raises(irconv.UnsupportedError, match="Axis 1 of input_values cannot be dynamic"):
         irconv.load(folder)
+
+
+def test_optimum_gets_no_decoder_without_its_cache(tmp_path):
+    _, folder = models.llama(tmp_path / "llama")
+    with pytest.raises(irconv.UnsupportedError, match="generates with a cache"):
+        irconv.convert(
+            folder, "optimum", output=tmp_path / "out", input_shape="inputs_embeds=1,3,16"
+        )

@@ -146,3 +146,20 @@ class Hundredths(nn.Module):
 def test_an_integer_that_changes_only_at_a_distant_size_is_refused():
     with pytest.raises(irconv.UnsupportedError, match="Axis 1 of x cannot be dynamic"):
         irconv.load(Hundredths(), input_shape="x=1,length")
+
+
+class Amplifying(nn.Module):
+    """Its first result amplifies rounding. From some length on, its second is scaled by `step`."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+    def forward(self, x):
+        return torch.sin(2000 * torch.sigmoid(x)), x * (self.step if x.shape[1] > 40 else 1.0)
+
+
+def test_one_outputs_rounding_hides_no_branch_of_another():
+    assert irconv.load(Amplifying(1.0), input_shape="x=1,length").graph.inputs[0].shape[1] != 1
+    with pytest.raises(irconv.UnsupportedError, match="Axis 1 of x cannot be dynamic"):
+        irconv.load(Amplifying(1.0005), input_shape="x=1,length")
