@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from irconv.concurrency.background import in_background
 from irconv.errors import InputError
 from irconv.files.snapshot import snapshot
 from irconv.options import Reading
 from irconv.options.values import Hub
 from irconv.registry import Frontend, Imported, require_extra
 
-from .folder import all_files, is_model_folder, require_config, weight_files
+from .folder import all_files, float32_arrays, is_model_folder, require_config, weight_files
 
 
 class HuggingFaceFrontend(Frontend):
@@ -43,6 +44,7 @@ class HuggingFaceFrontend(Frontend):
         require_config(folder, str(source))
         with snapshot() as sources:
             sources.watch(*(files := all_files(folder)))
-        from .read import read
+        with in_background(lambda: float32_arrays(folder)) as stored:  # while torch is imported
+            from .read import read
 
-        return read(folder, files, options)
+            return read(folder, files, stored, options)

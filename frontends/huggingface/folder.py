@@ -9,8 +9,10 @@ from typing import Any
 
 from irconv.errors import InputError
 from irconv.files.diagnose import require_model_file
+from irconv.files.safetensors import read_safetensors
 from irconv.files.stored import companion
 from irconv.files.text import read_text
+from irconv.graph.read import Array
 
 from ..pytorch.shards import files_of
 
@@ -58,6 +60,14 @@ def require_config(folder: Path, name: str) -> None:
 
 def weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(SAFE_WEIGHTS)) or sorted(folder.glob(PICKLED_WEIGHTS))
+
+
+def float32_arrays(folder: Path) -> list[Array]:
+    """None of a checkpoint in another type, which is converted as it loads."""
+    config = read_json(folder / CONFIG)
+    is_float32 = config.get("dtype", config.get("torch_dtype")) in (None, "float32")
+    paths = folder.glob(SAFE_WEIGHTS) if is_float32 else ()
+    return [array for path in paths for array in read_safetensors(path).values()]
 
 
 def side_files(folder: Path) -> list[Path]:

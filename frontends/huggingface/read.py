@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -15,7 +15,7 @@ from irconv.graph import metadata
 from irconv.graph.dataflow import downstream
 from irconv.graph.edit import remove_unused
 from irconv.graph.generation import DECODER_IDS
-from irconv.graph.read import is_used, reads
+from irconv.graph.read import Array, is_used, reads
 from irconv.options import Reading
 from irconv.registry import Imported
 from irconv.wording import some_of
@@ -36,7 +36,10 @@ from .signature import IMAGE_AXES, Signature, signatures
 from .weights import remap_weights
 
 
-def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
+def read(
+    folder: Path, files: Sequence[Path], stored: Callable[[], Sequence[Array]], options: Reading
+) -> Imported:
+    """`stored` gives the checkpoint's arrays, as irconv maps them."""
     is_embedder = options.task in (None, FEATURES) and not options.kv_cache
     head = read_sentence_head(folder) if is_embedder else None
     pretrained, missing = load_model(folder, FEATURES if head else options.task, options)
@@ -50,14 +53,17 @@ def read(folder: Path, files: Sequence[Path], options: Reading) -> Imported:
             )
         inputs = find_inputs(network, options)
         model, results = export(network, inputs)
+        mapped = remap_weights(network, stored())
     else:
         signature = _first_that_runs(network, folder, options)
+        mapped = remap_weights(network, stored())
         if options.kv_cache or (options.is_for_generation and _generates(network, signature)):
             network, signature = _stepping(network, signature, options)
         inputs, model, results = _export(network, signature.given(options.input_shapes), options)
     _refuse_missing(model, missing, str(options.source))
     network.unshare_constants(model)
-    remap_weights(network, model, files)
+    for key in mapped.keys() & model.graph.initializers.keys():
+        model.graph.initializers[key].const_value = ir.Tensor(mapped[key])
     metadata.set_side_files(model, side_files(folder))
     for port in [port for port in model.graph.inputs if not is_used(port)]:
         model.graph.inputs.remove(port)

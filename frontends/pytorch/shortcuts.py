@@ -1,4 +1,4 @@
-"""Work of torch's exporter whose results nothing reads. It is a fifth of a small model's export."""
+"""Work of torch's exporter whose results nothing reads."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from unittest import mock
 
 import onnxscript
 import torch
+from torch.fx.experimental import proxy_tensor
 from torch.onnx._internal.exporter import _registration
 from torch.onnx._internal.fx.passes import type_promotion
 
@@ -21,6 +22,7 @@ _list_translations = _registration.onnxscript_apis.get_torchlib_ops  # type: ign
 def with_shortcuts() -> Iterator[None]:
     with (
         mock.patch.object(torch.fx.config, "do_not_emit_stack_traces", True),
+        mock.patch.object(proxy_tensor, "_extract_tensor_metadata", lambda _: None),
         mock.patch.object(_registration.onnxscript_apis, "get_torchlib_ops", _translations),  # type: ignore[attr-defined]
         mock.patch.object(type_promotion, "_TypePromotionInterpreter", _Promoter),
     ):

@@ -30,6 +30,7 @@ def lend_weights(model: ir.Model) -> tuple[ir.Model, list[Array]]:
     if not all(array.flags.c_contiguous for array in arrays.values()):
         InlinePass(lambda function: function.domain == LAYERS)(model)
         _cancel_transposes(arrays)
+        _transpose_in_graph(graph, arrays)
     for value, array in arrays.items():
         _make_input(graph, value, ir.DataType.from_numpy(array.dtype), array.shape)
     return model, [_contiguous(array) for value, array in arrays.items() if value.uses()]
@@ -81,3 +82,14 @@ def _cancel_transposes(arrays: dict[ir.Value, Array]) -> None:
                 arrays[stand_in := ir.Value(name=node.outputs[0].name)] = restored
                 node.outputs[0].replace_all_uses_with(stand_in)
                 node.graph.remove(node, safe=True)
+
+
+def _transpose_in_graph(graph: ir.Graph, arrays: dict[ir.Value, Array]) -> None:
+    """onnxruntime is faster at it than numpy, and keeps one such copy at a time."""
+    for value, array in list(arrays.items()):
+        readers = value.consumers()
+        is_turned = array.flags.f_contiguous and not array.flags.c_contiguous
+        if is_turned and len(readers) == 1 and readers[0].graph is graph:
+            arrays[stand_in := ir.Value(name=f"{value.name}.transposed")] = array.T
+            graph.insert_before(readers[0], turn := ir.node("Transpose", [stand_in]))
+            value.replace_all_uses_with(turn.outputs[0])

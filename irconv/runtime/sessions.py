@@ -45,6 +45,7 @@ LEAST_MEMORY, MEMORY_PER_BYTE = 8 << 30, 16
 _PARSED_BYTES = 64 << 20
 _INLINE_BYTES = 16 << 20
 _COPIED_BYTES = 256 << 20
+_TRIMMED_BYTES = 64 << 20
 _OFFERING = threading.Lock()
 _SHORT_FLOAT = re.compile(r"tensor\((bfloat16|float8\w+)\)")
 _NO_MEMORY = re.compile("Available memory of|Failed to allocate memory|bad_alloc")
@@ -161,7 +162,7 @@ class _Session:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         stop_if_abandoned()
-        if size > _COPIED_BYTES:
+        if size > _TRIMMED_BYTES:
             trim_heap()
         try:
             with _own_arena(LEAST_MEMORY + MEMORY_PER_BYTE * size), utf8_path(path) as file:
