@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,7 @@ def convert(
     mean: PerChannel = None,
     std: PerChannel = None,
     fuse_bn: bool = False,
+    blocks: bool = False,
     layout: Layout | None = None,
     decode_boxes: bool = False,
     score_threshold: float | None = None,
@@ -147,7 +149,7 @@ def load(
     given = dict(locals())
     from irconv.commands.load import load
 
-    return load(Reading.of(source, given))
+    return load(dataclasses.replace(Reading.of(source, given), is_for_training=True))
 
 
 @one_call

@@ -62,6 +62,8 @@ class Written:
     output_names: Sequence[str]
     needs_source: bool = False
     """Whether the artifact loads only after its model.py has been imported."""
+    places: Mapping[str, str] = field(default_factory=dict)
+    """For a target that trains: the layer or module that holds each of the graph's layers."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,8 @@ class Backend(Format):
     """The words after `--engine`, the default first."""
     is_for_generation: ClassVar[bool] = False
     """Whether it writes a Hugging Face model in the parts that generation runs."""
+    is_trainable: ClassVar[bool] = False
+    """Whether it writes a model's structure, and what it does in training."""
     code_is_a_copy: ClassVar[bool] = False
     """Whether the artifact holds the model twice: as data, and as a model.py for `build`."""
 
@@ -161,6 +165,10 @@ class Backend(Format):
 
     def check_installed(self, *, verify: bool) -> None:
         """Refuse, before any work is done, if writing or running the artifact needs an extra."""
+
+    def first_passes(self) -> Sequence[Pass]:
+        """Those that run before the graph is tidied, to keep what that would remove."""
+        return ()
 
     def passes(self) -> Sequence[Pass]:
         """The rewrites that fit a graph to this target. They run just before the layout sweep."""

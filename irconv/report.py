@@ -156,6 +156,8 @@ class Report:
     kept_float: list[LayerCost] = field(default_factory=list)
     """The layers that stay in float32, unasked, so that the tolerance holds."""
     agreement: list[Agreement] = field(default_factory=list)
+    layers: dict[str, str] = field(default_factory=dict)
+    """For PyTorch and Keras: the layer or module that holds each layer of the source."""
     sha256: dict[str, str] = field(default_factory=dict)
     """Of each file of a folder but this report. They tell `--force` what the user has edited."""
     paths_read: list[Path] = field(default_factory=list)

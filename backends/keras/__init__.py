@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class KerasBackend(Backend):
     name = "keras"
     description = "a folder with model.py and model.keras, for Keras 3"
-    is_folder = True
+    is_folder = is_trainable = True
     code_is_a_copy = True
     layout = "nhwc"
     channels_last = frozenset(
@@ -33,12 +33,24 @@ class KerasBackend(Backend):
         framework = os.environ.get("KERAS_BACKEND") or "tensorflow"
         require_extra("Writing Keras", "tensorflow", "keras", framework)
 
+    def first_passes(self) -> Sequence[Pass]:
+        from irconv.passes.keep_training import keep_training
+
+        return (keep_training,)
+
     def passes(self) -> Sequence[Pass]:
         from irconv.passes.merge_padding import merge_padding
         from irconv.passes.recover import recover_linear, recover_rms_norm
+        from irconv.passes.recover.multi_head import recover_multi_head_attention
         from irconv.passes.recover.quantised import recover_quantised
 
-        return recover_quantised, recover_linear, recover_rms_norm, merge_padding, lower_for_keras
+        recovering = (
+            recover_quantised,
+            recover_linear,
+            recover_rms_norm,
+            recover_multi_head_attention,
+        )
+        return *recovering, merge_padding, lower_for_keras
 
     def check_model(self, model: ir.Model) -> None:
         from .subclass import SubclassWriter

@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv import events
+from irconv.codegen.formatting import formatted
 from irconv.codegen.loading import import_generated
 from irconv.files import hdf5
 from irconv.files.archives import Archive
@@ -23,7 +24,7 @@ from irconv.runtime.sessions import Runner
 from .functional import FunctionalWriter
 from .session import import_keras, isolated
 from .subclass import SubclassWriter
-from .writer import ARCHIVE, Program
+from .writer import ARCHIVE, CONSTANTS_FILE, Program
 
 SOURCE = "model.py"
 _WEIGHTS = "model.weights.h5"
@@ -44,9 +45,12 @@ def write_folder(model: ir.Model, path: Path) -> Written:
 
 
 def _write(program: Program, path: Path) -> Written:
-    (path / SOURCE).write_text(program.source, encoding="utf-8")
+    (path / SOURCE).write_text(formatted(program.source), encoding="utf-8")
+    (path / CONSTANTS_FILE).unlink(missing_ok=True)  # of a Functional form that failed
+    if program.constants:
+        np.savez(path / CONSTANTS_FILE, allow_pickle=False, **program.constants)
     output_names = isolated(lambda: _save(program, path))
-    return Written(program.input_names, output_names, needs_source=program.is_subclass)
+    return Written(program.input_names, output_names, program.is_subclass, program.places)
 
 
 def _save(program: Program, path: Path) -> Sequence[str]:

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Name, literal, walk
-from irconv.codegen.lines import INDENT, wrap
+from irconv.codegen.formatting import INDENT
 from irconv.codegen.names import Namespace
 from irconv.codegen.statements import Statement, Variable, render
 from irconv.codegen.tidy import tidy
 from irconv.graph.dims import dims
 from irconv.graph.metadata import Role, role
+from irconv.graph.modules import Scope
 from irconv.graph.read import required
+from irconv.graph.training import is_frozen
 
 from .session import import_keras, isolated
 from .words import DataDependent, KerasLayer, keras, layer_dtype, ops, type_name, with_options
@@ -66,7 +68,7 @@ class SubclassWriter(KerasWriter):
         self.statements[:0] = _restore_types(graph.inputs, inputs)
         result = results[0] if len(results) == 1 else literal(results)
         self.emit(Statement([], result, keyword="return ", starts_line=True))
-        tidy(self.statements, inputs, self.variables, depth=2, nesting=3)
+        tidy(self.statements, inputs, Namespace(self.reserved), depth=2, nesting=3)
 
         expressions = [expr for line in self.statements for expr in line.expressions()]
         used = set(expressions)
@@ -79,13 +81,22 @@ class SubclassWriter(KerasWriter):
             [str(variable) for variable in inputs],
             list(map(Namespace().claim, (value.name or "output" for value in graph.outputs))),
             is_subclass=True,
+            places=self.places_by_layer(),
         )
+
+    def scope_of(self, node: ir.Node) -> Scope:
+        """Its layers are attributes of the one class."""
+        return ()
 
     def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
         name = self._names.claim(name or layer._kind.lower())
         weights = [weight.tensor for weight in layer._weights.values()]
         attribute = _Attribute(name, with_options(constructor, name=name), weights)
-        if weights:
+        self.places[node] = name
+        if layer._kind == "MultiHeadAttention":
+            query, key, value = ((None, None, x.shape and x.shape[2]) for x in node.inputs[:3] if x)
+            attribute._build = attribute.build(query, value, key)
+        elif weights:
             attribute._build = attribute.build(_input_shape(layer, node))
         self._attributes.append(attribute)
         return attribute
@@ -101,7 +112,7 @@ class SubclassWriter(KerasWriter):
                 tensor.shape.numpy(),
                 "zeros",
                 dtype=layer_dtype(tensor.dtype),
-                trainable=None if role(value) == Role.PARAMETER else False,
+                trainable=None if role(value) == Role.PARAMETER and not is_frozen(value) else False,
                 name=name,
             )
             self._loose[value] = _Attribute(name, variable, [tensor])
@@ -116,15 +127,15 @@ class SubclassWriter(KerasWriter):
             settings["supports_jit"] = False
         lines = [f"{INDENT * 2}super().__init__(**kwargs)"]
         for name, setting in settings.items():
-            lines += wrap(f"self.{name} = ", literal(setting), 2)
+            lines.append(f"{INDENT * 2}self.{name} = {setting}")
         for attribute in attributes:
-            lines += wrap(f"{attribute} = ", attribute._value, 2)
+            lines.append(f"{INDENT * 2}{attribute} = {attribute._value}")
         if builds := [attribute._build for attribute in attributes if attribute._build]:
             lines += [
                 "",
                 f"{INDENT * 2}# With the weights in place, loading need not trace `call`.",
             ]
-            lines += [line for build in builds for line in wrap("", build, 2)]
+            lines += [f"{INDENT * 2}{build}" for build in builds]
         return [f"{INDENT}def __init__(self, **kwargs):", *lines, f"{INDENT * 2}self.built = True"]
 
     def _call(self, inputs: Sequence[Variable]) -> list[str]:
@@ -160,5 +171,4 @@ def _class(body: Sequence[str]) -> str:
 
 
 def _build(name: str) -> str:
-    call = wrap("return ", Name("Model")(name=name), 1)
-    return "\n".join(["def build() -> keras.Model:", *call])
+    return f"def build() -> keras.Model:\n{INDENT}return {Name('Model')(name=name)}"

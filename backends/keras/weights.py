@@ -31,17 +31,14 @@ def uncast(weight: Tensor, writer: Writer) -> Tensor:
 
 
 def can_hold(node: ir.Node, weight: Tensor) -> bool:
+    """No constant, which `model.trainable = True` would then train."""
     if weight.role != Role.PARAMETER:
-        return weight.role is not None
+        return False
     uses = weight.value.uses()
     if len(uses) == 1:  # by this node, or by the Cast that `uncast` saw through
         return not weight.value.is_graph_output()
     in_one_place = len({index for _, index in uses}) == 1 and not weight.value.is_graph_output()
     return in_one_place and all(_is_same_layer(node, reader) for reader, _ in uses)
-
-
-def can_learn(node: ir.Node, weight: Tensor) -> bool:
-    return weight.role == Role.PARAMETER and can_hold(node, weight)
 
 
 def is_shared(*weights: Tensor | Weight) -> bool:
@@ -55,7 +52,7 @@ def split_bias(
     if (bias := without_filler(bias, 0)) is None:
         return None, None
     own = uncast(bias, writer)
-    is_alike = (own.role, own.data_type) == (kernel.role, kernel.data_type)
+    is_alike = (own.is_frozen, own.data_type) == (kernel.is_frozen, kernel.data_type)
     fits = is_alike and can_hold(node, own) and can_hold(node, kernel)
     return (own, None) if fits and bias.rank == 1 else (None, bias)
 

@@ -58,7 +58,8 @@ class KerasLayer(Layer):
     ) -> None:
         self._kind, self._features = kind, features
         numbered = {str(index): weight for index, weight in enumerate(weights)}
-        super().__init__(getattr(layers, kind)(*args, **options), **numbered)
+        owner = run_time if kind in run_time.names() else layers
+        super().__init__(getattr(owner, kind)(*args, **options), **numbered)
 
 
 def with_options(call: Expr, **options: Any) -> Expr:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import onnx_ir as ir
@@ -14,17 +14,18 @@ import onnx_ir as ir
 from irconv.codegen.arguments import is_mixed_precision
 from irconv.codegen.expr import Bracketed, Expr, Name, Reference, walk
 from irconv.codegen.integers import Integers
-from irconv.codegen.lines import wrap
-from irconv.codegen.module import Helper, preamble
+from irconv.codegen.module import preamble
 from irconv.codegen.names import BUILTINS, Namespace, identifier
 from irconv.codegen.operands import Integer, Layer, Refusal, Tensor, Weight
 from irconv.codegen.statements import unpack
 from irconv.codegen.writer import Writer
 from irconv.errors import InputError
 from irconv.graph import functions
-from irconv.graph.dims import rank
+from irconv.graph.dims import Dim, rank
 from irconv.graph.metadata import LAYER, Role, role
-from irconv.graph.read import attr, required, sole_reader
+from irconv.graph.modules import is_nameless
+from irconv.graph.read import Array, attr, required, sole_reader
+from irconv.graph.training import is_frozen, training
 
 from . import KerasBackend
 from .operators.activations import activation_name
@@ -45,7 +46,7 @@ from .words import (
     with_options,
 )
 
-ARCHIVE = "model.keras"
+ARCHIVE, CONSTANTS_FILE = "model.keras", "constants.npz"
 LOAD = f'''def load() -> keras.Model:
     """The model with its trained weights."""
     model = build()
@@ -53,7 +54,7 @@ LOAD = f'''def load() -> keras.Model:
     return model
 '''
 
-_MAX_LITERAL = 64  # characters; a longer constant is stored with the weights
+_MAX_LITERAL = 64  # characters; a longer constant is stored in a file
 _TYPE_NAMES = """
     FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64
 """
@@ -61,6 +62,8 @@ _GLOBALS = (
     "keras",
     "layers",
     "ops",
+    "np",
+    "CONSTANTS",
     "Path",
     "partial",
     "build",
@@ -85,6 +88,8 @@ class Program:
     output_names: Sequence[str] = ()
     """Left empty where Keras names the outputs."""
     is_subclass: bool = False
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    places: Mapping[str, str] = field(default_factory=dict)
 
 
 class Sizes(Integers):
@@ -107,13 +112,15 @@ class KerasWriter(Writer):
         self.integers: Sizes = Sizes(self)
         self.batch_major: dict[ir.Value, Expr] = {}
         """The recurrent layers' results, for the values that hold them with time first."""
-        self.variables = Namespace({*BUILTINS, *_GLOBALS, *helpers.names(), *run_time.names()})
+        self.reserved = {*BUILTINS, *_GLOBALS, *helpers.names(), *run_time.names()}
+        """The file's global names."""
         self.model_name = identifier(model.graph.name or "", "model")
         self._namesakes = _namesakes(model)
         self._declared: dict[object, Expr] = {}
         self._settings = Counter(map(_settings, model.graph.all_nodes()))
         self._factories: dict[str, tuple[str, Expr]] = {}
-        self._fused: set[ir.Node] = set()
+        self.absorbed: set[ir.Node] = set()
+        """The nodes that the layer before them does too."""
         self._last_layer: Expr | None = None
         for value in model.graph.inputs:
             if value.shape is None:
@@ -122,6 +129,10 @@ class KerasWriter(Writer):
     @abstractmethod
     def add_layer(self, layer: KerasLayer, constructor: Expr, name: str, node: ir.Node) -> Expr:
         """Give the model a layer, under a form of `name`, which may be empty if it is stateless."""
+
+    def holder_of(self, size: Dim | None) -> tuple[Tensor, int] | None:
+        """A tensor and its axis that have this dynamic size, for a model that cannot read one."""
+        return None
 
     def name_of(self, node: ir.Node) -> str:
         """The source's name for a node, if it has one and no other node has a better claim."""
@@ -134,13 +145,14 @@ class KerasWriter(Writer):
         key = (str(layer._constructor), *(weight.value for weight in weights))
         if weights and key in self._declared:
             return self._declared[key]
-        roles = {role(weight.value) for weight in weights}
+        learned = [weight.value for weight in weights if role(weight.value) == Role.PARAMETER]
+        is_fixed = any(map(is_frozen, learned)) or (weights and training(node).has_fixed_statistics)
         is_last = layer is self._last_layer
         takes_activation = layer._kind.startswith(_TAKE_ACTIVATION) and not is_shared(*weights)
         constructor = with_options(
             layer._constructor,
             activation=self._fuse(node) if is_last and takes_activation else None,
-            trainable=False if roles == {Role.CONSTANT} else None,
+            trainable=False if is_fixed else None,
             dtype=_policy(node.outputs[0].dtype, weights),
         )
         if layer._kind in _FACTORIES and self._settings[_settings(node)] > 2:
@@ -183,27 +195,26 @@ class KerasWriter(Writer):
         factories = dict(self._factories.values())
         code = [*expressions, *(expr for call in factories.values() for expr in walk(call))]
         text = preamble(self.model, code, ["import keras", "from pathlib import Path"])
-        lines = [line for name, call in factories.items() for line in wrap(f"{name} = ", call, 0)]
-        gap = "\n" * (2 + any(isinstance(expr, Helper) for expr in code))
-        return gap.join([text, "\n".join(lines)]) if lines else text
+        return "\n".join([text, "", *(f"{name} = {call}" for name, call in factories.items())])
 
     def _factory(self, kind: str, constructor: Expr) -> Expr:
         """Say once the settings that many layers have in common."""
         assert isinstance(constructor, Bracketed)
         if str(constructor) not in self._factories:
             partial = Bracketed(Name("partial"), "()", [getattr(layers, kind), *constructor._items])
-            self._factories[str(constructor)] = self.variables.claim(_FACTORIES[kind]), partial
+            self.reserved.add(name := Namespace(self.reserved).claim(_FACTORIES[kind]))
+            self._factories[str(constructor)] = name, partial
         return Name(self._factories[str(constructor)][0], "from functools import partial")
 
     def _fuse(self, node: ir.Node) -> str | None:
         reader = sole_reader(node.outputs[0])
         if reader is None or (name := activation_name(reader)) is None:
             return None
-        self._fused.add(reader)
+        self.absorbed.add(reader)
         return name
 
     def _translate(self, node: ir.Node) -> Expr | Sequence[Expr | None]:
-        if node in self._fused:
+        if node in self.absorbed:
             return self.operand(required(node))
         result = super()._translate(node)
         call = result if isinstance(result, Expr) else result[0]
@@ -241,11 +252,19 @@ def _policy(dtype: ir.DataType | None, weights: Sequence[Weight]) -> str | None:
 
 def _given_name(node: ir.Node) -> str:
     name = node.metadata_props.get(LAYER, "")
-    return "" if name.startswith(("/", "node_", "val_")) or name == node.op_type else name
+    is_layer = _is_learned(node) or node.op_type == "Dropout"
+    is_made_up = name.startswith(("/", "node_", "val_")) or name == node.op_type
+    return "" if is_made_up or (is_nameless(node) and not is_layer) else name
 
 
 def _settings(node: ir.Node) -> object:
-    return node.op_type, attr(node, "epsilon"), attr(node, "momentum"), attr(node, "num_groups")
+    return (
+        node.op_type,
+        training(node),
+        attr(node, "epsilon"),
+        attr(node, "momentum"),
+        attr(node, "num_groups"),
+    )
 
 
 def _is_learned(node: ir.Node) -> bool:

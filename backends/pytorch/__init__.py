@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from irconv import events
 from irconv.codegen.loading import import_generated
 from irconv.graph.read import Array
 from irconv.registry import Backend, Written, require_extra
 from irconv.runtime.sessions import Runner
+from irconv.wording import some_of
 
 if TYPE_CHECKING:
     from irconv.registry import Pass
@@ -22,11 +24,18 @@ class TorchBackend(Backend):
     name = "torch"
     description = "a folder with model.py and model.safetensors; model.load() gives the nn.Module"
     is_folder = True
+    is_trainable = True
     layout = "nchw"
 
     def check_installed(self, *, verify: bool) -> None:
         if verify:
             require_extra("Checking a PyTorch model", "torch", "torch", "safetensors")
+
+    def first_passes(self) -> Sequence[Pass]:
+        from irconv.passes.keep_training import keep_training
+        from irconv.passes.keep_weights import keep_weights
+
+        return keep_training, keep_weights
 
     def passes(self) -> Sequence[Pass]:
         from irconv.passes.merge_padding import merge_padding
@@ -46,14 +55,20 @@ class TorchBackend(Backend):
     def write(self, model: ir.Model, path: Path) -> Written:
         from irconv.files.safetensors import write_safetensors
 
+        from .loader import CONSTANTS_FILE
         from .writer import TorchWriter
 
         writer = TorchWriter(model)
         source, input_names = writer.source()
         path.mkdir()
         (path / "model.py").write_text(source, encoding="utf-8")
-        write_safetensors(writer.state, path / "model.safetensors")
-        return Written(input_names, [port.name or "" for port in model.graph.outputs])
+        write_safetensors(writer.members.state, path / "model.safetensors")
+        if writer.members.constants:
+            write_safetensors(writer.members.constants, path / CONSTANTS_FILE)
+        if keys := writer.members.foreign_keys():
+            events.warn(f"The source's checkpoints will not load: they lack {some_of(keys)}.")
+        output_names = [port.name or "" for port in model.graph.outputs]
+        return Written(input_names, output_names, places=writer.places_by_layer())
 
     def usage(self, path: Path, report: Report) -> str:
         return f"import runpy\n\nmodel = runpy.run_path({str(path / 'model.py')!r})['load']()"
@@ -61,9 +76,8 @@ class TorchBackend(Backend):
     def read_weights(self, path: Path) -> Mapping[str, ir.TensorProtocol]:
         from irconv.files.safetensors import read_safetensors
 
-        return {
-            key: ir.Tensor(x) for key, x in read_safetensors(path / "model.safetensors").items()
-        }
+        files = sorted(path.glob("*.safetensors"))
+        return {key: ir.Tensor(x) for file in files for key, x in read_safetensors(file).items()}
 
     def open(self, path: Path) -> Runner:
         import torch

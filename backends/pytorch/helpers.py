@@ -13,6 +13,12 @@ def from_start(indices: torch.Tensor, size: int) -> torch.Tensor:
     return torch.where(indices < 0, indices + size, indices)
 
 
+def frozen_norm(norm: Any, x: torch.Tensor) -> torch.Tensor:
+    """Apply a batch norm with its stored statistics, in training too."""
+    mean, variance = norm.running_mean, norm.running_var
+    return F.batch_norm(x, mean, variance, norm.weight, norm.bias, eps=norm.eps)
+
+
 def reshape(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """A 0 keeps the size of its axis."""
     return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx_ir as ir
 
 from irconv.codegen.expr import Name
-from irconv.codegen.lines import wrap
-from irconv.graph.metadata import Role, role
 
 from .words import nn
 
-NAMES = ("load_model", "load_file")
+if TYPE_CHECKING:
+    from .members import Members
+
+CONSTANTS, CONSTANTS_FILE = "CONSTANTS", "constants.safetensors"
 LARGE_BYTES = 256 << 20
 """Below this, a second copy of the weights costs less than the meta device, which starts slowly."""
 
+_OPENING = f'\n{CONSTANTS} = load_file(Path(__file__).with_name("{CONSTANTS_FILE}"))'
 _COPYING = '''\
 def load() -> Model:
     """The model with its trained weights, in eval mode."""
@@ -34,22 +37,29 @@ def load() -> Model:
 '''
 
 
-def write_load(
-    state: dict[str, ir.TensorProtocol], ties: Mapping[ir.Value, Sequence[str]]
-) -> tuple[str, str]:
-    """Its import, and its text. `ties` has the names of each shared weight, first that in `state`.
+class Loading(NamedTuple):
+    imports: list[str]
+    opening: str
+    """What stands before the classes."""
+    load: str
 
-    A large model has such a weight renamed in `state`, to the name that `save_model` would keep.
-    """
-    if sum(tensor.nbytes for tensor in state.values()) <= LARGE_BYTES:
-        return "from safetensors.torch import load_model", _COPYING
+
+def is_large(tensors: Iterable[ir.TensorProtocol | None]) -> bool:
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None) > LARGE_BYTES
+
+
+def write_load(members: Members) -> Loading:
+    """A large model has each tied weight renamed in its state, to what `save_model` would keep."""
+    imports = ["from safetensors.torch import load_file"] * bool(members.constants)
+    opening, state = _OPENING * bool(members.constants), members.state
+    if not members.is_large:
+        return Loading([*imports, "from safetensors.torch import load_model"], opening, _COPYING)
     lines, entries = [], Name("state")
-    for value, names in ties.items():
-        kept, *others = sorted(names)
-        state[kept] = state.pop(names[0])
-        if role(value) == Role.PARAMETER:
-            lines += wrap(f"{entries[kept]} = ", nn.Parameter(entries[kept]), 1)
-        for name in others:
-            lines += wrap(f"{entries[name]} = ", entries[kept], 1)
-    text = _ASSIGNING.format(ties="".join(f"{line}\n" for line in lines))
-    return "from safetensors.torch import load_file", text
+    for first, tied in members.ties.items():
+        kept, *others = sorted(".".join(path) for path in (first, *tied))
+        state[kept] = state.pop(".".join(first))
+        if first in members.parameters:
+            lines.append(f"{entries[kept]} = {nn.Parameter(entries[kept])}")
+        lines += (f"{entries[name]} = {entries[kept]}" for name in others)
+    text = _ASSIGNING.format(ties="".join(f"    {line}\n" for line in lines))
+    return Loading(["import torch", "from safetensors.torch import load_file"], opening, text)

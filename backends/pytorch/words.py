@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Name, Reference
 from irconv.codegen.module import Helpers
+from irconv.codegen.names import BUILTINS
 from irconv.codegen.operands import Refusal, Result, Tensor
 from irconv.codegen.operators import Operators
 from irconv.graph.metadata import Role
@@ -18,6 +19,22 @@ torch = Name("torch", "import torch")
 nn = Name("nn", "from torch import nn")
 F = Name("F", "import torch.nn.functional as F")
 helpers = Helpers(Path(__file__).with_name("helpers.py"))
+SELF = Name("self")
+
+_OWN = "self torch Tensor nn F itertools Model Path load load_file load_model CONSTANTS"
+GLOBALS = frozenset({*_OWN.split(), *BUILTINS, *helpers.names()})
+"""What no name in a generated file may shadow."""
+_MEMBERS = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double
+    dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
+    get_submodule half ipu load_state_dict modules mtia named_buffers named_children named_modules
+    named_parameters parameters register_buffer register_module register_parameter set_extra_state
+    set_submodule share_memory state_dict to to_empty train training type xpu zero_grad
+    register_backward_hook register_forward_hook register_forward_pre_hook
+    register_full_backward_hook register_full_backward_pre_hook register_load_state_dict_post_hook
+    register_load_state_dict_pre_hook register_state_dict_post_hook register_state_dict_pre_hook
+"""
+MODULE_MEMBERS = frozenset(_MEMBERS.split())
 
 _TYPE_NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8"
 DATA_TYPES = frozenset(ir.DataType[name] for name in _TYPE_NAMES.split())
@@ -48,4 +65,4 @@ def for_images(owner: Expr, name: str, x: Tensor) -> Expr:
 
 
 def are_learned(*weights: Tensor | None) -> bool:
-    return all(weight is None or weight.role == Role.PARAMETER for weight in weights)
+    return all(x is None or (x.is_holdable and x.role == Role.PARAMETER) for x in weights)

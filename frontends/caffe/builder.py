@@ -11,6 +11,7 @@ from irconv.graph.dims import static_dims
 from irconv.graph.expr import Ops
 from irconv.graph.metadata import Role
 from irconv.graph.read import Array
+from irconv.graph.training import freeze
 
 from .blobs import Blob
 from .message import Message
@@ -53,6 +54,7 @@ class LayerBuilder(Builder):
         key = shared_name(self.source, index)
         value = known[key] if key in known else self.stored(f"{self._layer}.{name}", data, role)
         value.metadata_props.setdefault(BLOB, f"{self.source.name}/{index}")
+        freeze(value, 0 in self.source.learning_rates[index : index + 1])
         if key:
             known[key] = value
         return value

@@ -50,6 +50,8 @@ class Layer:
     """For each blob, the name under which layers share it; empty if they do not."""
     message: Message
     unknown_fields: Sequence[str]
+    learning_rates: Sequence[float] = ()
+    """For the first blobs, their multipliers."""
 
     @property
     def kind(self) -> str:
@@ -114,20 +116,32 @@ class Net:
 
 
 def _new_layer(message: Message) -> Layer:
-    return _layer(message, message.name, message.type, [spec.name for spec in message.param])
+    return _layer(
+        message,
+        message.name,
+        message.type,
+        [spec.name for spec in message.param],
+        [spec.lr_mult for spec in message.param],
+    )
 
 
-def _layer(message: Message, name: str, type_name: str, shared_names: Sequence[str]) -> Layer:
+def _layer(
+    message: Message, name: str, type_name: str, shared_names: Sequence[str], rates: Sequence[float]
+) -> Layer:
     tops = message.top
     name = name or next(iter(tops), type_name)
-    return Layer(name, type_name, message.bottom, tops, shared_names, message, [*message.unknown()])
+    return Layer(
+        name, type_name, message.bottom, tops, shared_names, message, [*message.unknown()], rates
+    )
 
 
 def _old_layers(messages: Sequence[Message]) -> Iterator[Layer]:
     paddings: dict[str, Message] = {}
     for message in messages:
         if not message.has("layer"):
-            yield _layer(message, message.name, _v1_type(message.type), message.param)
+            yield _layer(
+                message, message.name, _v1_type(message.type), message.param, message.blobs_lr
+            )
         elif message.layer.type == "padding" and len(message.top) == len(message.bottom) == 1:
             paddings[message.top[0]] = message
         else:
@@ -143,7 +157,7 @@ def _v1_type(symbol: str | int) -> str:
 def _v0_layer(outer: Message, padding: Message | None) -> Layer:
     """V0 has one flat list of fields for all types, and pads in a layer of its own."""
     inner = outer.layer
-    layer = _layer(outer, inner.name, inner.type, ())
+    layer = _layer(outer, inner.name, inner.type, (), inner.blobs_lr)
     entries = {**outer.entries, "blobs": inner.raw("blobs")}
     if param := _V0_PARAMS.get(layer.kind):
         given = {_V0_FIELDS.get(name, name): inner.raw(name) for name in inner.schema}

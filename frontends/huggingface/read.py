@@ -52,7 +52,7 @@ def read(
                 "other inputs than text.\nDrop --sample and --input-shape, or use --to onnx."
             )
         inputs = find_inputs(network, options)
-        model, results = export(network, inputs)
+        model, results = export(network, inputs, for_training=options.is_for_training)
         mapped = remap_weights(network, stored())
     else:
         signature = _first_that_runs(network, folder, options)
@@ -159,7 +159,7 @@ def _export(
         for name, x in samples[0].items()
     ]
     try:
-        model, results = export(network, inputs)
+        model, results = export(network, inputs, for_training=options.is_for_training)
     except UnsupportedError as error:
         if not signature.has(*IMAGE_AXES) or "pixel_values" in options.input_shapes:
             raise

@@ -19,7 +19,8 @@ from irconv.graph.dims import Dim, Dims, dims
 from irconv.graph.expr import Ops
 from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
-from irconv.graph.read import is_stored
+from irconv.graph.read import behind, is_stored
+from irconv.graph.training import NoiseKind, freeze, is_frozen, marked
 
 from .arguments import Ints
 from .network import Layer, Variable, Version, release_of
@@ -133,6 +134,8 @@ class LayerBuilder(Builder):
         """For each stateful layer, and each side of a Bidirectional one."""
         self.complex: set[Value] = set()
         """Those whose last axis, which Keras does not have, holds real and imaginary parts."""
+        self.is_frozen = self.is_inference = False
+        """Whether the layer, or a model around it, is not trainable, or has training=False."""
         self._scopes: list[_Scope] = []
         self._initializers: dict[object, Value] = {}
         self._moves: dict[str, ir.Node] = {}
@@ -232,14 +235,17 @@ class LayerBuilder(Builder):
         if variable not in self._initializers:
             value = self._initializers[variable] = self.stored(name, variable.tensor, role)
             value.metadata_props[ORIGIN] = json.dumps([*variable.owner, variable.index])
-            self._arranged.add(value)
+            stays = self.is_frozen if variable.is_trainable is None else not variable.is_trainable
+            self._arranged.add(freeze(value, stays))
         return self._initializers[variable]
 
     def zero_weight(self, name: str, like: Value) -> Value:
         """A parameter that ONNX's operator has, and Keras's layer lacks."""
         if like not in self._initializers:
             zeros = np.zeros(like.shape.numpy() if like.shape else (), self.dtype.numpy())
-            self._initializers[like] = self.parameter(name, zeros)
+            self._initializers[like] = freeze(
+                self.parameter(name, zeros), is_frozen(behind(like, *MOVES))
+            )
             self._arranged.add(self._initializers[like])
         return self._initializers[like]
 
@@ -254,6 +260,18 @@ class LayerBuilder(Builder):
             self._moves[key] = super().node(op_type, *operands, **options)
             self._arranged.update(self._moves[key].outputs)
         return self._moves[key]
+
+    def dropped(
+        self, x: Value, rate: float, shared_axes: Sequence[int] = (), noise: NoiseKind = "dropout"
+    ) -> Value:
+        """`x`, with the noise that training gives it."""
+        if not rate or self.is_inference or not is_float(x):
+            return x
+        if noise == "dropout" and not shared_axes and x.dtype == Type.FLOAT:
+            return self.Dropout(x, rate)
+        return marked(
+            self.Identity(x), noise=noise, rate=float(rate), shared_axes=tuple(shared_axes)
+        )
 
     def floats(self, x: Any) -> Value:
         y = self.tensor(x)

@@ -142,6 +142,8 @@ class _Parser:
             layer = Layer(kind_of(class_name, config, module or "keras.ops" * is_op), path, config)
             if layer.kind == "TimeDistributed":
                 layer.inner = [self._child(entry["config"]["layer"], path)]
+        if config.get("trainable") is False:
+            layer.config["trainable"] = False
         self._measure(layer)
         if identity:
             self._shared[identity] = layer

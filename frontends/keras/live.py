@@ -141,7 +141,9 @@ class Describer:
     def _weights(self, live: Any, path: tuple[str, ...]) -> list[Variable]:
         for index, weight in enumerate(weights := getattr(live, "weights", ())):
             if id(weight) not in self._variables:
-                self._variables[id(weight)] = Variable(_word(weight), _tensor(weight), path, index)
+                is_trainable = weight.trainable if hasattr(weight, "path") else None  # Keras 3
+                variable = Variable(_word(weight), _tensor(weight), path, index, is_trainable)
+                self._variables[id(weight)] = variable
         return [self._variables[id(weight)] for weight in weights]
 
     def _network(self, inputs: Any, outputs: Any, path: tuple[str, ...]) -> Network:

@@ -19,6 +19,8 @@ class Variable:
     """The path of its layer."""
     index: int
     """Its place in that layer's `weights`."""
+    is_trainable: bool | None = None
+    """None where its layer's flag tells, as in a file and in Keras 2."""
 
 
 @dataclass(eq=False)

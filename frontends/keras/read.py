@@ -14,6 +14,7 @@ from irconv.graph.edit import remove_unused
 from irconv.graph.unread import unread_inputs
 from irconv.options import Reading
 from irconv.options.values import Shape
+from irconv.passes.scopes import scopes_from_layers
 from irconv.registry import Imported
 from irconv.report import FILE_NAME, read_report
 
@@ -51,6 +52,7 @@ def read(options: Reading) -> Imported:
                 _refuse_unless_measured(unread, start(), options.input_shapes)
     if not options.inputs and not options.outputs:
         remove_unused(model)
+    scopes_from_layers(model)
     states = translation.states
     inputs, outputs = (
         [value.name or "" for value in ports[: len(ports) - len(states)]]

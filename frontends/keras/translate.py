@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,7 +64,8 @@ class Translation(Walk):
             raise InputError("The model does not say what it reads. Give --input-shape NAME=...")
         inputs = [self._input(port, shapes.get(port.name)) for port in ports]
         argument = pack(root, ports, inputs)
-        results = (self.enter if root.is_plain_model else self.apply)(root, [argument], {})
+        with self._modes_of(root, {}):
+            results = (self.enter if root.is_plain_model else self.apply)(root, [argument], {})
         if not flatten(results):
             raise InputError("The model has no outputs.")
         for name, value in zip(self._output_names(results), flatten(results), strict=True):
@@ -107,6 +109,24 @@ class Translation(Walk):
             is_taken = name in names or any(name == x.name for x in self._b.graph.inputs)
             names.append(f"{name}_{index}" if is_taken else name)
         return names
+
+    def call(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self._modes_of(layer, kwargs):
+            return super().call(layer, args, kwargs)
+
+    @contextmanager
+    def _modes_of(self, layer: Layer, kwargs: dict[str, Any]) -> Iterator[None]:
+        """Earlier releases of Keras 3 save these layers' default `training=False` as if given."""
+        b, outer = self._b, (self._b.is_frozen, self._b.is_inference)
+        b.is_frozen |= not getattr(layer.live, "trainable", layer.config.get("trainable", True))
+        is_default = (3, 0) <= b.release < (3, 16) and re.search(
+            "Dropout|Noise|LSTM|GRU|RNN|Attention", layer.kind
+        )
+        b.is_inference |= kwargs.get("training") is False and not is_default
+        try:
+            yield
+        finally:
+            b.is_frozen, b.is_inference = outer
 
     def record(self, name: str, tensor: Any) -> Any:
         if not isinstance(tensor, Value):

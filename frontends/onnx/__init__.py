@@ -11,6 +11,7 @@ import onnx_ir as ir
 from irconv.errors import InputError
 from irconv.graph.metadata import SOURCE, set_output_ranks
 from irconv.options import Reading
+from irconv.passes.scopes import scopes_from_exporter
 from irconv.registry import Frontend, Imported
 
 from .file import borrow, looks_like_onnx, read_model
@@ -54,6 +55,7 @@ class OnnxFrontend(Frontend):
         untie_sizes(model)
         set_input_shapes(model, options.input_shapes)
         normalise(model)
+        scopes_from_exporter(model)
         is_changed = options.input_shapes or options.inputs or options.outputs
         # onnxruntime would map external data from the files themselves, and follows few links.
         path = files[0] if len(files) == 1 and not is_changed else None

@@ -43,7 +43,7 @@ class TorchFrontend(Frontend):
 
         network = open_source(options)
         inputs = find_inputs(network, options)
-        model, results = export(network, inputs)
+        model, results = export(network, inputs, for_training=options.is_for_training)
         refuse_unread(network, inputs, model, options)
         if isinstance(options.source, Code) and not options.untrained:
             refuse_random_weights(model, options)

@@ -18,14 +18,13 @@ from irconv.files.names import as_text
 from irconv.graph.dims import set_dims
 from irconv.graph.metadata import SOURCE
 from irconv.graph.read import all_values
-from irconv.wording import some_of
+from irconv.graph.training import note_lost
 
 from ..onnx.normalise import normalise
 from .assertions import Assertions
 from .bounds import check_untraced, untraced_sizes
 from .code import place
 from .complex_numbers import complex_as_pairs
-from .dropout import lost_dropout
 from .fourier import tabulate_transforms
 from .frozen import Probe, check_constant
 from .inputs import examples
@@ -35,23 +34,29 @@ from .labels import ROOT, Labels, note_scopes
 from .network import Input, Network, to_array
 from .quiet import reason, root_cause
 from .reference import run
+from .rehearsal import rehearse
 from .script import export_script, note_script_scopes, trace
 from .settings import Settings, small_buffers
 from .shortcuts import with_shortcuts
 from .stand_ins import expand_stand_ins, translation_table
 from .sums import readings
 from .traceable import traceable
+from .training import Marker, lost_in_script
 
 _OPSET = 18  # the one that the exporter's translations are written in
 
 
-def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str]]:
+def export(
+    network: Network, inputs: Sequence[Input], *, for_training: bool = False
+) -> tuple[ir.Model, set[str]]:
     """The IR, and the names of its tensors that are results of the module or of a submodule.
 
     Each parameter and buffer is an initializer under its state-dict key, as PyTorch arranges it.
     A tied weight is one initializer, under the first of its keys.
     """
     related, tensors, outputs, submodules = _first_run(network, inputs)
+    is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in network.module.modules())
+    rehearsal = rehearse(network, inputs, tensors) if for_training and not is_scripted else None
     with (
         network.borrowed() as module,
         traceable(module),
@@ -59,8 +64,8 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
         complex_as_pairs(),
         with_shortcuts(),
     ):
-        flat = _Flat(network, inputs, outputs)
-        is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+        marker = Marker(module, rehearsal) if rehearsal else None
+        flat = _Flat(network, inputs, outputs, marker)
         labels = Labels(module)
         try:
             if is_scripted:
@@ -68,19 +73,14 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
                     _check_tracing(flat, inputs, tensors, network.description)
                 model, program = export_script(trace(flat, tensors), inputs, tensors), None
                 note_script_scopes(model, module)
+                note_lost(model, *lost_in_script(module))
             else:
                 model, program = _export_past_assertions(flat, inputs, tensors)
         except UnsupportedError:
             raise
         except Exception as error:  # torch's errors have no common base
             raise _refusal(network, error) from None
-        lost = list(lost_dropout(module, program))
         untraced = list(untraced_sizes(program)) if program else []
-    if lost:
-        events.warn(
-            "ONNX has only plain dropout, and none within attention, "
-            f"so training will lack that of {some_of(lost)}."
-        )
     model.metadata_props[SOURCE] = as_text(network.description)
     model.graph.name = re.sub(r"\W+", "_", type(network.module).__name__)
     _declare_inputs(model, inputs, tensors)
@@ -91,6 +91,9 @@ def export(network: Network, inputs: Sequence[Input]) -> tuple[ir.Model, set[str
     labels.finish(model)
     expand_stand_ins(model)
     tabulate_transforms(model)
+    labels.note_state(model)
+    if marker:
+        marker.finish(model)
     check_untraced(network, related, tensors, model, untraced)
     return model, results
 
@@ -159,21 +162,30 @@ def _attempts(inputs: Sequence[Input]) -> Iterator[tuple[Sequence[Input], list[t
 class _Flat(nn.Module):
     """Takes and gives nothing but tensors."""
 
-    def __init__(self, network: Network, inputs: Sequence[Input], outputs: Sequence[str]) -> None:
+    def __init__(
+        self,
+        network: Network,
+        inputs: Sequence[Input],
+        outputs: Sequence[str],
+        marker: Marker | None,
+    ) -> None:
         super().__init__()
         self.add_module(ROOT, network.module)
         self.training = False
         self._call = functools.partial(network.call, inputs)
-        self._outputs = outputs
+        self._outputs, self._marker = outputs, marker
         self.assertions: Assertions | None = None
         self._buffer_values = dict(small_buffers(self))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         is_traced = torch.compiler.is_exporting()
-        calls = Interceptor(Settings(self, self._buffer_values)) if is_traced else nullcontext()
-        with calls, self.assertions or nullcontext():
+        marker = self._marker if is_traced else None
+        calls = (
+            Interceptor(Settings(self, self._buffer_values), marker) if is_traced else nullcontext()
+        )
+        with marker.one_run() if marker else nullcontext(), calls, self.assertions or nullcontext():
             results = self._call(tensors)
-        return tuple(results[name] for name in self._outputs)
+        return tuple(marker.released(results[x]) if marker else results[x] for x in self._outputs)
 
 
 def _export_past_assertions(

@@ -13,18 +13,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .dropout import idle_dropout
 from .quantised import FAKE_QUANTISERS
 from .recurrent import CELLS, Cell, PackedSequences, recurrence
 from .settings import Settings
+from .training import Marker
+from .translations.training import idle_dropout
 
 aten = torch.ops.aten
 
 
 class Interceptor(torch.overrides.TorchFunctionMode):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, marker: Marker | None) -> None:
         super().__init__()
-        self._settings = settings
+        self._settings, self._marker = settings, marker
         self._sequences = PackedSequences()
         self._replacements = _REPLACEMENTS | FAKE_QUANTISERS | self._sequences.replacements
         for func, cell in CELLS.items():
@@ -33,10 +34,20 @@ class Interceptor(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        call = functools.partial(self._call, func, types)
+        if self._marker is None or self._settings.are_known([args, kwargs]):
+            return call(args, kwargs or {})
+        return self._marker.stopping(call, func, args, kwargs or {})
+
+    def _call(self, func: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        if self._marker:
+            result = self._marker.dropout(func, types, args, kwargs, self)
+            if result is not NotImplemented:
+                return result
         replacement = self._replacements.get(func)
-        if replacement and (result := replacement(*args, **kwargs or {})) is not NotImplemented:
+        if replacement and (result := replacement(*args, **kwargs)) is not NotImplemented:
             return result
-        return self._settings.call(func, args, kwargs or {})
+        return self._settings.call(func, args, kwargs)
 
     def _recurrence(self, cell: Cell, *args: Any) -> tuple[Tensor, ...]:
         is_padded = isinstance(args[3], bool)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -14,7 +15,17 @@ from torch import nn
 from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.metadata import LAYER, Role, set_layer_name, set_role
+from irconv.graph.modules import (
+    Entry,
+    Scope,
+    is_within,
+    set_classes,
+    set_scope,
+    set_state_dict,
+    to_scope,
+)
 from irconv.graph.read import all_values, is_op, is_stored
+from irconv.graph.training import freeze
 
 from .network import identity, to_array
 
@@ -28,6 +39,11 @@ class Labels:
     def __init__(self, module: nn.Module) -> None:
         """Takes what it needs now, while the module is borrowed."""
         saved = module.state_dict().keys()
+        self._saved = list(saved)
+        self._classes = {
+            to_scope(path): getattr(part, "original_name", "") or _class_name(part)
+            for path, part in module.named_modules(remove_duplicate=False)
+        }
         self._weights: dict[str, tuple[str, Role, torch.Tensor]] = {}
         firsts: dict[object, tuple[str, Role, torch.Tensor]] = {}
         for key, weight in module.named_parameters(remove_duplicate=False):
@@ -65,6 +81,9 @@ class Labels:
             value.name = key
             value.metadata_props.clear()
             set_role(value, role)
+            freeze(
+                value, role == Role.PARAMETER and tensor is not None and not tensor.requires_grad
+            )
             model.graph.initializers.add(value)
         remove_unused(model)
 
@@ -80,6 +99,7 @@ class Labels:
         for node, scopes in self._scopes.items():
             node.metadata_props.clear()
             node.name, node.doc_string = "", None
+            set_scope(node, functools.reduce(_descend, map(to_scope, ["", *scopes])))
             if scopes and scopes[-1] not in blocks:
                 set_layer_name(node, scopes[-1])
         for value in all_values(model.graph):
@@ -122,6 +142,18 @@ class Labels:
                 scope = self._scopes.get(node, [])[-1:]
                 set_layer_name(node, ".".join([*scope, node.op_type.lower()]))
 
+    def note_state(self, model: ir.Model) -> None:
+        """The module's tree and its state dict, for a target that rebuilds them."""
+        set_classes(model, self._classes)
+        entries = {}
+        for key in filter(self._weights.__contains__, self._saved):
+            first, role, tensor = self._weights[key]
+            if not (tensor.is_complex() or tensor.is_quantized or tensor.layout != torch.strided):
+                is_frozen = role == Role.PARAMETER and not tensor.requires_grad
+                is_unused = first not in model.graph.initializers
+                entries[key] = Entry(ir.Tensor(to_array(tensor)), role, first, is_frozen, is_unused)
+        set_state_dict(model, entries if self._weights else None)
+
     def _results(self, graph: ir.Graph, paths: Collection[str]) -> dict[str, ir.Value]:
         """For each submodule, the one tensor that leaves it. Inner modules come first."""
         leaving: dict[str, set[ir.Value]] = defaultdict(set)
@@ -132,6 +164,16 @@ class Labels:
                     if value.is_graph_output() or any(path not in scopes for scopes in readers):
                         leaving[path].add(value)
         return {path: values.pop() for path, values in leaving.items() if len(values) == 1}
+
+
+def _class_name(part: nn.Module) -> str:
+    """Nothing for the placeholders of an exported program."""
+    return "" if type(part) is nn.Module else type(part).__name__
+
+
+def _descend(outer: Scope, inner: Scope) -> Scope:
+    """What a module does with another's child is its own code."""
+    return inner if is_within(inner, outer) else outer
 
 
 def _alias(graph: ir.Graph, value: ir.Value) -> ir.Value:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from irconv.errors import UnsupportedError
 
-from .dropout import idle_dropout
+from .translations.training import idle_dropout
 
 aten = torch.ops.aten
 

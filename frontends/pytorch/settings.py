@@ -37,7 +37,7 @@ class Settings:
 
     def call(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
-        if not (name in _READING or name in _FOLLOWED) or not self._are_known([args, kwargs]):
+        if not (name in _READING or name in _FOLLOWED) or not self.are_known([args, kwargs]):
             return func(*args, **kwargs)
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             real, options = tree_map_only(
@@ -50,7 +50,7 @@ class Settings:
             self._values[result, result._version] = value
         return result
 
-    def _are_known(self, arguments: object) -> bool:
+    def are_known(self, arguments: object) -> bool:
         return all(
             (x, x._version) in self._values if isinstance(x, Tensor) else _is_fixed(x)
             for x in tree_leaves(arguments)

@@ -21,6 +21,7 @@ from irconv.graph import refusals
 from irconv.graph.build import Builder
 from irconv.graph.metadata import Role, layer_name, role, set_layer_name, set_role
 from irconv.graph.read import all_values
+from irconv.graph.training import freeze
 
 from . import runtime
 from .complex_numbers import split_complex
@@ -58,6 +59,7 @@ def translate(frozen: Frozen) -> ir.Model:
             model = run_tf2onnx(lambda: parse(live, inputs, outputs))
 
     values = {value.name: value for value in model.graph.inputs}
+    is_told = any(weight.is_trainable for weight in frozen.weights.values())
     for name, elements in weights.items():
         value, weight = values[f"{name}:0"], frozen.weights[name]
         model.graph.inputs.remove(value)
@@ -66,6 +68,7 @@ def translate(frozen: Frozen) -> ir.Model:
         model.graph.initializers.add(value)
         if weight.is_trainable:
             set_role(value, Role.PARAMETER)
+        freeze(value, is_told and not weight.is_trainable)
     tidy(model, frozen.inputs, frozen.outputs)
     return model
 

@@ -5,6 +5,7 @@ Data enters only through `literal`, so no name in a model can become code.
 
 from __future__ import annotations
 
+import re
 import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
@@ -52,10 +53,7 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Expr, Any], 
 
 class Expr:
     """A sequence of text and of other expressions. Its own members start with `_`, so that any
-    other attribute is free to mean that attribute in the generated code.
-
-    Lines are broken between the parts, so a class that has parts adds no text of its own.
-    """
+    other attribute is free to mean that attribute in the generated code."""
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` comes here
 
@@ -70,9 +68,7 @@ class Expr:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Expr:
         """A keyword argument of None is left out."""
-        named = [
-            Expr(f"{k}=", (literal(v), Binding.LAMBDA)) for k, v in kwargs.items() if v is not None
-        ]
+        named = [Keyword(k, literal(v)) for k, v in kwargs.items() if v is not None]
         return Bracketed(self, "()", [*map(literal, args), *named])
 
     def __getitem__(self, index: Any) -> Expr:
@@ -105,7 +101,7 @@ Part = str | tuple[Expr, Binding]
 
 
 class Bracketed(Expr):
-    """A call, subscript, tuple or list: what a long line is broken at."""
+    """A call, subscript, tuple or list."""
 
     def __init__(self, head: Expr | None, brackets: str, items: Sequence[Expr]) -> None:
         self._head, self._brackets, self._items = head, brackets, items
@@ -114,6 +110,40 @@ class Bracketed(Expr):
             parts += [", " if index else "", (item, Binding.LAMBDA)]
         is_single = head is None and brackets == "()" and len(items) == 1
         super().__init__(*parts, "," * is_single + brackets[1])
+
+
+class Keyword(Expr):
+    def __init__(self, name: str, value: Expr) -> None:
+        super().__init__(f"{name}=", (value, Binding.LAMBDA))
+        self._name, self._value = name, value
+
+
+class Literal(Expr):
+    """A number, a truth value or a string."""
+
+    def __init__(self, value: float | str, text: str) -> None:
+        super().__init__(text, binding=Binding.UNARY if text.startswith("-") else Binding.ATOM)
+        self._value = value
+
+
+class FString(Expr):
+    """A name that is made of words, and of expressions between them."""
+
+    def __init__(self, pieces: Sequence[Expr]) -> None:
+        super().__init__(*((piece, Binding.LAMBDA) for piece in pieces))
+
+    def _inside(self) -> Iterator[str]:
+        for piece in map(settled, children(self)):
+            if isinstance(piece, FString):
+                yield from piece._inside()
+            elif isinstance(piece, Literal):
+                assert re.fullmatch(r"\w*", str(piece._value)), "layers are named by identifiers"
+                yield str(piece._value)
+            else:
+                yield f"{{{piece}}}"
+
+    def __str__(self) -> str:
+        return f'f"{"".join(self._inside())}"'
 
 
 class Name(Expr):
@@ -151,6 +181,31 @@ def walk(expr: Expr) -> Iterator[Expr]:
             yield from walk(part[0])
 
 
+def children(expr: Expr) -> list[Expr]:
+    return [part[0] for part in expr._parts if not isinstance(part, str)]
+
+
+def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
+    if not new:
+        return expr
+    if isinstance(expr, Bracketed):
+        head, items = (new[0], new[1:]) if expr._head else (None, new)
+        return Bracketed(head, expr._brackets, items)
+    if isinstance(expr, Keyword):
+        return Keyword(expr._name, new[0])
+    if isinstance(expr, FString):
+        return FString(new)
+    others = iter(new)
+    parts = (x if isinstance(x, str) else (next(others), x[1]) for x in expr._parts)
+    return Expr(*parts, binding=expr._binding)
+
+
+def rebuilt(expr: Expr, replace: Callable[[Expr], Expr | None]) -> Expr:
+    """A copy without settled references, and with what `replace` gives for any part of it."""
+    expr = settled(expr)
+    return replace(expr) or with_children(expr, [rebuilt(x, replace) for x in children(expr)])
+
+
 def _text(expr: Expr, needed: Binding) -> str:
     return f"({expr})" if settled(expr)._binding < needed else str(expr)
 
@@ -164,18 +219,19 @@ def literal(value: Any) -> Expr:
     if isinstance(value, np.ndarray):
         return literal(list(value) if value.ndim else value[()])
     if isinstance(value, str):
-        return Expr('"' + value.encode("unicode_escape").decode().replace('"', '\\"') + '"')
+        return Literal(
+            value, '"' + value.encode("unicode_escape").decode().replace('"', '\\"') + '"'
+        )
     if isinstance(value, np.generic):
         # The fewest digits that give the same float32 again, unless they round up past its range.
         is_shortened = isinstance(value, np.float32) and abs(value) < np.finfo(np.float32).max
         value = float(str(value)) if is_shortened else value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return Name("float")(str(value))
-    if value is ...:
-        return Expr("...")
-    assert value is None or isinstance(value, int | float), f"{value!r} has no literal"
-    text = repr(value).replace("e+", "e")
-    return Expr(text, binding=Binding.UNARY if text.startswith("-") else Binding.ATOM)
+    if value is ... or value is None:
+        return Expr("..." if value else "None")
+    assert isinstance(value, int | float), f"{value!r} has no literal"
+    return Literal(value, repr(value).replace("e+", "e"))
 
 
 def binary(left: Any, symbol: str, right: Any) -> Expr:
@@ -215,21 +271,6 @@ def _index(item: Any) -> Expr:
     bounds = [None if bound is None else literal(bound) for bound in given]
     parts: list[Part] = []
     for index, bound in enumerate(bounds):
-        parts += [(_Colon(bounds, index), Binding.ATOM)] if index else []
+        parts += [":"] if index else []
         parts += [(bound, Binding.CONDITIONAL)] if bound else []
     return Expr(*parts)
-
-
-class _Colon(Expr):
-    """The one before `bounds[index]` in a slice. It has spaces if a bound turns out complex."""
-
-    def __init__(self, bounds: Sequence[Expr | None], index: int) -> None:
-        super().__init__()
-        self._bounds, self._index = bounds, index
-
-    def __str__(self) -> str:
-        texts = [str(bound) for bound in self._bounds if bound]
-        if all(text.lstrip("-").replace("_", "").isalnum() for text in texts):
-            return ":"
-        before, after = self._bounds[self._index - 1 : self._index + 1]
-        return f"{' ' if before else ''}:{' ' if after else ''}"

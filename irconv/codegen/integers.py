@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr, binary, negation
 from irconv.codegen.names import identifier
 from irconv.codegen.operands import Integer
+from irconv.codegen.statements import Variable
 from irconv.graph.contents import contents, is_short_integers
 from irconv.graph.dims import Dim, dims, is_anonymous
 from irconv.graph.read import attr, ints, operand, required
@@ -63,8 +65,13 @@ class Integers:
             if isinstance(size, str) and size not in self._sizes:
                 words = size.replace("+", "_plus_")
                 hint = "size" if is_anonymous(size) else identifier(words, "size").lower()
-                self._sizes[size] = self._keep(self.axis_size(value, axis), hint, is_natural=True)
+                self._sizes[size] = own = self._keep(self.axis_size(value, axis), hint, True)
+                self._writer.let_float(own, functools.partial(self._read_off, size))
         return [self.axis_size(value, axis) for axis in range(len(dims(value) or ()))]
+
+    def _read_off(self, size: Dim, x: Expr, value: ir.Value) -> Expr | None:
+        sizes = dims(value) or ()
+        return self._writer.size(x, sizes.index(size)) if size in sizes else None
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -155,8 +162,9 @@ class Integers:
             is_natural |= op_type == "Max" and any(natural)
         return result if isinstance(result, int) else self._keep(result, "size", is_natural)
 
-    def _keep(self, value: Integer, hint: str, is_natural: bool) -> Expr:
+    def _keep(self, value: Integer, hint: str, is_natural: bool) -> Variable:
         variable = self._writer.assign(value, hint, is_tensor=False)
+        self._writer.let_float(variable)
         if is_natural:
             self._natural.add(variable)
         return variable

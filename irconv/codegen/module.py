@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Name
-from irconv.codegen.lines import docstring
+from irconv.codegen.formatting import docstring
 from irconv.graph.metadata import SOURCE
 
 
@@ -85,7 +85,7 @@ def _parse(file: Path) -> tuple[dict[str, tuple[str, set[str]]], dict[str, str]]
 def _import_block(statements: Iterable[str]) -> str:
     """Sorted and merged as isort does it: the standard library, a blank line, the rest."""
     sections: tuple[dict[str, list[str]], ...] = {}, {}
-    for statement in sorted(statements, key=lambda text: (text.startswith("from"), text.lower())):
+    for statement in sorted(statements, key=lambda text: (text.startswith("from"), text)):
         section = sections[statement.split()[1].split(".")[0] not in sys.stdlib_module_names]
         origin, _, name = statement.partition("import ")
         section.setdefault(f"{origin}import " if origin else statement, []).append(

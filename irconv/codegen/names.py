@@ -7,7 +7,9 @@ import keyword
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from irconv.graph.modules import Scope, is_index
 
 BUILTINS = frozenset(dir(builtins)) - {"input"}
 """What a variable should not shadow. `input` is the frameworks' own word for a parameter."""
@@ -30,10 +32,29 @@ def short_name(name: str, fallback: str) -> str:
     return identifier("_".join(parts[last:]), fallback).lower()
 
 
+def kind_of(path: Scope, classes: Mapping[Scope, str]) -> str:
+    """A module's class. Without one, it is called after itself, and an item after its list."""
+    words = (re.sub(r"_?\d+$", "", part) for part in reversed(path))
+    named = next(filter(None, words), "block")
+    return classes.get(path) or (named.removesuffix("s") if path and is_index(path[-1]) else named)
+
+
+def class_name(name: str) -> str:
+    return "".join(word[:1].upper() + word[1:] for word in identifier(name, "Block").split("_"))
+
+
+def function_name(name: str) -> str:
+    """`BertSelfAttention` gives `bert_self_attention`."""
+    return identifier(
+        re.sub(r"(?<=\w)(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(), "block"
+    )
+
+
 class Namespace:
     """Hands out each identifier once."""
 
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
+    def __init__(self, reserved: Iterable[str] = (), separator: str = "_") -> None:
+        self._separator = separator
         self._taken = set(reserved)
         self._repeats = Counter[str]()
 
@@ -41,6 +62,8 @@ class Namespace:
         unique = base = identifier(name, fallback)
         while unique in self._taken:
             self._repeats[base] += 1
-            unique = f"{base.rstrip('_')}_{self._repeats[base]}"
+            unique = (
+                f"{base.rstrip('_')}{self._separator}{self._repeats[base] + (not self._separator)}"
+            )
         self._taken.add(unique)
         return unique

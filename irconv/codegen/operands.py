@@ -12,6 +12,7 @@ from irconv.codegen.expr import Expr, Reference
 from irconv.graph import read
 from irconv.graph.dims import Dims, dims
 from irconv.graph.metadata import Role, is_filler, role
+from irconv.graph.training import is_frozen
 from irconv.limits import MAX_UNROLLED
 
 if TYPE_CHECKING:
@@ -67,6 +68,15 @@ class Tensor(Reference):
     def role(self) -> Role | None:
         """None for a tensor that is computed."""
         return role(self.value)
+
+    @property
+    def is_holdable(self) -> bool:
+        """Whether it is stored, and a layer may take it for its own."""
+        return self.role is not None and self.value not in self._writer.loose
+
+    @property
+    def is_frozen(self) -> bool:
+        return is_frozen(self.value)
 
     def fixed_size(self, axis: int) -> int:
         if not isinstance(size := self.dims[axis], int):

@@ -7,12 +7,13 @@ c = F.relu(b)
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from irconv.codegen.lines import INDENT, WIDTH
+from irconv.codegen.formatting import INDENT, WIDTH
 from irconv.codegen.names import Namespace
-from irconv.codegen.statements import Statement, Variable, set_name
+from irconv.codegen.statements import Statement, Variable, count_reads, set_name
 
 _RUNNING = ("x", "y", "z")
 _SHORT_LIFE = 16  # statements; longer than a residual block, shorter than a skip connection
@@ -27,10 +28,25 @@ def tidy(
     nesting: int,
 ) -> None:
     """Drop dead statements, join up to `nesting` nodes in a line, and name the variables."""
-    reads = Counter(variable for statement in statements for variable in statement.reads())
-    _drop_dead(statements, reads)
+    reads = drop_dead(statements)
+    _hoist_moves(statements, reads)
     _inline(statements, reads, depth, nesting)
     _name(statements, parameters, names)
+
+
+def name_parameters(parameters: Sequence[Variable]) -> None:
+    """Those of a block. What its caller calls them says little, unless it tells what they hold."""
+    plain = [each for each in parameters if each._is_tensor and not each._is_telling]
+    for index, variable in enumerate(plain):
+        readers = variable._value.consumers() if variable._value else ()
+        is_added = any(reader.op_type == "Add" for reader in readers)
+        variable._hint = "x" if not index else "residual" if is_added else variable._hint
+
+
+def drop_dead(statements: list[Statement]) -> Counter[Variable]:
+    """Return how often each variable is still read."""
+    _drop_dead(statements, reads := count_reads(statements))
+    return reads
 
 
 def _drop_dead(statements: list[Statement], reads: Counter[Variable]) -> None:
@@ -45,22 +61,51 @@ def _drop_dead(statements: list[Statement], reads: Counter[Variable]) -> None:
     statements[:] = reversed(alive)
 
 
+def _hoist_moves(statements: list[Statement], reads: Counter[Variable]) -> None:
+    """The layout sweep delays a transpose. It reads better on the line of its operand."""
+    lines: list[list[Statement]] = []
+    line_of: dict[Variable, list[Statement]] = {}
+    for statement in statements:
+        operands = statement.reads()
+        if statement.is_move and len(operands) == 1 and operands[0] in line_of:
+            (line := line_of[operands[0]]).append(statement)
+        else:
+            lines.append(line := [statement])
+        if _is_temporary(statement, reads):
+            line_of[statement.targets[0]] = line
+    statements[:] = itertools.chain.from_iterable(lines)
+
+
+def _preparing(statements: Sequence[Statement], reads: Counter[Variable]) -> set[Statement]:
+    """The moves that go on the line of the layer after them."""
+    found = set()
+    for then, first in itertools.pairwise(reversed(statements)):
+        is_feeding = _is_temporary(first, reads) and first.targets[0] in then.reads()
+        is_plain_move = is_feeding and first.is_move and not first.targets[0]._is_telling
+        if is_plain_move and (then.starts_line or then in found):
+            found.add(first)
+    return found
+
+
 def _inline(
     statements: list[Statement], reads: Counter[Variable], depth: int, nesting: int
 ) -> None:
     kept: dict[Statement, None] = {}
     numbers: dict[Variable, Statement] = {}
+    preparing = _preparing(statements, reads)
     for statement in statements:
         if statement.body is not None:
             _inline(statement.body, reads, depth + 1, nesting)
             numbers.clear()  # the block may change what they are computed from
         else:
-            room = WIDTH - len(INDENT) * depth - len(statement.keyword or "x = ")
+            start = statement.keyword or f"{', '.join(map(str, statement.targets))} = "
+            room = WIDTH - len(INDENT) * depth - len(start)
             for variable in statement.reads():
                 if variable in numbers and _substitute(numbers[variable], statement, room):
                     del kept[numbers[variable]]
             while kept and _may_join(last := next(reversed(kept)), statement, reads, nesting):
-                if not _substitute(last, statement, room):
+                is_apart = last.starts_line and statement in preparing
+                if is_apart or not _substitute(last, statement, room):
                     break
                 _absorb(statement, last)
                 del kept[last]
@@ -81,8 +126,11 @@ def _is_temporary(statement: Statement, reads: Counter[Variable]) -> bool:
 def _may_join(first: Statement, then: Statement, reads: Counter[Variable], nesting: int) -> bool:
     if not _is_temporary(first, reads) or first.targets[0] not in then.reads():
         return False
-    if (then.starts_line and not first.is_move) or (first.starts_line and then.is_move):
-        return False  # a move goes with the layer that it prepares for
+    if then.starts_line and (first.starts_line or first.operators > 1):
+        return False
+    name = first.targets[0]
+    if name._is_telling and first.operators and name._hint not in (x._hint for x in then.targets):
+        return False
     return first.operators + then.operators <= nesting
 
 
@@ -95,8 +143,10 @@ def _substitute(definition: Statement, user: Statement, room: int) -> bool:
 
 
 def _absorb(statement: Statement, first: Statement) -> None:
-    if first.starts_line and len(statement.targets) == 1 and not statement.targets[0]._is_pinned:
-        statement.targets[0]._hint = first.targets[0]._hint
+    if first.starts_line and len(statement.targets) == 1 and statement.operators < 2:
+        target = statement.targets[0]
+        if not (target._is_pinned or target._is_telling or target._hint == "shortcut"):
+            target._hint = first.targets[0]._hint
     statement.operators += first.operators
     statement.starts_line |= first.starts_line
     statement.is_move &= first.is_move
@@ -115,15 +165,18 @@ def _name(
     for name, variable in holders.items():
         set_name(variable, name)
     running = [name if name in holders else names.claim(name) for name in _RUNNING]
-    families: dict[str, list[str]] = {}
+    families = {variable._hint: [name] for name, variable in holders.items()}
 
     def choose(variable: Variable, statement: Statement, index: int) -> str:
+        if variable._overwrites:
+            return str(variable._overwrites)
         if variable not in last_read:
             return names.claim(variable._hint) if statement.body else "_"
         if variable._is_pinned or statement.body:
             return names.claim(variable._hint)
         is_next = variable in read_by[index + 1] and len(statement.targets) == 1
         is_brief = variable._is_tensor and last_read[variable] - index <= _SHORT_LIFE
+        is_brief &= not variable._is_telling
         family = families.setdefault(variable._hint, [])
         for name in [*running, *family] if is_next and is_brief else family:
             if name not in holders or last_read.get(holders[name], -1) <= index:
@@ -132,14 +185,7 @@ def _name(
         return family[-1]
 
     for index, statement in enumerate(statements):
-        for variable in _defined(statement):
+        for variable in statement.defines():
             if not variable._target:
                 set_name(variable, name := choose(variable, statement, index))
                 holders[name] = variable
-
-
-def _defined(statement: Statement) -> Iterator[Variable]:
-    yield from statement.targets
-    yield from statement.binds
-    for inner in statement.body or ():
-        yield from _defined(inner)

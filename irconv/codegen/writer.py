@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Reference, literal, template, walk
+from irconv.codegen.hints import Hint, hint_for
 from irconv.codegen.integers import Integers
-from irconv.codegen.names import short_name
 from irconv.codegen.operands import Integer, Layer, Refusal, Result, Tensor
 from irconv.codegen.operators import Operators
-from irconv.codegen.statements import Statement, Variable
+from irconv.codegen.statements import Statement, Variable, returning
 from irconv.errors import UnsupportedError
 from irconv.graph import functions
-from irconv.graph.functions import ATTENTIONS
-from irconv.graph.metadata import LAYER, layer_name
+from irconv.graph.functions import ATTENTIONS, MULTI_HEADS
+from irconv.graph.metadata import layer_name
+from irconv.graph.modules import Scope, scope
 from irconv.graph.moves import MOVES
 from irconv.graph.read import is_stored, is_used, subgraphs
 from irconv.graph.window import WINDOWED
 
 _STARTS_LINE = WINDOWED | {
     *("ConvTranspose", "Gemm", "MatMul", "Linear", "LinearWithBias", "Resize", "LRN", "Softmax"),
-    *("GlobalAveragePool", "GlobalMaxPool", "LayerNormalization", "LSTM", "GRU", "RNN"),
+    *("GlobalAveragePool", "GlobalMaxPool", "LSTM", "GRU", "RNN"),
     *ATTENTIONS,
+    *MULTI_HEADS,
 }
 
 
@@ -39,9 +41,15 @@ class Writer(ABC):
         self.model = model
         self.statements: list[Statement] = []
         self.integers = Integers(self)
+        self.loose: set[ir.Value | None] = set()
+        """The weights that no layer may hold."""
+        self.places: dict[ir.Node, str] = {}
+        """Where each node stands in the model: its layer, else its module."""
         self._expressions: dict[ir.Value, Expr] = {}
         self._provided: set[ir.Value] = set()
-        self._hints: dict[ir.Value, str] = {}
+        self._hints: dict[ir.Value, Hint] = {}
+        self._scope: Scope = ()
+        self._floating: set[Variable] = set()
         self._refused: list[tuple[str, str]] = []
 
     @abstractmethod
@@ -83,7 +91,12 @@ class Writer(ABC):
         """Write the model's graph, and return its parameters and its results."""
         graph = self.model.graph
         parameters = [Variable(value.name or "input", is_pinned=True) for value in graph.inputs]
+        for variable, value in zip(parameters, graph.inputs, strict=True):
+            variable._value, variable._is_telling = value, True
+            is_mask = variable._hint.endswith("mask")
+            self._hints[value] = Hint("mask", is_telling=True) if is_mask else Hint("hidden")
         results = self.write_graph(graph, parameters)
+        self._scope = ()
         self._raise_refusals()
         return parameters, results
 
@@ -94,6 +107,8 @@ class Writer(ABC):
                 self._expressions[value] = expr
                 self.integers.measure(value)
         for node in graph:
+            if graph is self.model.graph:
+                self._scope = self.scope_of(node)
             try:
                 if node.outputs[0] not in self._provided and not self.integers.follow(node):
                     self._write_node(node)
@@ -101,6 +116,9 @@ class Writer(ABC):
                 self._refuse(node, refusal)
                 self._expressions.update(dict.fromkeys(node.outputs, Variable("refused")))
         return [self.operand(value) for value in graph.outputs]
+
+    def scope_of(self, node: ir.Node) -> Scope:
+        return scope(node) or ()
 
     def operand(self, value: ir.Value, axes: Sequence[int] | None = None) -> Tensor:
         return Tensor(value, self, axes)
@@ -121,12 +139,35 @@ class Writer(ABC):
                     self.emit(pending, node)
             elif isinstance(expr, Reference) and expr._target is None:
                 expr._target = self.settle(expr, node)
+        statement.scope = self._scope
         self.statements.append(statement)
 
-    def assign(self, value: Any, hint: str, **kind: bool) -> Variable:
-        variable = Variable(hint, **kind)
+    def emit_return(self, results: Sequence[Expr]) -> None:
+        self.emit(returning(results))
+
+    def places_by_layer(self) -> dict[str, str]:
+        """For each source layer that has nodes. Of several, the one with a layer counts."""
+        nodes = list(self.model.graph.all_nodes())
+        modules = {layer_name(node): ".".join(self.scope_of(node)) for node in nodes}
+        return modules | {
+            layer_name(x): self.places[x] for x in reversed(nodes) if x in self.places
+        }
+
+    def assign(
+        self, value: Any, hint: str, *, is_tensor: bool = True, is_pinned: bool = False
+    ) -> Variable:
+        variable = Variable(hint, is_tensor=is_tensor, is_pinned=is_pinned)
         self.emit(Statement([variable], literal(value)))
         return variable
+
+    def let_float(
+        self, variable: Variable, measure: Callable[[Expr, ir.Value], Expr | None] | None = None
+    ) -> None:
+        """Say that the number just assigned can be measured anywhere, or follows from such."""
+        statement, variable._measure = self.statements[-1], measure
+        if measure or self._floating.issuperset(statement.reads()):
+            statement.is_floating = True
+            self._floating.add(variable)
 
     @contextmanager
     def block(self, head: str, *values: Any, binds: Sequence[Variable] = ()) -> Iterator[None]:
@@ -191,7 +232,7 @@ class Writer(ABC):
     def _write_node(self, node: ir.Node) -> None:
         result = self._translate(node)
         computed = [v for v in node.inputs if v and not is_stored(v) and not self.integers.of(v)]
-        starts_line = node.op_type in _STARTS_LINE or len(set(computed)) > 1
+        starts_line = node.op_type in _STARTS_LINE
         is_move = node.op_type in (*MOVES, "Pad", "Gather") and len(computed) == 1
         is_move &= not is_stored(node.inputs[0] if node.inputs else None)
         pairs = (
@@ -200,21 +241,19 @@ class Writer(ABC):
             else [([v], e) for v, e in zip(node.outputs, result, strict=False) if e and is_used(v)]
         )
         for values, expr in pairs:
+            hints = [self._hint(node, value, computed) for value in values]
             if len(values) == 1 and isinstance(expr, Variable | Tensor):
                 self.emit(Statement([Variable("unused")], expr, starts_line=starts_line), node)
                 self._expressions[values[0]] = expr
                 continue
-            targets = [Variable(self._hint(node, value, computed)) for value in values]
-            self.emit(Statement(targets, expr, starts_line=starts_line, is_move=is_move), node)
+            targets = [Variable(hint.word) for hint in hints]
+            for target, value, hint in zip(targets, values, hints, strict=True):
+                target._value, target._is_telling = value, hint.is_telling
+            statement = Statement(targets, expr, starts_line=starts_line, is_move=is_move)
+            statement.operators -= is_move
+            self.emit(statement, node)
             self._expressions.update(zip(values, targets, strict=True))
 
-    def _hint(self, node: ir.Node, value: ir.Value, computed: Sequence[ir.Value]) -> str:
-        """A result is called after its layer; if that has no name, after what it was made from."""
-        hint = node.op_type.lower()
-        name = value.name if value.is_graph_output() else node.metadata_props.get(LAYER)
-        if name and not name.startswith(("/", "node_")):
-            hint = short_name(name, hint)
-        elif len(computed) == 1 and node.op_type not in _STARTS_LINE:
-            hint = self._hints.get(computed[0], hint)
-        self._hints[value] = hint
-        return hint
+    def _hint(self, node: ir.Node, value: ir.Value, computed: Sequence[ir.Value]) -> Hint:
+        inherited = [self._hints.get(each, Hint("hidden")) for each in computed]
+        return self._hints.setdefault(value, hint_for(node, value, inherited))

@@ -16,8 +16,10 @@ from irconv.graph import functions, refusals
 from irconv.graph.dims import Dim, set_dims
 from irconv.graph.inference import infer
 from irconv.graph.metadata import SOURCE, Role, layer_name, set_layer_name, set_role
+from irconv.graph.modules import scope, set_scope
 from irconv.graph.read import Array
 from irconv.graph.standard_inference import find_schema
+from irconv.graph.training import set_training, training
 from irconv.limits import check_nodes
 
 OPSET = 21  # at 22, onnxruntime has no RoiAlign, MaxRoiPool or GlobalLpPool
@@ -149,6 +151,7 @@ class Builder:
         if self._layer:
             set_layer_name(node, self._layer)
         if self._anchor:
+            set_scope(node, scope(self._anchor))
             self.graph.insert_before(self._anchor, node)
         else:
             self.graph.append(node)
@@ -160,7 +163,9 @@ class Builder:
         """A node with the operator and attributes of another, on other operands."""
         attributes: dict[str, Any] = dict(node.attributes)
         count = len(node.outputs)
-        return self.node(node.op_type, *operands, outputs=count, domain=node.domain, **attributes)
+        new = self.node(node.op_type, *operands, outputs=count, domain=node.domain, **attributes)
+        set_training(new, training(node))
+        return new
 
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
         """A standard operator with one output."""

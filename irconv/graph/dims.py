@@ -27,6 +27,7 @@ _Terms = Counter[tuple[str, ...]]
 """A sum of products: the names of each, and its number."""
 _MAX_TERMS = 16
 _EXPRESSION = re.compile(r"[?#\w]+([*+][?#\w]+)*")
+_CAPPED = re.compile(r"\?(\w+)\?\d+")
 _COPY_NUMBER = re.compile(r"#\d+")
 
 
@@ -36,6 +37,11 @@ def anonymous() -> str:
 
 def is_anonymous(dim: Dim | ir.SymbolicDim) -> bool:
     return "?" in str(dim)
+
+
+def capped(name: str, limit: int) -> str:
+    """The smaller of a named size and a number, as when a table is cut to the length of a text."""
+    return f"?{name}?{limit}"
 
 
 def untied(name: str, number: int) -> str:
@@ -215,6 +221,7 @@ def broadcast(*shapes: Sequence[Dim | None]) -> list[Dim | None]:
     result: list[Dim | None] = []
     for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         sizes = set(column) - {1}
+        sizes -= {x for x in sizes if (cut := _CAPPED.fullmatch(str(x))) and cut[1] in sizes}
         static = [size for size in sizes if isinstance(size, int)]
         result.append(static[0] if static else None if len(sizes) > 1 else next(iter(sizes), 1))
     return result[::-1]

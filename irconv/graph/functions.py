@@ -31,13 +31,28 @@ _SHARING = {
 }
 
 
-def _attention(sharing: str, operand: str, masking: str) -> str:
-    """On (batch, heads, length, width). A query that sees no key gives zeros."""
-    return f"""<scale> (q, keys, values{operand}) => (y) {{
-        {sharing}
+def _attending(masking: str) -> str:
+    """From q, k and v of (batch, heads, length, width). A query that sees no key gives zeros."""
+    return f"""
         factor = Constant<value_float: float = @scale>()  zero = Constant<value_float=0.0>()
         t = Transpose<perm=[0, 1, 3, 2]>(k)  p = MatMul(q, t)  s = Mul(p, factor)  {masking}
-        w = Softmax(m)  blind = IsNaN(w)  g = Where(blind, zero, w)  y = MatMul(g, v)
+        w = Softmax(m)  blind = IsNaN(w)  g = Where(blind, zero, w)  y = MatMul(g, v)"""
+
+
+def _attention(sharing: str, operand: str, masking: str) -> str:
+    return f"<scale> (q, keys, values{operand}) => (y) {{ {sharing} {_attending(masking)} }}"
+
+
+def _multi_head(operand: str, masking: str) -> str:
+    """On (batch, length, features), with the weights as Keras holds them."""
+    projections = " ".join(
+        f'{x}1 = Einsum<equation="ble,ehd->blhd">({x}0, w{x})  {x}2 = Add({x}1, b{x}) '
+        f"{x} = Transpose<perm=[0, 2, 1, 3]>({x}2)"
+        for x in "qkv"
+    )
+    return f"""<scale> (q0, k0, v0, wq, bq, wk, bk, wv, bv, wo, bo{operand}) => (z) {{
+        {projections} {_attending(masking)}
+        o = Einsum<equation="bhld,hde->ble">(y, wo)  z = Add(o, bo)
     }}"""
 
 
@@ -46,11 +61,21 @@ ATTENTIONS = {
     for heads, sharing in _SHARING.items()
     for mask, masking in _MASKING.items()
 }
+_PADDING = "low = Constant<value_float=-3.4028234e38>()  m = Where(visible, s, low)"
+MULTI_HEADS = {
+    "MultiHeadAttention": _multi_head(*_MASKING[""]),
+    "MultiHeadAttentionWithMask": _multi_head(*_MASKING["WithMask"]),
+    # A query that sees no key gives the mean of the values.
+    "MultiHeadAttentionWithPadding": _multi_head(", visible", _PADDING),
+}
 _LAYER_BODIES = {
     # The weight is (out, in).
     "Linear": "(x, w) => (y) { t = Transpose(w)  y = MatMul(x, t) }",
     "LinearWithBias": "(x, w, b) => (y) { t = Transpose(w)  p = MatMul(x, t)  y = Add(p, b) }",
     "SiLU": "(x) => (y) { s = Sigmoid(x)  y = Mul(x, s) }",
+    # These act only in training, as their nodes' marks say.
+    "StopGradient": "(x) => (y) { y = Identity(x) }",
+    "Noise": "(x) => (y) { y = Identity(x) }",
     # The standard has it from opset 23 on.
     "RMSNormalization": """<epsilon> (x, scale) => (y) {
         last = Constant<value_ints=[-1]>()  e = Constant<value_float: float = @epsilon>()
@@ -58,6 +83,7 @@ _LAYER_BODIES = {
         normed = Div(x, root)  y = Mul(normed, scale)
     }""",
     **ATTENTIONS,
+    **MULTI_HEADS,
 }
 
 

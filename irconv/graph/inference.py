@@ -86,6 +86,8 @@ def _infer_layer(node: ir.Node) -> None:
         sizes = (*sizes[:-1], *(dims(required(node, 1)) or ())[:1])
     elif sizes and functions.is_attention(node):
         sizes = (*sizes[:-1], *(dims(required(node, 2)) or ())[-1:])
+    elif sizes and node.op_type in functions.MULTI_HEADS:
+        sizes = (*sizes[:-1], *(dims(required(node, 10)) or ()))
     set_dims(output, sizes)
 
 

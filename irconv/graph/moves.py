@@ -78,13 +78,12 @@ def _move(node: ir.Node, index: int) -> Callable[..., Array]:
             cuts = np.cumsum([shape[axis] for shape in shapes[:-1]])
             return lambda x: np.split(x, cuts, axis)[index]
         case "Slice":
-            where = _slices(node)
+            where = slices(node, static_dims(required(node)))
             return lambda x: x[where]
     return lambda x: x.reshape(shapes[0])
 
 
-def _slices(node: ir.Node) -> tuple[slice, ...]:
-    sizes = static_dims(required(node))
+def slices(node: ir.Node, sizes: Sequence[int]) -> tuple[slice, ...]:
     starts, ends = ints(operand(node, 1)) or [], ints(operand(node, 2)) or []
     axes = ints(operand(node, 3)) or range(len(starts))
     steps = ints(operand(node, 4)) or [1] * len(starts)

@@ -8,7 +8,18 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from irconv.graph.contents import contents
-from irconv.graph.dims import FAR, Dim, Dims, broadcast, difference, dims, product, quotient, total
+from irconv.graph.dims import (
+    FAR,
+    Dim,
+    Dims,
+    broadcast,
+    capped,
+    difference,
+    dims,
+    product,
+    quotient,
+    total,
+)
 from irconv.graph.read import array, attr, ints, operand, required
 from irconv.graph.window import WINDOWED, Window
 
@@ -73,6 +84,12 @@ def _flatten(node: ir.Node, x: Dims) -> Sizes:
     return [product(x[:axis]), product(x[axis:])]
 
 
+@_rule("Add", "Sub", "Mul", "Div", "And", "Where")
+def _broadcasting(node: ir.Node, x: Dims) -> Sizes:
+    shapes = [sizes for value in node.inputs if value and (sizes := dims(value)) is not None]
+    return broadcast(*shapes) if len(shapes) == len(node.inputs) else None
+
+
 @_rule("Expand")
 def _expand(node: ir.Node, x: Dims) -> Sizes:
     sizes = contents(operand(node, 1))
@@ -130,6 +147,8 @@ def _slice(node: ir.Node, x: Dims) -> Sizes:
             sizes[axis] = difference(size if reaches_end else end, start)
         if isinstance(size, int) and isinstance(start, int) and isinstance(end, int) and step == 1:
             sizes[axis] = len(range(size)[start:end])
+        elif isinstance(size, int) and (start, step) == (0, 1) and str(end).isidentifier() and end:
+            sizes[axis] = capped(str(end), size)
     return sizes
 
 

@@ -78,6 +78,8 @@ class Reading:
     """Whether `input_shapes` are another model's, and not the user's."""
     is_for_generation: bool = False
     """Whether a decoder gets its cache unasked, and has its encoder, if any, beside it."""
+    is_for_training: bool = False
+    """Whether it is worth running the source to learn what it does in training."""
 
     @classmethod
     def of(cls, source: object, given: Mapping[str, Any]) -> Reading:
@@ -92,6 +94,7 @@ class Editing:
     )
     std: PerChannel = option(PER_CHANNEL, "Then divide it by this.", "STD")
     fuse_bn: bool = switch("Fold batch norm into the layer before it.")
+    blocks: bool = switch("Write repeated layers as blocks, where names give no tree.")
     layout: Layout | None = option(one_of(Layout), "The layout of images, in and out.", "nchw|nhwc")
     decode_boxes: bool = switch("Add box decoding and NMS to a YOLO network.")
     score_threshold: float | None = option(NUMBER, "Keep boxes above this score.", "X")

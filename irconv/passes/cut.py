@@ -13,6 +13,7 @@ from irconv.graph.dims import Dims, dims
 from irconv.graph.edit import remove_unused
 from irconv.graph.inference import infer_shapes
 from irconv.graph.metadata import layer_name
+from irconv.graph.modules import set_state_dict, state_dict
 from irconv.graph.read import is_used
 
 
@@ -51,6 +52,11 @@ def cut(
     graph.inputs.clear()
     graph.inputs.extend([*starts.values(), *kept])
     infer_shapes(model)
+    if (starts or ends) and (state := state_dict(model)):  # the rest is not wanted as unused keys
+        left = {
+            key.rpartition(".")[0] for key, x in state.items() if x.first_key in graph.initializers
+        }
+        set_state_dict(model, {k: x for k, x in state.items() if k.rpartition(".")[0] in left})
 
 
 def _tensors_by_name(graph: ir.Graph) -> dict[str, ir.Value]:

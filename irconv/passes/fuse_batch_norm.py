@@ -14,11 +14,13 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static
 from irconv.graph.edit import replace_node, set_operand
 from irconv.graph.metadata import layer_name
+from irconv.graph.modules import set_state_dict, state_dict
 from irconv.graph.quantisation import quantisation_of
 from irconv.graph.read import Array, array, attr, is_op, is_stored, producer, required, sole_reader
 from irconv.passes.channels.changes import Changes
 from irconv.passes.channels.flow import RESHAPES, Place, carried, per_channel
 from irconv.passes.channels.layer import Layer
+from irconv.passes.fold import fold_constants
 from irconv.wording import some_of
 
 _MAX_CHANNELS = 1 << 20
@@ -54,6 +56,9 @@ def fuse_batch_norm(model: ir.Model, only: Collection[ir.Node] | None = None) ->
     is left alone. A shared weight is copied for each reader that needs it scaled differently.
     `only` limits it to these layers.
     """
+    if state_dict(model) is not None:  # its checkpoints will fit no more
+        set_state_dict(model, None)
+        fold_constants(model)
     changes = Changes(model, "fused")
     for node in model.graph.all_nodes() if only is None else only:
         if (layer := Layer.of(node)) and layer.is_foldable:

@@ -54,13 +54,15 @@ def _best_name(node: ir.Node) -> str | None:
         stem = _WEIGHT_SUFFIX.sub("", weight.name or "")
         if stem != weight.name and not _GENERATED.fullmatch(stem) and len(weight.uses()) == 1:
             return stem
-    return _scope(node) or _WEIGHT_SUFFIX.sub("", weights[0].name or "")
+    return exported_scope(node) or _WEIGHT_SUFFIX.sub("", weights[0].name or "")
 
 
-def _scope(node: ir.Node) -> str | None:
+def exported_scope(node: ir.Node) -> str | None:
     """The module path that either of PyTorch's exporters recorded."""
     with suppress(KeyError, ValueError, SyntaxError, IndexError, TypeError):
         return str(ast.literal_eval(node.metadata_props["pkg.torch.onnx.name_scopes"])[-2])
+    if not (node.name or "").startswith("/"):
+        return None
     path: list[str] = []
     for part in (node.name or "").split("/")[1:-1]:
         # A child of a Sequential repeats its parent: /features/features.0/Conv

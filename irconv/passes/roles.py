@@ -43,7 +43,7 @@ def _guess(name: str, value: ir.Value, *, is_literal: bool) -> Role:
     tensor = value.const_value
     if tensor is None or not tensor.dtype.is_floating_point() or not tensor.size:
         return Role.CONSTANT
-    uses = set(_final_uses(value))
+    uses = {(node.op_type, index) for node, index in final_uses(value)}
     if uses & {("BatchNormalization", 3), ("BatchNormalization", 4)}:
         return Role.BUFFER
     if any(index in _WEIGHT_INPUTS.get(op_type, ()) for op_type, index in uses):
@@ -75,14 +75,14 @@ def _is_data(use: tuple[str, int]) -> bool:
     return index == 0 and op_type not in ("Shape", "Size", "Equal", "Less", "Greater", "Range")
 
 
-def _final_uses(value: ir.Value) -> Iterator[tuple[str, int]]:
-    """The (operator, input) pairs that a weight reaches once it has been moved into shape."""
+def final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes, and their inputs, that a weight reaches once it has been moved into shape."""
     pending, seen = [value], {value}
     while pending:
         for node, index in pending.pop().uses():
             joins_data = node.op_type == "Concat" and not all(map(_is_weight, node.inputs))
             if node.op_type not in MOVES or joins_data:
-                yield node.op_type, index
+                yield node, index
             elif fresh := set(node.outputs) - seen:
                 seen |= fresh
                 pending += fresh

@@ -6,7 +6,21 @@ A size is a Python integer, or a scalar tensor while TensorFlow traces the model
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from keras import KerasTensor, ops
+from keras import KerasTensor, layers, ops
+
+
+class CumulativeBatchNormalization(layers.BatchNormalization):  # type: ignore[misc]
+    """Its statistics are the mean of all the batches that it has seen."""
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.batches = self.add_weight((), "zeros", trainable=False, autocast=False)
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if training and self.trainable:
+            self.momentum = self.batches / (self.batches + 1)
+            self.batches.assign_add(1)
+        return super().call(inputs, training=training, mask=mask)
 
 
 def is_known(x: Any) -> bool:

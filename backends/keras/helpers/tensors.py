@@ -10,8 +10,37 @@ from keras import KerasTensor, layers, ops
 def weight(inputs: KerasTensor, shape: Sequence[int], **options: Any) -> KerasTensor:
     """A weight by itself. Only layers hold weights here, so it is a table's one row."""
     table = layers.Embedding(1, math.prod(shape), **options)
-    nothing = ops.cast(ops.ravel(inputs)[:0, ...], "int32")  # ties it to the graph
-    return ops.reshape(table(ops.sum(nothing)), shape)
+    return ops.reshape(table(zeros_along(inputs)), shape)
+
+
+def symbolic(inputs: KerasTensor, constant: Any) -> KerasTensor:
+    """Tie a constant to the graph."""
+    return ops.take(ops.expand_dims(constant, 0), zeros_along(inputs), axis=0)
+
+
+def zeros_along(x: KerasTensor, axis: int | None = None) -> KerasTensor:
+    """A 0, or one for each place along an axis. It reads no size and no element."""
+    if axis is None:
+        return ops.sum(ops.cast(ops.ravel(x)[:0, ...], "int32"))
+    nothing = ops.expand_dims(ops.swapaxes(x, 0, axis), 1)[:, :0]
+    return ops.sum(ops.cast(nothing, "int32"), axis=tuple(range(1, x.ndim + 1)))
+
+
+def positions_along(x: KerasTensor, axis: int) -> KerasTensor:
+    return ops.cumsum(zeros_along(x, axis) + 1, axis=0) - 1
+
+
+def attend(layer: Any, mask: Any, query: Any, value: Any = None, key: Any = None) -> Any:
+    """A sequence of nothing but padding gives the mean of its values, not 0."""
+    value, key = (query, query) if value is None else (value, key)
+    has_keys = ops.any(mask, axis=-1, keepdims=True)
+    key = ops.where(has_keys[:, 0], key, 0)
+    return layer(query, value, key, attention_mask=mask | ~has_keys)
+
+
+def without_padding_gradient(rows: KerasTensor, ids: Any, padding: int) -> KerasTensor:
+    is_padding = ops.expand_dims(ops.equal(ids, padding), -1)
+    return ops.where(is_padding, ops.stop_gradient(rows), rows)
 
 
 def divide_towards_zero(a: KerasTensor, b: KerasTensor) -> KerasTensor:

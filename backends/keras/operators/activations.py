@@ -1,4 +1,4 @@
-"""Activations, Softmax and Dropout."""
+"""Activations and Softmax."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Refusal, Tensor, without_filler
+from irconv.codegen.operands import Refusal, Tensor
 from irconv.graph.dims import is_static
 from irconv.graph.metadata import Role, role
 from irconv.graph.read import attr, operand, scalar
 
-from ..weights import can_learn, reshaped
+from ..weights import can_hold, reshaped
 from ..words import KerasLayer, at_least_float32, cast, last_as_negative, op, ops
 from .arithmetic import as_number
 
@@ -88,7 +88,7 @@ def prelu(x: Tensor, slope: Tensor, *, node: ir.Node) -> Expr:
         and sizes[0] == 1
         and all(size in (1, own) for size, own in zip(sizes, x.dims, strict=True))
     )
-    if not (fits and is_static(sizes) and can_learn(node, slope)):
+    if not (fits and is_static(sizes) and can_hold(node, slope)):
         return ops.where(ops.less(x, 0), ops.multiply(x, slope), x)
     shared = [axis for axis in range(1, x.rank) if sizes[axis] == 1]
     return KerasLayer("PReLU", shared_axes=shared or None, weights=[reshaped(slope, sizes[1:])])(x)
@@ -141,13 +141,3 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Expr:
     dtype, wide = x.data_type, at_least_float32(x.data_type)  # log(1 + tiny) is 0 in 16 bits
     y = ops.log_softmax(cast(x, dtype, wide), axis=last_as_negative(axis, x.least_rank))
     return cast(y, wide, dtype)
-
-
-@op("Dropout")
-def dropout(
-    x: Tensor, ratio: Tensor | None = None, mode: Tensor | None = None, *, seed: int | None = None
-) -> list[Expr]:
-    rate = 0.5 if ratio is None else ratio.constant().reshape(())[()]
-    if rate and without_filler(mode, 0):
-        raise Refusal("it drops at random outside training too")
-    return [KerasLayer("Dropout", rate, seed=seed)(x), ops.ones_like(x, "bool")]

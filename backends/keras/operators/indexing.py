@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, Name, literal
 from irconv.codegen.operands import Integer, Tensor
-from irconv.codegen.statements import unpack
+from irconv.codegen.statements import let, unpack
+from irconv.graph.contents import contents
 from irconv.graph.dims import Dim, is_static
+from irconv.graph.training import training
 
-from ..weights import can_learn
+from ..weights import can_hold
 from ..words import (
     MAX_SIZE,
     DataDependent,
@@ -27,14 +29,33 @@ from ..words import (
     sliced,
 )
 
+if TYPE_CHECKING:
+    from ..writer import KerasWriter
+
 
 @op("Slice")
 def slice_(
-    x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+    *,
+    writer: KerasWriter,
 ) -> Expr:
     firsts, lasts = (list(map(clamped, bounds.integers())) for bounds in (starts, ends))
     chosen = axes.constant_ints() if axes else range(len(firsts))
     strides = list(map(clamped, steps.integers())) if steps else [1] * len(firsts)
+    holder = writer.holder_of((contents(ends.value) or [None])[0])
+    if holder and x.role and (firsts, strides) == ([0], [1]):  # a table of positions
+        positions, axis = helpers.positions_along(*holder), chosen[0] % x.rank
+        if (
+            x.is_float
+            or x.dims[:axis] != (1,)
+            or x.constant().tolist() != [[*range(x.fixed_size(1))]]
+        ):
+            return ops.take(x, positions, axis=axis)
+        return cast(ops.expand_dims(positions, 0), ir.DataType.INT32, x.data_type)
     y: Expr = x
     where = {}
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
@@ -68,11 +89,15 @@ def _from_end(size: Dim, start: Integer) -> int | None:
 @op("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0, node: ir.Node) -> Expr:
     axis %= x.rank
-    if axis == 0 and x.rank == 2 and indices.role is None and can_learn(node, x):
-        return KerasLayer("Embedding", *x.dims, weights=[x])(indices)
-    if indices.role and indices.rank == 0:
-        return sliced(x, x.rank, {axis: indices.constant_ints()[0]})
-    return ops.take(x, indices, axis=axis)
+    if axis == 0 and x.rank == 2 and indices.role is None and can_hold(node, x):
+        rows: Expr = KerasLayer("Embedding", *x.dims, weights=[x])(indices)
+    elif indices.role and indices.rank == 0:
+        rows = sliced(x, x.rank, {axis: indices.constant_ints()[0]})
+    else:
+        rows = ops.take(x, indices, axis=axis)
+    if (padding := training(node).padding_index) is None or x.is_frozen:
+        return rows
+    return helpers.without_padding_gradient(let(rows, "rows"), indices, padding)
 
 
 @op("GatherElements")

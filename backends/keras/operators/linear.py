@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Tensor, without_filler
+from irconv.graph.functions import MULTI_HEADS
+from irconv.graph.metadata import Role
 from irconv.graph.read import attr, producer, required
+from irconv.graph.training import training
 
 from ..weights import can_hold, split_bias, transposed, uncast
-from ..words import KerasLayer, at_least_float32, cast, op, ops
+from ..words import KerasLayer, at_least_float32, cast, helpers, op, ops
 
 if TYPE_CHECKING:
     from ..writer import KerasWriter
@@ -39,6 +43,34 @@ def linear(
     else:
         y = _exactly(lambda a, b: ops.matmul(a, ops.transpose(b)), x, w)
     return y if added is None else y + added
+
+
+@op(*MULTI_HEADS)
+def multi_head_attention(
+    query: Tensor, key: Tensor, value: Tensor, *operands: Tensor, scale: float, node: ir.Node
+) -> Expr:
+    """`scale` is the layer's own."""
+    weights, masks, rate = (
+        [x for x in operands[:8] if x.role == Role.PARAMETER],
+        operands[8:],
+        training(node).rate,
+    )
+    _, heads, width = operands[0].dims
+    layer = KerasLayer(
+        "MultiHeadAttention",
+        heads,
+        width,
+        value_dim=unless(operands[4].dims[2], width),
+        dropout=rate or None,
+        use_bias=None if len(weights) == 8 else False,
+        output_shape=unless(operands[7].dims[0], query.dims[2]),
+        weights=weights,
+    )
+    if rate and node.op_type.endswith("Padding"):
+        inputs = [value, key][: 2 * (len({query.value, key.value, value.value}) > 1)]
+        return helpers.attend(layer, *masks, query, *inputs)
+    inputs = [value] if key.value is value.value else [value, key]
+    return layer(query, *inputs, attention_mask=masks[0] if masks else None)
 
 
 @op("MatMul")

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.expr import Expr
-from irconv.codegen.operands import Refusal, Tensor, without_filler
+from irconv.codegen.operands import Refusal, Tensor, Weight, without_filler
 from irconv.graph.metadata import Role
+from irconv.graph.training import training
 
-from ..weights import can_learn
-from ..words import KerasLayer, cast, helpers, op, ops
+from ..weights import can_hold
+from ..words import KerasLayer, NotFunctional, cast, helpers, op, ops
 
 
 @op("BatchNormalization")
@@ -30,8 +32,13 @@ def batch_norm(
     if x.rank < 2 or not {mean.role, variance.role} <= {Role.BUFFER, Role.CONSTANT}:
         raise Refusal("Keras needs stored statistics")
     options = {"epsilon": epsilon, "momentum": momentum}
-    shape = [mean.fixed_size(0)]
-    return _norm("BatchNormalization", options, node, x, shape, scale, bias, mean, variance)
+    shape, marks = [mean.fixed_size(0)], training(node)
+    weights = scale, bias, mean, variance
+    if marks.batches is None or marks.has_fixed_statistics:
+        return _norm("BatchNormalization", options, node, x, shape, *weights)
+    count = Weight(mean.value, ir.Tensor(np.array(marks.batches, mean.data_type.numpy())))
+    kind = "CumulativeBatchNormalization"
+    return NotFunctional(_norm(kind, {"epsilon": epsilon}, node, x, shape, *weights, count))
 
 
 @op("GroupNormalization")
@@ -72,7 +79,7 @@ def rms_norm(
 ) -> Expr:
     if axis % x.rank != x.rank - 1 or scale.data_type != x.data_type:
         raise Refusal("Keras normalises the last axis, in one type")
-    if can_learn(node, scale) and scale.dims == x.dims[-1:]:
+    if can_hold(node, scale) and scale.dims == x.dims[-1:]:
         return KerasLayer("RMSNormalization", epsilon=epsilon, weights=[scale])(x)
     return ops.rms_normalization(x, epsilon=epsilon) * scale
 
@@ -94,12 +101,18 @@ def _norm(
     shape: Sequence[int],
     scale: Tensor,
     bias: Tensor | None,
-    *statistics: Tensor,
+    *statistics: Tensor | Weight,
 ) -> Expr:
-    """The layer holds the scale and the bias that it may train; others are applied after it."""
+    """The layer holds the scale and the bias that it may train; others are applied after it.
+
+    It is frozen as a whole, and a frozen batch norm keeps its statistics too.
+    """
+    is_frozen = training(node).has_fixed_statistics if statistics else scale.is_frozen
 
     def fits(weight: Tensor | None) -> bool:
-        return weight is not None and can_learn(node, weight) and weight.dims == tuple(shape)
+        if weight is None or weight.is_frozen != is_frozen:
+            return False
+        return can_hold(node, weight) and weight.dims == tuple(shape)
 
     gamma = scale if fits(scale) else None
     is_scaled = gamma is not None or not without_filler(scale, 1)

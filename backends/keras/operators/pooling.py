@@ -12,7 +12,8 @@ from irconv.codegen.arguments import one_or_each
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Refusal, Tensor
 from irconv.codegen.statements import let
-from irconv.graph.read import producer
+from irconv.graph.dims import dims
+from irconv.graph.read import is_op, producer, sole_reader
 from irconv.graph.window import Window
 
 from ..words import KerasLayer, op, ops, type_name
@@ -78,10 +79,18 @@ def average_pool(
 
 
 @op("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(x: Tensor, *, node: ir.Node) -> Expr:
+def global_pool(x: Tensor, *, node: ir.Node, writer: KerasWriter) -> Expr:
     if not 3 <= x.rank <= 5:
         raise Refusal("Keras has 1 to 3 spatial axes")
-    return KerasLayer(f"{node.op_type}ing{x.rank - 2}D", keepdims=True)(x)
+    reader = sole_reader(node.outputs[0])
+    is_flat = (
+        reader
+        and is_op(reader, "Flatten", "Reshape", "Squeeze")
+        and dims(reader.outputs[0]) == x.dims[:2]
+    )
+    if reader and is_flat:
+        writer.absorbed.add(reader)
+    return KerasLayer(f"{node.op_type}ing{x.rank - 2}D", keepdims=not is_flat or None)(x)
 
 
 def _window(

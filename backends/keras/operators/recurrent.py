@@ -14,6 +14,7 @@ from irconv.codegen.statements import let, unpack
 from irconv.graph.read import attr, is_used, producer, required
 from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
+from irconv.graph.training import training
 
 from ..weights import can_hold, is_shared
 from ..words import KerasLayer, layer_dtype, layers, op, ops, sliced
@@ -50,7 +51,7 @@ def recurrent(
     features, units = w.fixed_size(2), r.fixed_size(2)
     bias = without_filler(bias, 0)
     stored = [w, r, *([bias] if bias else [])]
-    if not all(can_hold(node, weight) and weight.role == w.role for weight in stored):
+    if not all(can_hold(node, weight) and weight.is_frozen == w.is_frozen for weight in stored):
         raise Refusal("Keras needs weights that belong to this layer alone")
     wants_state = any(map(is_used, node.outputs[1:])) or is_shared(w)
     options = _activations(kind, activations, count) | {
@@ -58,6 +59,8 @@ def recurrent(
         # TensorFlow cannot make the default, an orthogonal matrix, in bfloat16.
         "recurrent_initializer": "glorot_uniform" if r.data_type == ir.DataType.BFLOAT16 else None,
         "reset_after": False if kind == "GRU" and not linear_before_reset else None,
+        "dropout": training(node).rate or None,
+        "recurrent_dropout": training(node).recurrent_rate or None,
         "return_sequences": True,
         "return_state": wants_state or None,
         "go_backwards": direction == "reverse" or None,

@@ -10,7 +10,17 @@ from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import unpack
 from irconv.graph.dims import dims, is_anonymous
 
-from ..words import at_least_float32, cast, helpers, last_as_negative, one_or_all, op, ops, sliced
+from ..words import (
+    KerasLayer,
+    at_least_float32,
+    cast,
+    helpers,
+    last_as_negative,
+    one_or_all,
+    op,
+    ops,
+    sliced,
+)
 from .arithmetic import divide_integers
 
 _REDUCTIONS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
@@ -37,6 +47,14 @@ def reduce(
     if dtype == ir.DataType.BOOL:
         return (ops.any if name == "max" else ops.all)(x, **options)
     may_be_empty = any(size == 0 or is_anonymous(size) for size in dims(x.value) or [0])
+    is_spatial = 3 <= x.least_rank <= 5 and chosen == list(range(1, x.rank - 1))
+    if (
+        is_spatial
+        and dtype == ir.DataType.FLOAT
+        and (name == "mean" or (name == "max" and not may_be_empty))
+    ):
+        kind = f"Global{'Max' if name == 'max' else 'Average'}Pooling{x.rank - 2}D"
+        return KerasLayer(kind, keepdims=options["keepdims"])(x)
     if name in ("max", "min") and may_be_empty:
         options["initial"] = extreme_of_nothing(dtype, is_maximum=name == "max")
     if name == "mean" and not x.is_float:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from irconv.codegen.expr import Expr, binary
 from irconv.codegen.operands import Integer, Tensor
+from irconv.graph.contents import contents
 from irconv.graph.dims import Dim, dims, is_anonymous, is_static
 
 from ..words import (
@@ -19,6 +20,7 @@ from ..words import (
     KerasLayer,
     NotFunctional,
     cast,
+    helpers,
     last_as_negative,
     one_or_all,
     op,
@@ -63,6 +65,10 @@ def arange(
     if start.is_float or first is None or last is None or not isinstance(step, np.number | int):
         return DataDependent(run_time.steps(start, limit, delta))
     dtype = type_name(out.data_type)
+    if (first, step) == (0, 1) and (
+        holder := writer.holder_of((contents(limit.value) or [None])[0])
+    ):
+        return cast(helpers.positions_along(*holder), ir.DataType.INT32, out.data_type)
     if (first, step) == (0, 1) and writer.integers.is_natural(limit.integers()[0]):
         return NotFunctional(ops.arange(last, dtype=dtype))
     last = (run_time.larger if step > 0 else run_time.smaller)(last, first)
@@ -172,7 +178,7 @@ def split(
 
 
 @op("Expand")
-def expand(x: Tensor, sizes: Tensor, *, out: Tensor) -> Expr:
+def expand(x: Tensor, sizes: Tensor, *, out: Tensor, writer: KerasWriter) -> Expr:
     if is_static(out.dims):
         return ops.broadcast_to(x, out.dims)
     added = out.rank - x.rank
@@ -180,6 +186,13 @@ def expand(x: Tensor, sizes: Tensor, *, out: Tensor) -> Expr:
     repeats = [1 if a == b else b if a == 1 else "" for a, b in zip(own, out.dims, strict=True)]
     if is_static(repeats):
         return _tiled(x, repeats)
+    holders = {axis: writer.holder_of(n) for axis, n in enumerate(repeats) if isinstance(n, str)}
+    if all(holders.values()):
+        fixed = [n if isinstance(n, int) else 1 for n in repeats]
+        y = _tiled(x, fixed) if added or max(fixed) > 1 else x
+        for axis, holder in holders.items():
+            y = ops.take(y, helpers.zeros_along(*holder or ()), axis=axis)
+        return y
     wanted = sizes.integers()
     target = [*[1] * (out.rank - len(wanted)), *wanted]
     for axis, (size, repeat) in enumerate(zip(target, repeats, strict=True)):

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 from irconv.graph.functions import ATTENTIONS
+from irconv.graph.training import training
 
-from ..words import F, are_learned, nn, op, torch
+from ..words import SELF, F, are_learned, nn, op, torch
 
 
 @op("Linear", "LinearWithBias")
@@ -42,7 +43,13 @@ def determinant(x: Tensor) -> Expr:
 
 @op(*ATTENTIONS)
 def dot_attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, scale: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    node: ir.Node,
 ) -> Expr:
     width = query.dims[-1]
     is_usual = isinstance(width, int) and math.isclose(scale**2 * width, 1, rel_tol=1e-6)
@@ -51,6 +58,7 @@ def dot_attention(
         key,
         value,
         attn_mask=mask,
+        dropout_p=rate * SELF.training if (rate := training(node).rate) else None,
         scale=None if is_usual else scale,
         enable_gqa=query.dims[1] != key.dims[1] or None,
     )

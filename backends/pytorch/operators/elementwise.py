@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr, binary
-from irconv.codegen.operands import Layer, Refusal, Tensor, Weight
+from irconv.codegen.operands import Layer, Tensor, Weight
 from irconv.codegen.statements import combine
 from irconv.graph.dims import product
 from irconv.graph.read import producer, sole_reader
@@ -142,9 +142,11 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Ex
 
 @op("Where")
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Expr:
-    """One branch stays a tensor, to settle the result's type."""
-    first = number_or_tensor(a, condition)
-    return torch.where(condition, first, number_or_tensor(b, condition) if first is a else b)
+    """Two numbers give the default type. In any other, one stays a tensor, to settle it."""
+    first, second = (number_or_tensor(x, condition) for x in (a, b))
+    if first is not a and second is not b and a.data_type == ir.DataType.FLOAT:
+        return torch.where(condition, first, second).to(dtype_of(a))
+    return torch.where(condition, first, second if first is a else b)
 
 
 @op("IsInf")
@@ -217,15 +219,3 @@ def prelu(x: Tensor, slope: Tensor) -> Expr:
         flat = derived(lambda slopes: slopes.reshape(-1), slope.value, shape=[count])
         return Layer(nn.PReLU(count), weight=Weight(slope.value, flat))(x)
     return torch.where(x < 0, x * number_or_tensor(slope, x), x)
-
-
-@op("Dropout")
-def dropout(
-    x: Tensor, ratio: Tensor | None = None, training_mode: Tensor | None = None, *, seed: int = 0
-) -> list[Expr]:
-    is_forced = training_mode is not None and training_mode.constant().any()
-    rate = 0.5 if ratio is None else ratio.number()
-    if is_forced and rate != 0:
-        raise Refusal("it drops values at inference too")
-    y = x if rate is None else Layer(nn.Dropout(rate))(x)
-    return [y, torch.ones_like(x, dtype=torch.bool)]

@@ -8,9 +8,11 @@ from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
 from irconv.graph.dims import FAR
+from irconv.graph.metadata import NATURAL_INDICES
 from irconv.graph.read import array, behind, producer, scalar
+from irconv.graph.training import training
 
-from ..words import are_learned, helpers, nn, op, torch
+from ..words import F, are_learned, helpers, nn, op, torch
 
 _ALL = slice(None)
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
@@ -56,13 +58,17 @@ def _bounds(start: Integer, end: Integer, step: int, size: object) -> slice:
 
 
 @op("Gather")
-def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Expr:
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0, node: ir.Node) -> Expr:
     rank = None if x.value.shape is None else x.rank
-    if indices.value.shape == ():
+    if indices.value.shape == () and training(node).padding_index is None:
         number = indices.number()
         return _along(x, rank, {axis: indices if number is None else number})
-    if are_learned(x) and rank == 2 and axis % 2 == 0:
-        return Layer(nn.Embedding(*x.dims), weight=x)(_positions(x, indices, 0))
+    padding, is_lookup = training(node).padding_index, NATURAL_INDICES in node.metadata_props
+    if rank == 2 and axis % 2 == 0 and (are_learned(x) or padding is not None):
+        rows = indices if is_lookup else _positions(x, indices, 0)
+        if not are_learned(x):
+            return F.embedding(rows, x, padding)
+        return Layer(nn.Embedding(*x.dims, padding_idx=padding), weight=x)(rows)
     is_short = indices.role and indices.rank == 1 and 0 < indices.fixed_size(0) <= 8
     return _along(x, rank, {axis: indices.constant_ints() if is_short else indices})
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
+
 from irconv.codegen.arguments import is_mixed_precision, unless
-from irconv.codegen.expr import Expr
+from irconv.codegen.expr import Expr, literal
 from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 from irconv.graph.dims import is_static, product
+from irconv.graph.metadata import Role
+from irconv.graph.training import training
 
-from ..words import F, are_learned, for_images, nn, op
+from ..words import SELF, F, are_learned, for_images, helpers, nn, op
 
 
 def _affine(x: Tensor, scale: Tensor, shift: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
@@ -24,7 +28,7 @@ def _unless_fillers(scale: Tensor, shift: Tensor | None) -> tuple[Tensor | None,
 
 
 def _are_stored(*weights: Tensor | None) -> bool:
-    return all(weight is None or weight.role for weight in weights)
+    return all(weight is None or weight.is_holdable for weight in weights)
 
 
 @op("BatchNormalization")
@@ -37,20 +41,25 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
+    node: ir.Node,
 ) -> Expr:
     weight, bias = _unless_fillers(scale, shift)
     fits = mean.data_type == x.data_type or is_mixed_precision(x.data_type, mean.data_type)
     if x.rank < 2 or not fits or scale.data_type != mean.data_type:
         raise Refusal("its input has no channels, or its statistics have another type")
+    marks, share = training(node), unless(round(1 - momentum, 7), 0.1)
     if x.rank > 5 or not _are_stored(scale, shift, mean, variance):
-        return F.batch_norm(x, mean, variance, weight, bias, eps=epsilon)
-    layer = (nn.BatchNorm1d if x.rank == 2 else for_images(nn, "BatchNorm", x))(
+        is_updated = mean.role == variance.role == Role.BUFFER and not marks.has_fixed_statistics
+        update = {"training": SELF.training, "momentum": share} if is_updated else {}
+        return F.batch_norm(x, mean, variance, weight, bias, **update, eps=epsilon)
+    constructor = (nn.BatchNorm1d if x.rank == 2 else for_images(nn, "BatchNorm", x))(
         mean.fixed_size(0),
         eps=unless(epsilon, 1e-5),
-        momentum=unless(round(1 - momentum, 7), 0.1),
+        momentum=share if marks.batches is None else literal(None),
         affine=None if weight else False,
     )
-    return Layer(layer, weight=weight, bias=bias, running_mean=mean, running_var=variance)(x)
+    layer = Layer(constructor, weight=weight, bias=bias, running_mean=mean, running_var=variance)
+    return helpers.frozen_norm(layer, x) if marks.has_fixed_statistics else layer(x)
 
 
 @op("InstanceNormalization")

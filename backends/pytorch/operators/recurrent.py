@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
+from irconv.codegen.arguments import unless
 from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Layer, Refusal, Tensor, Weight, without_filler
 from irconv.codegen.statements import unpack
 from irconv.codegen.writer import Writer
-from irconv.graph.read import Array, sole_reader
+from irconv.graph.dims import dims, static_dims
+from irconv.graph.metadata import is_filler, layer_name
+from irconv.graph.read import (
+    Array,
+    attr,
+    ints,
+    is_op,
+    is_stored,
+    operand,
+    producer,
+    required,
+    scalar,
+    sole_reader,
+)
 from irconv.graph.recurrent import joined_directions
 from irconv.graph.tensors import derived
+from irconv.graph.training import training
 
 from ..words import nn, op, torch
 
@@ -48,30 +64,122 @@ def recurrent(
         and named[: len(_ACTIVATIONS[kind]) * directions] != _ACTIVATIONS[kind] * directions
     ):
         raise Refusal("PyTorch's layer has other activations")
-    bias = without_filler(bias, 0)
-    if not all(w is None or (w.role and sole_reader(w.value)) for w in (weight, recurrence, bias)):
+    if training(node).rate or training(node).recurrent_rate:
+        raise Refusal("PyTorch's layer drops values only between its layers")
+    if not _owns_weights(node):
         raise Refusal("its weights are computed or shared")
 
+    stack, rate = _stack(node)
     slots = {}
-    for index, suffix in enumerate(["l0", "l0_reverse"][:directions]):
-        slots[f"weight_ih_{suffix}"] = _part(weight, kind, index)
-        slots[f"weight_hh_{suffix}"] = _part(recurrence, kind, index)
-        for half, name in enumerate(["ih", "hh"] if bias else []):
-            slots[f"bias_{name}_{suffix}"] = _part(bias or weight, kind, 2 * index + half, halves=2)
+    for depth, each in enumerate(stack):
+        w, r, b = (value and writer.operand(value) for value in _weights(each))
+        for index, suffix in enumerate([f"l{depth}", f"l{depth}_reverse"][:directions]):
+            slots[f"weight_ih_{suffix}"] = _part(w or weight, kind, index)
+            slots[f"weight_hh_{suffix}"] = _part(r or recurrence, kind, index)
+            for half, name in enumerate(["ih", "hh"] if b else []):
+                slots[f"bias_{name}_{suffix}"] = _part(
+                    b or weight, kind, 2 * index + half, halves=2
+                )
     constructor = getattr(nn, kind)(
         weight.fixed_size(2),
         units,
+        num_layers=unless(len(stack), 1),
         nonlinearity="relu" if uses_relu else None,
-        bias=None if bias else False,
+        bias=None if without_filler(bias, 0) else False,
+        dropout=rate or None,
         bidirectional=directions == 2 or None,
     )
+    if len(stack) > 1:
+        hidden, cell = (writer.operand(x) if x else None for x in _whole_states(stack) or ())
     y, state = unpack(
         Layer(constructor, **slots)(x, *_initial(kind, hidden, cell)), "sequence", "state"
     )
-    if joined := joined_directions(node):
-        writer.provide(joined, y)
     sequence = y.unflatten(2, (2, units)).transpose(1, 2) if directions == 2 else y.unsqueeze(1)
-    return [sequence, state[0], state[1]] if kind == "LSTM" else [sequence, state]
+    finals = [state[0], state[1]] if kind == "LSTM" else [state]
+    results = [[sequence, *finals]]
+    if len(stack) > 1:
+        results = [
+            [sequence, *(x[n * directions : (n + 1) * directions] for x in finals)]
+            for n in range(len(stack))
+        ]
+        _provide_stack(writer, stack, results, finals, y)
+    if joined := joined_directions(stack[-1]):
+        writer.provide(joined, y)
+    return results[0]
+
+
+def _weights(node: ir.Node) -> list[ir.Value | None]:
+    bias = operand(node, 3)
+    return [*node.inputs[1:3], None if is_filler(bias, 0) else bias]
+
+
+def _owns_weights(node: ir.Node) -> bool:
+    return all(x is None or (is_stored(x) and sole_reader(x)) for x in _weights(node))
+
+
+def _stack(first: ir.Node) -> tuple[list[ir.Node], float]:
+    """The nodes that are one source layer of several levels, and the dropout between them."""
+    stack, rates = [first], set()
+    while (joined := joined_directions(stack[-1])) and (reader := sole_reader(joined)):
+        rate = scalar(operand(reader, 1)) if is_op(reader, "Dropout") else 0
+        following = sole_reader(reader.outputs[0]) if rate else reader
+        if following is None or _form(following) != _form(first) or not _owns_weights(following):
+            break
+        stack.append(following)
+        rates.add(rate)
+    if len(rates) != 1 or _whole_states(stack) is None:
+        return [first], 0
+    return stack, float(str(np.float32(rates.pop())))
+
+
+def _form(node: ir.Node) -> object:
+    attributes = {name: str(each.value) for name, each in node.attributes.items()}
+    given = [operand(node, index) is None for index in range(8)]
+    return (
+        node.op_type,
+        layer_name(node),
+        node.graph,
+        attributes,
+        given,
+        is_filler(operand(node, 3), 0),
+    )
+
+
+def _whole_states(stack: Sequence[ir.Node]) -> list[ir.Value | None] | None:
+    """The first states of all levels together; None unless each node has its slice of them."""
+    found: list[ir.Value | None] = []
+    for place in 5, 6:
+        if operand(stack[0], place) is None:
+            found.append(None)
+            continue
+        cuts = [producer(operand(node, place), "Slice") for node in stack]
+        whole = cuts[0] and required(cuts[0])
+        count = static_dims(required(stack[0], 1))[0]
+        forms = [cut and (required(cut), *(ints(x) for x in cut.inputs[1:4])) for cut in cuts]
+        wanted = [(whole, [n * count], [(n + 1) * count], [0]) for n in range(len(stack))]
+        if not whole or forms != wanted or (dims(whole) or (0,))[0] != count * len(stack):
+            return None
+        found.append(whole)
+    return found
+
+
+def _provide_stack(
+    writer: Writer,
+    stack: Sequence[ir.Node],
+    results: Sequence[Sequence[Expr]],
+    finals: Sequence[Expr],
+    y: Expr,
+) -> None:
+    """The one call stands for the later nodes, and for what joins their last states."""
+    for node, own in zip(stack[1:], results[1:], strict=True):
+        writer.provide(required(node), y)
+        for value, expr in zip(node.outputs, own, strict=False):
+            writer.provide(value, expr)
+    for place, final in enumerate(finals[: len(stack[0].outputs) - 1], 1):
+        parts = tuple(value for node in stack for value in node.outputs[place : place + 1])
+        for join in parts[0].consumers():
+            if is_op(join, "Concat") and join.inputs == parts and attr(join, "axis") == 0:
+                writer.provide(join.outputs[0], final)
 
 
 def _initial(kind: str, hidden: Tensor | None, cell: Tensor | None) -> list[object]:

@@ -12,7 +12,7 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Integer, Refusal, Tensor
 from irconv.codegen.writer import Writer
 from irconv.graph.contents import contents
-from irconv.graph.dims import is_static
+from irconv.graph.dims import Dims, is_static, product
 from irconv.graph.read import Array
 
 from ..words import Device, F, dtype_of, helpers, op, torch
@@ -24,10 +24,27 @@ def reshape(x: Tensor, shape: Tensor, *, writer: Writer, out: Tensor, allowzero:
         return x.reshape(shape.tolist()) if allowzero else helpers.reshape(x, shape.tolist())
     if out.rank == 2 and x.value.shape is not None and x.rank > 2 and x.dims[0] == out.dims[0]:
         return x.flatten(1)
+    if x.value.shape is not None and (regrouped := _regrouped(x, out.dims)):
+        return regrouped
     sizes = shape.integers()
     if not allowzero:
         sizes = [x.axis_size(axis) if size == 0 else size for axis, size in enumerate(sizes)]
     return x.reshape(*sizes) if sizes else x.reshape(())
+
+
+def _regrouped(x: Tensor, new: Dims) -> Expr | None:
+    """Splitting one axis, or joining a run of them, names no other size."""
+    few, many = sorted([x.dims, new], key=len)
+    count = len(many) - len(few) + 1
+    for axis in reversed(range(len(few) if count > 1 else 0)):
+        run = many[axis : axis + count]
+        if (*many[:axis], product(run), *many[axis + count :]) != few:
+            continue
+        if len(new) < x.rank:
+            return x.flatten(axis, *[axis + count - 1] * (axis + 1 < len(few)))
+        if is_static(run) and 1 not in run and axis:
+            return x.unflatten(axis, run)
+    return None
 
 
 @op("Flatten")

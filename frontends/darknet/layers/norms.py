@@ -46,8 +46,11 @@ def take_batch_norm(layer: Layer, shift: Array) -> None:
 
 def apply_batch_norm(layer: Layer, x: ir.Value) -> ir.Value:
     operands = [layer.stored[name] for name in _OPERANDS]
+    momentum = 0.99 if layer.dialect == Dialect.PJREDDIE else None  # the others have ONNX's 0.9
     with layer.b.layer(_name(layer)):
-        return layer.b.BatchNormalization(x, *operands, epsilon=_EPSILONS[layer.dialect])
+        return layer.b.BatchNormalization(
+            x, *operands, epsilon=_EPSILONS[layer.dialect], momentum=momentum
+        )
 
 
 def _name(layer: Layer) -> str:

@@ -104,7 +104,7 @@ def multi_head_attention(
         shares = masked_softmax(b, scores, mask, -1, zeroes=zeroes, replaces=replaces)
     else:
         shares = b.Softmax(scores, axis=-1)
-    y = b.op.MatMul(shares, v.move_axis(2, 1)).move_axis(1, 2).value
+    y = b.op.MatMul(b.dropped(shares, dropout), v.move_axis(2, 1)).move_axis(1, 2).value
     y = y if gate is None else b.Mul(y, b.Sigmoid(gate))
     with b.part("attention_output"):
         kernel = b.weight("kernel", None)
@@ -117,7 +117,7 @@ def multi_head_attention(
     return [y, shares] if return_attention_scores else y
 
 
-@layer("Attention AdditiveAttention", ignores="dropout", renames={"causal": "use_causal_mask"})
+@layer("Attention AdditiveAttention", renames={"causal": "use_causal_mask"})
 def attention(
     b: LayerBuilder,
     inputs: Sequence[Value],
@@ -126,6 +126,7 @@ def attention(
     return_attention_scores: bool = False,
     use_causal_mask: bool = False,
     use_scale: bool = False,
+    dropout: float = 0.0,
     score_mode: Literal["dot", "concat"] = "dot",
 ) -> Any:
     if len(inputs) not in (2, 3) or set(map(rank_of, inputs)) != {3} or len(mask or inputs) < 2:
@@ -156,7 +157,7 @@ def attention(
         shares = masked_softmax(b, scores, visible, -1, zeroes=zeroes, replaces=zeroes)
     else:
         shares = b.Softmax(scores, axis=-1)
-    y = b.MatMul(shares, value)
+    y = b.MatMul(b.dropped(shares, dropout), value)
     if query_mask:
         y = b.Where(b.Unsqueeze(b.tensor(query_mask, Type.BOOL), [2]), y, 0)
     if query_mask and b.passes_masks_of_lists():

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from irconv.graph.dims import static_dims
+from irconv.graph.training import NoiseKind
 
 from ..arguments import Activation, Count
 from ..builder import LayerBuilder, Type, Value, dim_of, listed, rank_of
@@ -13,6 +14,13 @@ from ..table import UnknownError, layer
 from .activations import activate
 
 _LORA = "lora_rank lora_alpha"  # a file has the merged kernel; a live layer has further weights
+
+_NOISES: dict[str, NoiseKind] = {
+    "Dropout": "dropout",
+    "AlphaDropout": "alpha_dropout",
+    "GaussianDropout": "gaussian_dropout",
+    "GaussianNoise": "gaussian_noise",
+}
 
 
 @layer("Dense", masks=True, ignores=f"{_LORA} training")
@@ -70,19 +78,30 @@ def masking(b: LayerBuilder, x: Value, *, mask_value: float = 0.0) -> Value:
 
 @layer("Identity", masks=True)
 @layer("ActivityRegularization", masks=True, ignores="l1 l2")
-@layer("GaussianNoise", masks=True, ignores="stddev")
-@layer(
-    "AlphaDropout GaussianDropout SpatialDropout#D",
-    masks=True,
-    ignores="rate noise_shape data_format",
-)
 def identity(b: LayerBuilder, x: Any) -> Any:
     return x
 
 
-@layer("Dropout", masks=True, ignores="noise_shape")
-def dropout(b: LayerBuilder, x: Value, *, rate: float) -> Value:
-    return b.Dropout(x, rate) if x.dtype == Type.FLOAT and rate else x
+@layer("GaussianNoise", masks=True, renames={"stddev": "rate"})
+@layer("Dropout AlphaDropout GaussianDropout", masks=True)
+def noise(b: LayerBuilder, x: Any, *, kind: str, rate: float, noise_shape: Any = None) -> Any:
+    if not isinstance(x, Value):
+        return x
+    sizes = listed(noise_shape or ())
+    shared = [
+        rank_of(x) + axis
+        for axis in range(-rank_of(x) if sizes else 0, 0)
+        if axis < -len(sizes) or sizes[axis] == 1
+    ]
+    return b.dropped(x, rate, shared, _NOISES[kind])
+
+
+@layer("SpatialDropout#D", masks=True, ignores="noise_shape")
+def spatial_dropout(
+    b: LayerBuilder, x: Value, *, rate: float, data_format: str | None = None
+) -> Value:
+    first = 2 if data_format == "channels_first" else 1
+    return b.dropped(x, rate, range(first, first + rank_of(x) - 2))
 
 
 @layer("TimeDistributed", ignores="layer")

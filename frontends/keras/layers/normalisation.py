@@ -9,6 +9,7 @@ import numpy as np
 
 from irconv.graph.expr import Expr
 from irconv.graph.metadata import Role
+from irconv.graph.training import marked
 
 from ..arguments import Ints
 from ..builder import LayerBuilder, Value, axes_of, listed, rank_of, size_of
@@ -50,6 +51,7 @@ def batch_norm(
     b.skip_weights(3 * renorm)
     moved = b.op(b.floats(x)).move_axis(axis, 1)
     y = b.op.BatchNormalization(moved, *weights, epsilon=epsilon, momentum=momentum)
+    marked(y.value, has_fixed_statistics=b.is_frozen or b.is_inference)
     return y.move_axis(1, axis)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from irconv.graph.expr import Expr
+from irconv.graph.training import Training, marked, note_lost
 
 from ..arguments import Activation, Count, Serialised, is_serialised
 from ..builder import LayerBuilder, Type, Value, dim_of, rank_of
@@ -33,13 +34,17 @@ class _Cell:
     operator: str
     attributes: dict[str, Any]
     weights: list[Value]
+    dropout: Training
 
     @property
     def states(self) -> int:
         return 2 if self.operator == "LSTM" else 1
 
     def is_like(self, other: _Cell) -> bool:
-        forms = [(cell.operator, cell.attributes, len(cell.weights)) for cell in (self, other)]
+        forms = [
+            (cell.operator, cell.attributes, len(cell.weights), cell.dropout)
+            for cell in (self, other)
+        ]
         return forms[0] == forms[1]
 
 
@@ -70,6 +75,8 @@ def _direction(
         raise UnknownError("it is time-major, or has a custom cell")
     if cell_kind in _CONVOLUTIONAL:
         cell = _CONV_CELL.apply(b, [x], config)
+        if config.get("recurrent_dropout") or config.get("dropout"):
+            note_lost(b.model, f"the dropout within {b.current.name}")
     else:
         cell = _CELL.apply(b, [cell_kind, x], config)
     flags = return_sequences, return_state, go_backwards, zero_output_for_mask, stateful
@@ -86,6 +93,8 @@ def _cell(
     recurrent_activation: Activation = "sigmoid",
     use_bias: bool = True,
     reset_after: bool = False,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
 ) -> _Cell:
     if rank_of(x) != 3:
         raise UnknownError("its input is no batch of sequences")
@@ -111,7 +120,8 @@ def _cell(
     names = [recurrent_activation, activation, activation][operator == "RNN" :]
     attributes = _activations(b, names[: {"RNN": 1, "GRU": 2, "LSTM": 3}[operator]])
     attributes |= {"hidden_size": units, "linear_before_reset": int(reset_after) or None}
-    return _Cell(operator, attributes, weights)
+    marks = Training(rate=float(dropout), recurrent_rate=float(recurrent_dropout))
+    return _Cell(operator, attributes, weights, Training() if b.is_inference else marks)
 
 
 def _activations(b: LayerBuilder, activations: Sequence[Any]) -> dict[str, Any]:
@@ -186,7 +196,7 @@ def _operator(
         direction="bidirectional" if count > 1 else None,
         **attributes,
     ).outputs
-    y = b.op(sequence)
+    y = b.op(marked(sequence, **vars(first.dropout)))
     y = y.transpose(0, 2, 1, 3).reshape(0, 0, -1) if count > 1 else y.squeeze(1)
     return y, [b.Gather(final, index) for index in range(count) for final in finals]
 

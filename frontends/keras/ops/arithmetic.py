@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from irconv.graph import formulas
+from irconv.graph.training import marked
 
 from ..builder import LayerBuilder, Type, Value, data_type, is_float, rank_of
 from ..table import UnknownError, op
@@ -64,7 +65,8 @@ _OF_FLOATS: dict[str, Unary] = {
     "Rsqrt": lambda b, x: b.Reciprocal(b.Sqrt(x)),
 }
 _UNARY: dict[str, Unary] = {
-    **_named("Abs Sign", Absolute="Abs", Negative="Neg", Copy="Identity", StopGradient="Identity"),
+    **_named("Abs Sign", Absolute="Abs", Negative="Neg", Copy="Identity"),
+    "StopGradient": lambda b, x: marked(b.Identity(x), stops_gradient=True),
     "BitwiseInvert": _bitwise("Not"),
     "BitwiseNot": _bitwise("Not"),
     "LogicalNot": lambda b, x: b.Not(b.tensor(x, Type.BOOL)),

@@ -14,6 +14,7 @@ from . import (
     reductions,
     resizing,
     sizes,
+    training,
 )
 from .table import TRANSLATIONS, Translation
 
@@ -29,4 +30,5 @@ __all__ = [
     "reductions",
     "resizing",
     "sizes",
+    "training",
 ]

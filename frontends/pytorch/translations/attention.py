@@ -9,6 +9,8 @@ import onnx_ir as ir
 from irconv.errors import UnsupportedError
 from irconv.graph.build import Builder
 from irconv.graph.dims import dims
+from irconv.graph.read import producer, required
+from irconv.graph.training import Training, training
 
 from .table import Operand, aten, cast, known_rank, size, translates
 
@@ -28,6 +30,14 @@ def attention(
     """A query that sees no key gives zeros, and no NaN arises on the way, for gradients' sake."""
     if dropout_rate != 0:
         raise UnsupportedError("attention drops values at random, even in eval mode")
+    rate = 0.0
+    if (mark := producer(value, "Identity")) and _is_plain_dropout(training(mark)):
+        value, rate = required(mark), training(mark).rate
+
+    def weighted(scores: ir.Value) -> ir.Value:
+        weights = b.Softmax(scores, axis=-1)
+        return b.MatMul(b.Dropout(weights, b.constant(rate)) if rate else weights, value)
+
     if has_groups:
         key, value = (_repeat_heads(b, x, query) for x in (key, value))
     if scale is None:
@@ -38,15 +48,19 @@ def attention(
     if is_causal:
         scores = b.Add(scores, _causal_bias(b, query, key))
     if mask is None:
-        return b.MatMul(b.Softmax(scores, axis=-1), value)
+        return weighted(scores)
     if mask.dtype == ir.DataType.BOOL:
         visible, bias = mask, b.Where(mask, b.constant(0, query.dtype), -math.inf)
     else:
         bias = cast(b, mask, query.dtype)
         visible = b.Not(b.Equal(bias, -math.inf))
     sees_any = b.Cast(b.ReduceMax(b.Cast(visible, to=ir.DataType.INT32), [-1]), to=ir.DataType.BOOL)
-    weights = b.Softmax(b.Add(scores, b.Where(sees_any, bias, 0)), axis=-1)
-    return b.Where(sees_any, b.MatMul(weights, value), 0)
+    return b.Where(sees_any, weighted(b.Add(scores, b.Where(sees_any, bias, 0))), 0)
+
+
+def _is_plain_dropout(marks: Training) -> bool:
+    """As a mark on the values, that is the rate of the attention in training."""
+    return marks.noise == "dropout" and not marks.shared_axes
 
 
 def _precise_type(x: ir.Value) -> ir.DataType:

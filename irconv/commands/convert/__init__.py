@@ -14,6 +14,7 @@ from irconv import events, passes, registry
 from irconv.checking.ranks import lacks_ranks, observe_ranks
 from irconv.commands import load
 from irconv.commands.convert.checks import checks_of
+from irconv.commands.convert.places import trace_places
 from irconv.commands.convert.precision import Reducer
 from irconv.commands.inspect import layers_of
 from irconv.commands.job import Job, run_job
@@ -26,13 +27,17 @@ from irconv.files.ownership import folder_digests
 from irconv.files.staging import folder_size
 from irconv.options import Checking, Editing, Reading, Writing
 from irconv.page.document import Page
+from irconv.passes.blocks import find_blocks
+from irconv.passes.scopes import complete_scopes
 from irconv.registry import Backend, Imported, Pass, Written
 from irconv.report import FILE_NAME, Report, describe_port
 
 
 def convert(reading: Reading, editing: Editing, checking: Checking, writing: Writing) -> Report:
     backend = choose_backend(editing, checking, writing)
-    reading = dataclasses.replace(reading, is_for_generation=backend.is_for_generation)
+    reading = dataclasses.replace(
+        reading, is_for_generation=backend.is_for_generation, is_for_training=backend.is_trainable
+    )
     with run_job(checking, writing, [writing.path], writing.force) as job:
         events.step("Reading the source")
         job.protect(reading.source, reading.weights, editing.calibrate)
@@ -68,7 +73,8 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
                 reducer.check(model, path, job.checklist, report)
             else:
                 with checks_of(imported, edits, model, checking, job.checklist) as check_artifact:
-                    _describe(report, model, backend.write(model, path), path)
+                    _describe(report, model, written := backend.write(model, path), path)
+                    report.layers = trace_places(imported.model, model, written.places)
                     check_artifact(backend, path)
             report.coverage = job.checklist.coverage
             _list_files(report, path, writing.path)
@@ -91,11 +97,14 @@ def choose_backend(editing: Editing, checking: Checking, writing: Writing) -> Ba
     backend.check_installed(verify=checking.verify)
     if editing.opset and not backend.takes_opset:
         raise InputError(f"--opset has no meaning for {backend.name}.")
+    if editing.blocks and not backend.is_trainable:
+        raise InputError(f"--blocks is for torch and keras, and not for {backend.name}.")
     return backend
 
 
 def _passes(model: ir.Model, edits: Edits, backend: Backend) -> Iterator[Pass]:
     editing = edits.options
+    yield from backend.first_passes()
     yield from passes.TIDYING
     if lacks_ranks(model):
         yield observe_ranks
@@ -107,6 +116,10 @@ def _passes(model: ir.Model, edits: Edits, backend: Backend) -> Iterator[Pass]:
         )
     if editing.opset:
         yield functools.partial(passes.set_opset, version=editing.opset)
+    if backend.is_trainable:
+        yield complete_scopes
+    if editing.blocks:
+        yield find_blocks
 
 
 def _dump_folder(job: Job, writing: Writing) -> Path | None:

@@ -11,6 +11,7 @@ from irconv.graph.build import Builder
 from irconv.graph.edit import remove_unused
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import required
+from irconv.graph.training import freeze, is_frozen
 
 
 class CannotFoldError(Exception):
@@ -60,6 +61,7 @@ class Changes:
             for version in versions:
                 kind = role(weight) or Role.CONSTANT
                 copy = Builder(self.model).stored(weight.name or "", version.tensor, kind)
+                freeze(copy, is_frozen(weight))
                 for node, index in version.readers:
                     node.replace_input_with(index, copy)
             if in_place:

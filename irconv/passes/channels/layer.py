@@ -15,6 +15,7 @@ from irconv.graph.edit import set_operand
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.read import Array, attr, is_op, is_stored, operand, required
 from irconv.graph.tensors import derived
+from irconv.graph.training import freeze, is_frozen
 from irconv.passes.channels.changes import Changes
 
 
@@ -115,6 +116,7 @@ class Layer:
         if key not in changes.added:
             kind = role(self.weight) or Role.PARAMETER
             changes.added[key] = b.stored(f"{layer_name(node)}.bias", tensor, kind)
+            freeze(changes.added[key], is_frozen(self.weight))
         bias = changes.added[key]
         if is_op(node, "MatMul"):
             # The node's own output stands for the sum from now on.

@@ -8,8 +8,10 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import dims, is_static, total_size
 from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.metadata import Role, role
+from irconv.graph.modules import pinned_weights
 from irconv.graph.moves import MOVES, moved, moved_inputs
 from irconv.graph.read import behind, is_op, is_stored, producer, required, sole_reader
+from irconv.graph.training import freeze, is_frozen
 
 
 def fold_weight_moves(model: ir.Model) -> None:
@@ -31,10 +33,9 @@ def fold_weight_moves(model: ir.Model) -> None:
             for value in values
             if value.is_graph_output() or any(user not in inside for user in value.consumers())
         ]
-        if (
-            total_size(ends) == total_size(weights)
-            and len({role(weight) for weight in weights}) == 1
-        ):
+        is_alike = len({(role(weight), is_frozen(weight)) for weight in weights}) == 1
+        is_pinned = any(weight.name in pinned_weights(model) for weight in weights)
+        if total_size(ends) == total_size(weights) and is_alike and not is_pinned:
             _fold(model, nodes, ends)
     remove_unused(model)
 
@@ -94,7 +95,7 @@ def _fold(model: ir.Model, nodes: list[ir.Node], ends: list[ir.Value]) -> None:
     for node in nodes:
         source, b = required(node), Builder(model, node)
         kind = role(source) or Role.PARAMETER
-        new = [b.stored("folded", tensor, kind) for tensor in moved(node) or ()]
+        new = [freeze(b.stored("folded", x, kind), is_frozen(source)) for x in moved(node) or ()]
         names.update(dict.fromkeys(new, names[source]))
         results += [value for old, value in zip(node.outputs, new, strict=True) if old in ends]
         replace_node(model, node, new)

@@ -9,15 +9,16 @@ import onnx_ir as ir
 from irconv.graph import Layout, functions
 from irconv.graph.build import Builder
 from irconv.graph.dims import rank
-from irconv.graph.edit import remove_unused
+from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.families import SPATIAL
 from irconv.graph.metadata import set_perm
-from irconv.graph.read import required, subgraphs
+from irconv.graph.modules import classes
+from irconv.graph.read import attr, is_op, producer, required, subgraphs
 from irconv.passes.fold import fold_constants
 
 from . import reshapes  # noqa: F401  (it registers its rules)
 from .rules import RULES
-from .views import Perm, Views
+from .views import Perm, Views, identity, permute
 
 
 def set_layout(model: ir.Model, layout: Layout, channels_last: Collection[str] = ()) -> None:
@@ -32,6 +33,12 @@ def set_layout(model: ir.Model, layout: Layout, channels_last: Collection[str] =
     """
     views = Views(model, is_channels_last=bool(channels_last))
     graph = model.graph
+    perms = [views.port_perm(value, layout) for value in (*graph.inputs, *graph.outputs)]
+    keeps_order = not channels_last and all(not x or x == identity(len(x)) for x in perms)
+    if keeps_order and classes(model) is not None:  # each module keeps its own transposes
+        rewrite(model, _join_transposes)
+        fold_constants(model)
+        return
     for value in graph.inputs:
         if perm := views.port_perm(value, layout):
             views.hold(value, perm)
@@ -39,6 +46,13 @@ def set_layout(model: ir.Model, layout: Layout, channels_last: Collection[str] =
     _deliver(views, graph, [views.port_perm(value, layout) for value in graph.outputs])
     remove_unused(model)
     fold_constants(model)
+
+
+def _join_transposes(b: Builder, node: ir.Node) -> ir.Value | None:
+    first = producer(required(node), "Transpose") if is_op(node, "Transpose") else None
+    if first is None or not (inner := attr(first, "perm")) or not (outer := attr(node, "perm")):
+        return None
+    return b.Transpose(required(first), perm=permute(inner, outer))
 
 
 def _sweep(views: Views, graph: ir.Graph, channels_last: Collection[str]) -> None:

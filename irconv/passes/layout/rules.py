@@ -6,6 +6,7 @@ it changes nothing and returns None.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 import onnx_ir as ir
@@ -16,6 +17,7 @@ from irconv.graph.edit import set_attr, set_operand
 from irconv.graph.families import ELEMENTWISE, REDUCTIONS
 from irconv.graph.read import attr, ints, is_stored, operand, required
 from irconv.graph.standard_inference import find_schema
+from irconv.graph.training import set_training, training
 
 from .views import Perm, Views, identity, inverse, permute
 
@@ -79,7 +81,7 @@ def _common_perm(views: Views, node: ir.Node) -> Perm | None:
     return None if best == identity(count) else best
 
 
-@rule(*ELEMENTWISE, "SiLU")
+@rule(*ELEMENTWISE, "SiLU", "StopGradient")
 def _elementwise(views: Views, node: ir.Node) -> Perm | None:
     if (perm := _common_perm(views, node)) is None:
         return None
@@ -160,6 +162,13 @@ def _unsqueeze(b: Builder, node: ir.Node, perm: Perm) -> Perm | None:
         result.insert(result.index(axis - 1) + 1 if axis else 0, axis)
     set_operand(node, 1, b.constant(sorted(result.index(axis) for axis in added), name="axes"))
     return tuple(result)
+
+
+@_unary("Noise")
+def _noise(b: Builder, node: ir.Node, perm: Perm) -> Perm:
+    axes = sorted(_places(training(node).shared_axes, perm))
+    set_training(node, dataclasses.replace(training(node), shared_axes=tuple(axes)))
+    return perm
 
 
 @_unary("CumSum")

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from irconv.graph.expr import BOOL, INT64, Expr, Port, total
+from irconv.graph.functions import LAYERS
 from irconv.graph.read import attr
+from irconv.graph.training import kept_training, marked
 from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rule
 
 _RECURRENT = ("RNN", "GRU", "LSTM")
@@ -80,6 +82,19 @@ def time_first(op: NodeOps, *inputs: Expr | None, layout: int, **_: Any) -> Outp
 
 
 @rule(*_RECURRENT)
+def input_dropout(op: NodeOps, x: Expr, *others: Expr | None, **_: Any) -> Outputs:
+    """All steps drop the same features."""
+    marks = kept_training(op.builder.model, op.node)
+    if not marks.rate:
+        return None
+    noise = op.builder.node("Noise", x, domain=LAYERS).outputs[0]
+    marked(noise, noise="dropout", rate=marks.rate, shared_axes=(0,))
+    results = op.again(op(noise), *others)
+    marked(results[0].value, recurrent_rate=marks.recurrent_rate)
+    return results
+
+
+@rule(*_RECURRENT)
 def whole_sequences(op: NodeOps, x: Expr, *others: Expr | None, **_: Any) -> Outputs:
     lengths = others[_LENGTHS - 1] if len(others) >= _LENGTHS else None
     if lengths is None or any(length != x.dims[0] for length in lengths.ints()):
@@ -134,7 +149,10 @@ def rnn(
 ) -> Outputs:
     (f,), recurrent = _activations(op, 1), _matrix(r)
     projected = _projected(x, w, *_biases(bias))
-    return _scan(lambda step, h: [f(step + h @ recurrent)], projected, [hidden], lengths, r)
+    dropped = _state_dropout(op, x, r)
+    return _scan(
+        lambda step, h: [f(step + dropped(h) @ recurrent)], projected, [hidden], lengths, r
+    )
 
 
 @rule("GRU")
@@ -151,11 +169,11 @@ def gru(
     **_: Any,
 ) -> Outputs:
     (f, g), biases, recurrent = _activations(op, 1), _biases(bias), _matrix(r)
-    size = r.fixed_size(2)
+    size, dropped = r.fixed_size(2), _state_dropout(op, x, r)
 
     def linear_first(step: Expr, h: Expr) -> list[Expr]:
         update, reset, new = step.split(3, 1)
-        h_update, h_reset, h_new = total([h @ recurrent, *biases[1:]]).split(3, 1)
+        h_update, h_reset, h_new = total([dropped(h) @ recurrent, *biases[1:]]).split(3, 1)
         return [_blend(f(update + h_update), h, g(new + f(reset + h_reset) * h_new))]
 
     if linear_before_reset:
@@ -163,8 +181,8 @@ def gru(
     to_gates, to_new = recurrent.slice(1, 0, 2 * size), recurrent.slice(1, 2 * size)
 
     def reset_first(step: Expr, h: Expr) -> list[Expr]:
-        update, reset = f(step.slice(1, 0, 2 * size) + h @ to_gates).split(2, 1)
-        return [_blend(update, h, g(step.slice(1, 2 * size) + (reset * h) @ to_new))]
+        update, reset = f(step.slice(1, 0, 2 * size) + dropped(h) @ to_gates).split(2, 1)
+        return [_blend(update, h, g(step.slice(1, 2 * size) + (reset * dropped(h)) @ to_new))]
 
     return _scan(reset_first, _projected(x, w, *biases), [hidden], lengths, r)
 
@@ -190,9 +208,10 @@ def lstm(
 ) -> Outputs:
     (f, g, squash), recurrent = _activations(op, 1), _matrix(r)
     peeks = None if peepholes is None else peepholes.squeeze(0).split(3, 0)
+    dropped = _state_dropout(op, x, r)
 
     def cell(step: Expr, h: Expr, c: Expr) -> list[Expr]:
-        *gates, new = (step + h @ recurrent).split(4, 1)
+        *gates, new = (step + dropped(h) @ recurrent).split(4, 1)
 
         def gate(index: int, state: Expr) -> Expr:  # in the order input, output, forget
             return f(gates[index] if peeks is None else gates[index] + peeks[index] * state)
@@ -202,6 +221,15 @@ def lstm(
         return [gate(1, c) * squash.unclipped(c), c]
 
     return _scan(cell, _projected(x, w, *_biases(bias)), [hidden, memory], lengths, r)
+
+
+def _state_dropout(op: NodeOps, x: Expr, r: Expr) -> Callable[[Expr], Expr]:
+    """One mask serves all steps."""
+    if not (rate := kept_training(op.builder.model, op.node).recurrent_rate):
+        return lambda state: state
+    ones = op.full([x.shape[1], r.fixed_size(2)], 1, r.dtype)
+    mask = op(op.builder.Dropout(ones, op.builder.constant(rate)))
+    return lambda state: state * mask
 
 
 def _matrix(weight: Expr) -> Expr:

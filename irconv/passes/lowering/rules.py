@@ -18,6 +18,7 @@ from irconv.graph.build import Builder
 from irconv.graph.expr import Expr, Ops
 from irconv.graph.read import attr, is_used
 from irconv.graph.standard_inference import find_schema
+from irconv.graph.training import set_training, training
 
 Outputs = Expr | Sequence[Expr | None] | None
 Rule = Callable[..., Outputs]
@@ -55,7 +56,9 @@ class NodeOps(Ops):
     def again(self, *operands: Expr | None, **changes: Any) -> list[Expr]:
         """The node once more, with other attributes (None drops one) or fewer `outputs`."""
         options = {"outputs": len(self.node.outputs), **self.node.attributes, **changes}
-        return [*map(self, self.builder.node(self.node.op_type, *operands, **options).outputs)]
+        new = self.builder.node(self.node.op_type, *operands, **options)
+        set_training(new, training(self.node))
+        return [*map(self, new.outputs)]
 
 
 def rule(*op_types: str) -> Callable[[_Rule], _Rule]:

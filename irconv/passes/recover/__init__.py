@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from irconv.graph.edit import rewrite
+from irconv.graph.edit import remove_unused, rewrite
 from irconv.passes.fold import fold_constants
 
 from . import activations, attention, dense, masks, norms, recurrent, splits
@@ -28,12 +28,16 @@ def recover_layers(model: ir.Model) -> None:
         norms.scale_and_shift,
         dense.convolution_bias,
         recurrent.zero_state,
+        masks.joined_axes,
+        masks.whole_lookup,
+        masks.always_true,
+        masks.late_expansion,
         masks.idle_choice,
         masks.idle_mask,
         masks.idle_guard,
     )
     changed = [rewrite(model, rule) for rule in rules]
-    if any(changed):
+    if masks.share_positions(model) or any(changed):
         fold_constants(model)
 
 
@@ -64,7 +68,7 @@ def recover_attention(model: ir.Model) -> None:
     After:  DotAttentionWithBias<scale>(q, k, v, mask)
 
     Keys and values that are repeated for groups of queries are taken before that.
-    It is left apart if dropout stands within it, or if its weights have another reader.
+    It is left apart if its weights have another reader.
     """
-    rewrite(model, attention.zeroed_attention)
     rewrite(model, attention.attention)
+    remove_unused(model)

@@ -2,40 +2,103 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import onnx_ir as ir
 
 from irconv.graph import functions
 from irconv.graph.build import Builder
 from irconv.graph.dims import Dims, dims, is_static, product, rank
-from irconv.graph.metadata import Role, role
+from irconv.graph.metadata import Role, is_filler, role
 from irconv.graph.moves import MOVES
 from irconv.graph.patterns import Match, Pattern, match, op
 from irconv.graph.read import array, attr, ints, is_op, producer, required, scalar, sole_reader
+from irconv.graph.training import marked
 
 _PRODUCT = op.MatMul("queries", "keys", name="product")
 _SCALED: Pattern = [op.Mul(_PRODUCT, "factor"), op.Div(_PRODUCT, "divisor"), _PRODUCT]
-_WEIGHTS = op.Softmax([op.Add(_SCALED, "mask"), _SCALED], name="weights")
-_GUARDED = op.Where(op.IsNaN(_WEIGHTS, name="guard"), 0, _WEIGHTS)
-_ATTENTION = op.MatMul([_GUARDED, _WEIGHTS], "values")
+_FILLED: Pattern = [op.Where("shown", _SCALED, "fill"), op.Where("hidden", "fill", _SCALED)]
+_WEIGHTS = op.Softmax([op.Add(_SCALED, "mask"), _FILLED, _SCALED], name="weights")
+_GUARDED: Pattern = [
+    op.Where(op.IsNaN(_WEIGHTS, name="guard"), 0, _WEIGHTS),
+    op.Where(
+        "shown", op.Softmax(op.Where("shown", _SCALED, "fill"), name="weights"), 0, name="guard"
+    ),
+]
+
+
+def _dropped(weights: Pattern) -> Pattern:
+    return [op.Dropout(weights, "rate", "mode"), op.Dropout(weights, "rate"), weights]
+
+
+_ATTENTION = op.MatMul(_dropped([_GUARDED, _WEIGHTS]), "values")
 _SEES_ANY = op.Cast(op.ReduceMax(op.Cast("visible"), "axes", name="any"), name="sees_any")
 _SAFE_WEIGHTS = op.Softmax(op.Add(_SCALED, op.Where(_SEES_ANY, "mask", 0)), name="weights")
-_ZEROED = op.Where(_SEES_ANY, op.MatMul(_SAFE_WEIGHTS, "values"), 0)
+_ZEROED = op.Where(_SEES_ANY, op.MatMul(_dropped(_SAFE_WEIGHTS), "values"), 0)
 _REPEATED = op.Reshape(op.Expand(op.Unsqueeze("heads", "axis"), "sizes", name="spread"), "shape")
+LOWEST = float(np.finfo(np.float32).min)
+_HIDING = -1e9
+"""Beside a score, a number as low as this has no weight after a softmax."""
 _TURN = [0, 1, 3, 2]
 
 
-def attention(b: Builder, node: ir.Node) -> ir.Value | None:
+@dataclass(frozen=True)
+class Attention:
+    queries: ir.Value
+    turned_keys: ir.Value
+    values: ir.Value
+    mask: ir.Value | None
+    """It is added to the scores."""
+    scale: float
+    dropout: float
+
+
+def find_attention(b: Builder, node: ir.Node) -> Attention | None:
+    """The attention that ends in this node, if it gives zeros where a mask of -inf hides all."""
+    found = _plain(node) or _zeroed(node)
+    if found is None or not _fits(found):
+        return None
+    factor, divisor = (_positive(found.values.get(name)) for name in ("factor", "divisor"))
+    rate = scalar(found["rate"]) if "rate" in found.values else 0.0
+    if (
+        factor is None
+        or divisor is None
+        or rate is None
+        or not is_filler(found.values.get("mode"), 0)
+    ):
+        return None
+    (queries, first), (keys, second) = _unscaled(found["queries"]), _unscaled(found["keys"])
+    scale, mask = first * second * factor / divisor, found.values.get("mask")
+    if "fill" in found.values and (mask := _as_bias(b, found)) is None:
+        return None
+    return Attention(queries, keys, found["values"], mask, scale, float(str(np.float32(rate))))
+
+
+def _as_bias(b: Builder, found: Match) -> ir.Value | None:
+    """For a mask that replaces scores. Added to one, the lowest float does the same."""
+    fill = scalar(found["fill"]) if role(found["fill"]) == Role.CONSTANT else None
+    if fill is None or not fill <= _HIDING or rank(found["fill"]):
+        return None
+    condition, is_guarded = found.values.get("shown") or found["hidden"], "guard" in found.values
+    is_zeroed = is_guarded and (fill == -np.inf or found.node("guard").inputs[0] is condition)
+    ends = [np.float32(0), np.float32(-np.inf if is_zeroed or fill == -np.inf else LOWEST)]
+    ends = ends if "shown" in found.values else ends[::-1]
+    elements = array(condition)
+    bias = b.Where(condition, *ends) if elements is None else b.constant(np.where(elements, *ends))
+    return bias if is_zeroed or always_shows_a_key(bias) else None
+
+
+def _plain(node: ir.Node) -> Match | None:
     found = match(node, _ATTENTION) if is_op(node, "MatMul") else None
     if found is None:
         return None
     # A query that sees no key gives zeros. Without the guard, the source gives NaN for it.
     mask = found.values.get("mask")
-    is_alike = mask is None or "guard" in found.values or always_shows_a_key(mask)
-    return _fused(b, found) if is_alike else None
+    return found if mask is None or "guard" in found.values or always_shows_a_key(mask) else None
 
 
-def zeroed_attention(b: Builder, node: ir.Node) -> ir.Value | None:
+def _zeroed(node: ir.Node) -> Match | None:
     """The form that finds the queries that see no key in the mask, and zeroes their results."""
     found = match(node, _ZEROED) if is_op(node, "Where") else None
     if found is None or found["visible"].dtype != ir.DataType.BOOL:
@@ -45,27 +108,28 @@ def zeroed_attention(b: Builder, node: ir.Node) -> ir.Value | None:
     negation = producer(visible, "Not")
     test = negation and producer(required(negation), "Equal")
     is_of_mask = test and test.inputs[0] is mask and scalar(test.inputs[1]) == -np.inf
-    return _fused(b, found) if is_over_keys and (is_of_mask or _visible(mask) is visible) else None
+    return found if is_over_keys and (is_of_mask or visible_in(mask) is visible) else None
 
 
-def _fused(b: Builder, found: Match) -> ir.Value | None:
-    if not _fits(found):
+def attention(b: Builder, node: ir.Node) -> ir.Value | None:
+    if _is_within_attention(node) or (found := find_attention(b, node)) is None:
         return None
-    factor, divisor = (_positive(found.values.get(name)) for name in ("factor", "divisor"))
-    if factor is None or divisor is None:
-        return None
-    (queries, first), (keys, second) = _unscaled(found["queries"]), _unscaled(found["keys"])
-    if shared := _shared_heads(keys, found["values"]):
-        op_type, operands = "DotAttentionGrouped", [queries, *shared]
+    if shared := _shared_heads(found.turned_keys, found.values):
+        op_type, operands = "DotAttentionGrouped", [found.queries, *shared]
     else:
         op_type = "DotAttention"
-        operands = [queries, b.Transpose(keys, perm=_TURN), found["values"]]
-    if mask := found.values.get("mask"):
-        visible = _visible(mask)
+        operands = [found.queries, b.Transpose(found.turned_keys, perm=_TURN), found.values]
+    if found.mask:
+        visible = visible_in(found.mask)
         op_type += "WithMask" if visible else "WithBias"
-        operands.append(visible or mask)
-    scale = first * second * factor / divisor
-    return b.node(op_type, *operands, scale=scale, domain=functions.LAYERS).outputs[0]
+        operands.append(visible or found.mask)
+    fused = b.node(op_type, *operands, scale=found.scale, domain=functions.LAYERS)
+    return marked(fused.outputs[0], rate=found.dropout)
+
+
+def _is_within_attention(node: ir.Node) -> bool:
+    reader = sole_reader(node.outputs[0])
+    return reader is not None and _zeroed(reader) is not None
 
 
 def _shared_heads(turned_keys: ir.Value, values: ir.Value) -> list[ir.Value]:
@@ -97,7 +161,7 @@ def _fits(found: Match) -> bool:
     is_over_keys = attr(found.node("weights"), "axis", -1) in (-1, 3)
     if not is_over_keys or found["queries"].dtype != ir.DataType.FLOAT:
         return False
-    mask = found.values.get("mask")
+    mask = next(filter(None, map(found.values.get, ("mask", "shown", "hidden"))), None)
     return mask is None or _covers(dims(mask) or (), dims(found["product"]) or ())
 
 
@@ -146,7 +210,7 @@ def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
     return value, 1.0
 
 
-def _visible(mask: ir.Value) -> ir.Value | None:
+def visible_in(mask: ir.Value) -> ir.Value | None:
     """The condition of `Where(condition, 0, -inf)`."""
     choice = producer(mask, "Where")
     if choice is None or dims(required(choice)) != dims(mask):

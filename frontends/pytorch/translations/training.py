@@ -1,0 +1,53 @@
+"""Operators that carry what a module does in training through the exporter."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from irconv.graph.build import Builder
+from irconv.graph.metadata import NATURAL_INDICES
+from irconv.graph.training import Training, marked
+
+from .table import aten, translates
+
+
+@torch.library.custom_op("irconv::mark", mutates_args=())
+def _mark(x: Tensor, facts: str) -> Tensor:
+    return x.clone()
+
+
+@_mark.register_fake
+def _(x: Tensor, facts: str) -> Tensor:
+    return torch.empty_like(x)
+
+
+def mark(x: Tensor, facts: Training) -> Tensor:
+    """A copy, which becomes an Identity with these marks."""
+    result: Tensor = _mark(x, json.dumps(dataclasses.asdict(facts)))
+    return result
+
+
+def idle_dropout(x: Tensor, rate: float) -> Tensor:
+    """Outside training the exporter forgets `dropout`, but translates `native_dropout`.
+
+    That gives back its operand, so without a copy the other readers of `x` would follow it.
+    """
+    return torch.native_dropout(x.clone(), rate, False)[0] if rate else x
+
+
+@translates(torch.ops.irconv.mark.default)
+def marked_identity(b: Builder, x: ir.Value, facts: str) -> ir.Value:
+    fields = json.loads(facts)
+    return marked(b.Identity(x), **fields | {"shared_axes": tuple(fields["shared_axes"])})
+
+
+@translates(aten.embedding.default)
+def embedding(b: Builder, table: ir.Value, indices: ir.Value, padding: int, *_: object) -> ir.Value:
+    node = b.node("Gather", table, indices)
+    node.metadata_props[NATURAL_INDICES] = "true"
+    return marked(node.outputs[0], padding_index=padding if padding >= 0 else None)

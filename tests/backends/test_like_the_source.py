@@ -1,0 +1,278 @@
+"""Both regenerated models train as their source does: gradients, statistics and dropout."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+import torch.nn.functional as F
+from keras import layers, ops
+from torch import nn
+
+import irconv
+from tests.support.artifacts import generated
+
+TARGETS = ["torch", "keras"]
+
+
+class Trained:
+    """A model of either framework in training mode, on inputs in the source's layout."""
+
+    def __init__(self, model, report=None):
+        self.model, self.is_torch = model, isinstance(model, nn.Module)
+        self.perms = [report.inputs[0].perm, report.outputs[0].perm] if report else [None, None]
+
+    def _run(self, x):
+        x = x.transpose(self.perms[0]).copy() if self.perms[0] else x
+        return (
+            self.model.train()(torch.from_numpy(x))
+            if self.is_torch
+            else self.model(x, training=True)
+        )
+
+    def __call__(self, x):
+        y = ops.convert_to_numpy(self._run(x).detach() if self.is_torch else self._run(x))
+        return y.transpose(np.argsort(self.perms[1])) if self.perms[1] else y
+
+    def gradients(self, x):
+        """Each learned number with its gradient, in the order of the numbers."""
+        if self.is_torch:
+            weights = [each for each in self.model.parameters() if each.requires_grad]
+            found = torch.autograd.grad(self._run(x).sin().sum(), weights, materialize_grads=True)
+            weights = [each.detach() for each in weights]
+        else:
+            with tf.GradientTape() as tape:
+                loss = ops.sum(ops.sin(self._run(x)))
+            weights = self.model.trainable_weights
+            found = tape.gradient(loss, [x.value for x in weights], unconnected_gradients="zero")
+            found = map(tf.convert_to_tensor, found)
+        rows = np.stack(
+            [np.concatenate([np.ravel(x.numpy()) for x in each]) for each in (weights, found)], 1
+        )
+        return rows[np.argsort(rows[:, 0])]
+
+    def statistics(self, kind):
+        if self.is_torch:
+            found = [x for key, x in self.model.state_dict().items() if f"running_{kind}" in key]
+        else:
+            found = [x for x in self.model.weights if x.name.startswith(f"moving_{kind}")]
+        return np.sort(np.concatenate([x.numpy() for x in found]))
+
+
+def regenerate(source, target, folder, shape=None):
+    options = {"input_shape": f"x={shape}"} if shape else {}
+    report = irconv.convert(source, target, output=folder / target, verify=False, **options)
+    assert not report.warnings
+    return Trained(generated(folder / target).load(), report)
+
+
+def seeded(model):
+    random = np.random.default_rng(0)
+    if isinstance(model, nn.Module):
+        for weight in model.parameters():
+            weight.data = torch.from_numpy(random.uniform(-1, 1, weight.shape).astype("f"))
+    else:
+        for weight in model.weights:
+            low = 0.5 if "variance" in weight.name else -1
+            weight.assign(random.uniform(low, 1, weight.shape))
+    return model
+
+
+def numbers(*shape, seed=1):
+    return np.random.default_rng(seed).uniform(0.5, 2, shape).astype("f")
+
+
+class KeptNorm(nn.BatchNorm1d):
+    def train(self, mode=True):
+        return super().train(False)
+
+
+class Partly(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(7, 4, padding_idx=2)
+        self.frozen, self.bias_only = nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4)
+        self.bias_only.weight.requires_grad_(False)
+        self.scale = nn.Parameter(torch.ones(4), requires_grad=False)
+        self.teacher, self.kept = nn.Linear(4, 4), KeptNorm(4)
+        self.averaging, self.fixed_affine = nn.BatchNorm1d(4, momentum=None), nn.BatchNorm1d(4)
+        self.fixed_affine.requires_grad_(False)
+        self.averaging.num_batches_tracked += 2
+
+    def forward(self, x):
+        x = self.bias_only(self.frozen(self.table(x).sum(1))) * self.scale
+        with torch.no_grad():
+            taught = self.teacher(x)
+        x = x + (x.round() - x).detach() + taught * x.data
+        return self.kept(x) + self.averaging(x) * self.fixed_affine(x.cos())
+
+
+def partly_in_keras():
+    base = keras.Sequential([keras.Input((4,)), layers.Dense(4), layers.BatchNormalization()])
+    base.trainable = False
+    x = inputs = keras.Input((3,))
+    x = layers.BatchNormalization(momentum=0.5)(base(layers.Dense(4)(x)))
+    x = layers.Dense(4, trainable=False)(x) * ops.stop_gradient(x)
+    return keras.Model(inputs, layers.BatchNormalization()(x, training=False))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("source", ["module", "live", "file"])
+def test_gradients_and_statistics(source, target, tmp_path):
+    rows = 32
+    if source == "module":
+        model = given = seeded(Partly())
+        batches = np.random.default_rng(0).integers(0, 7, (3, rows, 3))
+    else:
+        model = given = seeded(partly_in_keras())
+        batches = numbers(3, rows, 3)
+    if source == "file":
+        model.save(given := tmp_path / "source.keras")
+    new = regenerate(given, target, tmp_path, "batch,3:int64" * (source == "module"))
+    old = Trained(model)
+    for x in batches:
+        np.testing.assert_allclose(new.gradients(x), old.gradients(x), rtol=1e-3, atol=2e-3)
+    np.testing.assert_allclose(new.statistics("mean"), old.statistics("mean"), atol=1e-5)
+    closeness = 1e-5 if new.is_torch == old.is_torch else 1.01 / (rows - 1)
+    np.testing.assert_allclose(new.statistics("var"), old.statistics("var"), rtol=closeness)
+
+
+class DropPath(nn.Module):
+    def forward(self, x):
+        if not self.training:
+            return x
+        return x / 0.75 * (0.75 + torch.rand(len(x), 1, 1, 1)).floor()
+
+
+class Dropping(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.conv, self.step = nn.Conv2d(3, 5, 1), step
+
+    def forward(self, x):
+        x = self.conv(x)
+        return self.step(x) if isinstance(self.step, nn.Module) else self.step(x, self.training)
+
+
+def dropping_in_keras(layer):
+    return keras.Sequential([keras.Input((4, 6, 3)), layers.Conv2D(5, 1), layer])
+
+
+DROPOUTS = {
+    "Dropout2d": lambda: Dropping(nn.Dropout2d(0.25)),
+    "stochastic depth": lambda: Dropping(DropPath()),
+    "a rate of 0 in eval mode": lambda: Dropping(lambda x, on: F.dropout(x, 0.25 * on, on)),
+    "SpatialDropout2D": lambda: dropping_in_keras(layers.SpatialDropout2D(0.25)),
+    "noise_shape": lambda: dropping_in_keras(layers.Dropout(0.25, noise_shape=(None, 1, 6, 1))),
+}
+
+
+def shared_axes(dropped):
+    return [axis for axis in range(dropped.ndim) if (dropped == dropped.take([0], axis)).all()]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", DROPOUTS)
+def test_values_drop_at_the_same_rate_along_the_same_axes(name, target, tmp_path):
+    keras.utils.set_random_seed(0)
+    torch.manual_seed(0)
+    old = Trained(seeded(DROPOUTS[name]()))
+    x = numbers(2000, *((3, 4, 6) if old.is_torch else (4, 6, 3)))
+    new = regenerate(old.model, target, tmp_path, "batch,3,4,6" * old.is_torch)
+    got, wanted = new(x), old(x)
+    assert (got == 0).mean() == pytest.approx(0.25, abs=0.04)
+    assert shared_axes(got == 0) == shared_axes(wanted == 0)
+    both = (got != 0) & (wanted != 0)
+    np.testing.assert_allclose(got[both], wanted[both], atol=1e-5)
+
+
+class Attending(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.attention, self.how = nn.MultiheadAttention(4, 2, 0.3, batch_first=True), how
+
+    def forward(self, x):
+        if self.how == "function":
+            heads = x.unflatten(2, (2, 2)).transpose(1, 2)
+            rate = 0.3 if self.training else 0.0
+            return F.scaled_dot_product_attention(heads, heads, heads, dropout_p=rate).flatten(1)
+        return self.attention(x, x, x, need_weights=self.how == "weights")[0]
+
+
+def on_sequences(call):
+    inputs = keras.Input((5, 4))
+    return keras.Model(inputs, call(inputs))
+
+
+WITHIN = {
+    "sdpa": lambda: Attending("function"),
+    "MultiheadAttention": lambda: Attending("fused"),
+    "MultiheadAttention with weights": lambda: Attending("weights"),
+    "MultiHeadAttention": lambda: on_sequences(
+        lambda x: layers.MultiHeadAttention(2, 2, dropout=0.3)(x, x)
+    ),
+    "LSTM": lambda: on_sequences(layers.LSTM(3, dropout=0.3)),
+    "recurrent": lambda: on_sequences(layers.LSTM(3, recurrent_dropout=0.4)),
+    "GaussianNoise": lambda: on_sequences(layers.GaussianNoise(0.3)),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", WITHIN)
+def test_dropout_within_a_layer_spreads_results_as_far(name, target, tmp_path):
+    keras.utils.set_random_seed(0)
+    torch.manual_seed(0)
+    old = Trained(seeded(WITHIN[name]()))
+    new = regenerate(old.model, target, tmp_path, "batch,5,4" * old.is_torch)
+    x = numbers(1, 5, 4).repeat(20_000, 0)
+    got, wanted = new(x), old(x)
+    assert wanted.std(0).mean() > 0.005
+    np.testing.assert_allclose(got.std(0), wanted.std(0), rtol=0.08, atol=1e-4)
+
+
+def test_making_a_keras_model_trainable_trains_no_constant(tmp_path):
+    class Blurred(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv2d(3, 3, 1, bias=False)
+            self.register_buffer("blur", torch.rand(3, 3, 3, 3), persistent=False)
+            self.register_buffer("offsets", torch.rand(3, 6, 6))
+
+        def forward(self, x):
+            return F.conv2d(self.conv(x), self.blur) + self.offsets
+
+    regenerate(Blurred(), "keras", tmp_path, "batch,3,8,8")
+    model = keras.models.load_model(tmp_path / "keras/model.keras")
+    model.trainable = True
+    assert [weight.shape for weight in model.trainable_weights] == [(1, 1, 3, 3)]
+
+
+class Rounding(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.round()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient
+
+
+class Unusual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.codes = nn.Parameter(torch.ones(4))
+
+    def forward(self, x):
+        if self.training:
+            self.codes.data.mul_(2)
+            self.codes.data = self.codes + 1
+            x = x.roll(int(torch.randint(3, (2,))[0]), 0)
+        return Rounding.apply(x) * self.codes
+
+
+def test_what_is_lost_is_named_only_for_a_target_that_trains(tmp_path):
+    options = {"input_shape": "x=2,4", "verify": False}
+    assert not irconv.convert(Unusual(), output=tmp_path / "net.onnx", **options).warnings
+    first, second = irconv.convert(Unusual(), "torch", output=tmp_path / "out", **options).warnings
+    assert "backward method of Rounding" in first and "random steps of the model" in second
+    assert generated(tmp_path / "out").load().codes.tolist() == [1] * 4
