@@ -140,6 +140,7 @@ _REPLACEMENTS: dict[object, Callable[..., Any]] = {
         for name in ("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm")
         for func in (getattr(functional, name), getattr(aten, name).default)
     },
+    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     Tensor.__rsub__: _subtracted_from,
     functional.embedding_bag: _bags_of_rows,
 }

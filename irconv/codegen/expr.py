@@ -5,8 +5,8 @@ Data enters only through `literal`, so no name in a model can become code.
 
 from __future__ import annotations
 
-import re
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NoReturn

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from irconv.codegen.expr import (
-    Binding,
     Bracketed,
     Expr,
     FString,

@@ -213,6 +213,7 @@ WITHIN = {
     ),
     "LSTM": lambda: on_sequences(layers.LSTM(3, dropout=0.3)),
     "recurrent": lambda: on_sequences(layers.LSTM(3, recurrent_dropout=0.4)),
+    "both": lambda: on_sequences(layers.GRU(3, dropout=0.2, recurrent_dropout=0.3)),
     "GaussianNoise": lambda: on_sequences(layers.GaussianNoise(0.3)),
 }
 

@@ -157,7 +157,8 @@ def _whole_states(stack: Sequence[ir.Node]) -> list[ir.Value | None] | None:
         count = static_dims(required(stack[0], 1))[0]
         forms = [cut and (required(cut), *(ints(x) for x in cut.inputs[1:4])) for cut in cuts]
         wanted = [(whole, [n * count], [(n + 1) * count], [0]) for n in range(len(stack))]
-        if not whole or forms != wanted or (dims(whole) or (0,))[0] != count * len(stack):
+        levels = (dims(whole) or (0,))[0] if whole else 0
+        if forms != wanted or (isinstance(levels, int) and levels != count * len(stack)):
             return None
         found.append(whole)
     return found

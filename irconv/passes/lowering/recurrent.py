@@ -14,6 +14,7 @@ from irconv.passes.lowering.rules import CannotLowerError, NodeOps, Outputs, rul
 
 _RECURRENT = ("RNN", "GRU", "LSTM")
 _LENGTHS, _STATES = 4, (5, 6)  # positions among the inputs
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _PARAMETERS: dict[str, dict[str, float | None]] = {
     **{name: {} for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")},
@@ -83,14 +84,14 @@ def time_first(op: NodeOps, *inputs: Expr | None, layout: int, **_: Any) -> Outp
 
 @rule(*_RECURRENT)
 def input_dropout(op: NodeOps, x: Expr, *others: Expr | None, **_: Any) -> Outputs:
-    """All steps drop the same features."""
+    """All steps drop the same features. With recurrent dropout, `_projected` does it by gate."""
     marks = kept_training(op.builder.model, op.node)
-    if not marks.rate:
+    if not marks.rate or marks.recurrent_rate:
         return None
     noise = op.builder.node("Noise", x, domain=LAYERS).outputs[0]
     marked(noise, noise="dropout", rate=marks.rate, shared_axes=(0,))
     results = op.again(op(noise), *others)
-    marked(results[0].value, recurrent_rate=marks.recurrent_rate)
+    marked(results[0].value)
     return results
 
 
@@ -147,12 +148,9 @@ def rnn(
     hidden: Expr | None = None,
     **_: Any,
 ) -> Outputs:
-    (f,), recurrent = _activations(op, 1), _matrix(r)
-    projected = _projected(x, w, *_biases(bias))
-    dropped = _state_dropout(op, x, r)
-    return _scan(
-        lambda step, h: [f(step + dropped(h) @ recurrent)], projected, [hidden], lengths, r
-    )
+    (f,), recurrent = _activations(op, 1), _of_state(op, x, _matrix(r), 1)
+    projected = _projected(op, x, w, *_biases(bias))
+    return _scan(lambda step, h: [f(step + recurrent(h))], projected, [hidden], lengths, r)
 
 
 @rule("GRU")
@@ -169,22 +167,23 @@ def gru(
     **_: Any,
 ) -> Outputs:
     (f, g), biases, recurrent = _activations(op, 1), _biases(bias), _matrix(r)
-    size, dropped = r.fixed_size(2), _state_dropout(op, x, r)
+    size, whole = r.fixed_size(2), _of_state(op, x, recurrent, 3)
 
     def linear_first(step: Expr, h: Expr) -> list[Expr]:
         update, reset, new = step.split(3, 1)
-        h_update, h_reset, h_new = total([dropped(h) @ recurrent, *biases[1:]]).split(3, 1)
+        h_update, h_reset, h_new = total([whole(h), *biases[1:]]).split(3, 1)
         return [_blend(f(update + h_update), h, g(new + f(reset + h_reset) * h_new))]
 
     if linear_before_reset:
-        return _scan(linear_first, _projected(x, w, *biases[:1]), [hidden], lengths, r)
-    to_gates, to_new = recurrent.slice(1, 0, 2 * size), recurrent.slice(1, 2 * size)
+        return _scan(linear_first, _projected(op, x, w, *biases[:1]), [hidden], lengths, r)
+    to_gates = _of_state(op, x, recurrent.slice(1, 0, 2 * size), 2)
+    to_new = _of_state(op, x, recurrent.slice(1, 2 * size), 1)
 
     def reset_first(step: Expr, h: Expr) -> list[Expr]:
-        update, reset = f(step.slice(1, 0, 2 * size) + dropped(h) @ to_gates).split(2, 1)
-        return [_blend(update, h, g(step.slice(1, 2 * size) + (reset * dropped(h)) @ to_new))]
+        update, reset = f(step.slice(1, 0, 2 * size) + to_gates(h)).split(2, 1)
+        return [_blend(update, h, g(step.slice(1, 2 * size) + to_new(reset * h)))]
 
-    return _scan(reset_first, _projected(x, w, *biases), [hidden], lengths, r)
+    return _scan(reset_first, _projected(op, x, w, *biases), [hidden], lengths, r)
 
 
 def _blend(share: Expr, old: Expr, new: Expr) -> Expr:
@@ -206,12 +205,11 @@ def lstm(
     input_forget: int,
     **_: Any,
 ) -> Outputs:
-    (f, g, squash), recurrent = _activations(op, 1), _matrix(r)
+    (f, g, squash), recurrent = _activations(op, 1), _of_state(op, x, _matrix(r), 4)
     peeks = None if peepholes is None else peepholes.squeeze(0).split(3, 0)
-    dropped = _state_dropout(op, x, r)
 
     def cell(step: Expr, h: Expr, c: Expr) -> list[Expr]:
-        *gates, new = (step + dropped(h) @ recurrent).split(4, 1)
+        *gates, new = (step + recurrent(h)).split(4, 1)
 
         def gate(index: int, state: Expr) -> Expr:  # in the order input, output, forget
             return f(gates[index] if peeks is None else gates[index] + peeks[index] * state)
@@ -220,16 +218,22 @@ def lstm(
         c = (1 - write if input_forget else gate(2, c)) * c + write * g(new)
         return [gate(1, c) * squash.unclipped(c), c]
 
-    return _scan(cell, _projected(x, w, *_biases(bias)), [hidden, memory], lengths, r)
+    return _scan(cell, _projected(op, x, w, *_biases(bias)), [hidden, memory], lengths, r)
 
 
-def _state_dropout(op: NodeOps, x: Expr, r: Expr) -> Callable[[Expr], Expr]:
-    """One mask serves all steps."""
-    if not (rate := kept_training(op.builder.model, op.node).recurrent_rate):
-        return lambda state: state
-    ones = op.full([x.shape[1], r.fixed_size(2)], 1, r.dtype)
-    mask = op(op.builder.Dropout(ones, op.builder.constant(rate)))
-    return lambda state: state * mask
+def _of_state(op: NodeOps, x: Expr, matrix: Expr, gates: int) -> Callable[[Expr], Expr]:
+    return _product(x, matrix, gates, kept_training(op.builder.model, op.node).recurrent_rate)
+
+
+def _product(x: Expr, matrix: Expr, gates: int, rate: float) -> Callable[[Expr], Expr]:
+    """With dropout, each gate has a mask of its own, which serves all steps. Keras has it so."""
+    if not rate:
+        return lambda operand: operand @ matrix
+    op, b = x.op, x.op.builder
+    ones = op.full([gates, x.shape[1], matrix.fixed_size(0)], 1, matrix.dtype)
+    masks = op(b.Dropout(ones, b.constant(rate)))
+    pairs = [(masks.take(gate), part) for gate, part in enumerate(matrix.split(gates, 1))]
+    return lambda operand: op.concat([(operand * mask) @ part for mask, part in pairs], -1)
 
 
 def _matrix(weight: Expr) -> Expr:
@@ -240,9 +244,10 @@ def _biases(bias: Expr | None) -> list[Expr]:
     return [] if bias is None else bias.squeeze(0).split(2, 0)
 
 
-def _projected(x: Expr, w: Expr, *biases: Expr) -> Expr:
+def _projected(op: NodeOps, x: Expr, w: Expr, *biases: Expr) -> Expr:
     """The input's share of the gates, for all steps at once."""
-    return total([x @ _matrix(w), *biases])
+    rate, gates = kept_training(op.builder.model, op.node).rate, _GATES[op.node.op_type]
+    return total([_product(x, _matrix(w), gates, rate)(x), *biases])
 
 
 def _scan(

@@ -35,6 +35,21 @@ def test_every_helper_passes():
         "class M(nn.Module):\n    def forward(self):\n        self.compile = self.compile()",
         "self.hub = lambda self: self.hub",
         "def broken(",
+        *(
+            f"class M(nn.Module):\n    def forward(self, x):\n        self.save = 1; {line}"
+            for line in [
+                "self.part = torch; self.part.save(x)",
+                "self.part = nn.Module(); self.part, y = torch, 1; self.part.save(x)",
+                "self.part = nn.Module(); x.part = torch; self.part.save(x)",
+                "self.part = nn.Buffer(x); self.part[0].save(x)",
+                "nn = x; self.part = nn.Linear(); self.part.save(x)",
+                "self.part = M(); [self.part.save(x) for M in x]",
+                "self._modules = 1; self._modules",
+                "nn.Linear = x",
+                "super().__init__.save",
+                "x.save(x)",
+            ]
+        ),
     ],
 )
 def test_anything_else_is_a_stranger(code):

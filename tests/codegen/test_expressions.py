@@ -1,4 +1,4 @@
-"""However an expression is broken into lines, Python reads the tree that was built."""
+"""However expressions are nested, Python reads the tree that was built."""
 
 import ast
 import random
@@ -6,8 +6,17 @@ import random
 import pytest
 
 import irconv
-from irconv.codegen.expr import Name, Reference, binary, conditional, literal, negation, star
-from irconv.codegen.lines import wrap
+from irconv.codegen.expr import (
+    Name,
+    Reference,
+    binary,
+    conditional,
+    literal,
+    negation,
+    rebuilt,
+    star,
+)
+from irconv.codegen.statements import Statement
 from tests.support.graphs import parse
 
 SYMBOLS = ["or", "==", "<", "|", "^", "&", "<<", "+", "-", "*", "/", "//", "%", "@"]
@@ -88,21 +97,13 @@ def tree(statement):
     return ast.dump(parsed)
 
 
-@pytest.mark.parametrize("prefix", ["", "x = ", "return "])
-def test_random_expressions(prefix):
-    broken = 0
+@pytest.mark.parametrize("keyword", ["", "return "])
+def test_random_expressions(keyword):
     for seed in range(300):
-        expr, text = Expressions(f"{prefix}{seed}").any(1 + seed % 3)
-        lines = wrap(prefix, expr, 1)
-        assert tree("\n".join(lines)) == tree(f"    {prefix}{text}"), seed
-        broken += len(lines) > 1
-    assert broken > 50
-
-
-def test_a_tuple_within_a_value_keeps_its_parentheses_at_any_width():
-    for length in range(60, 90):
-        expr = Name("n" * length) + (1, 2)  # noqa: RUF005
-        assert tree("\n".join(wrap("x = ", expr, 1))) == tree(f"    x = {expr}")
+        expr, text = Expressions(f"{keyword}{seed}").any(1 + seed % 3)
+        for each in expr, rebuilt(expr, lambda _: None):
+            [line] = Statement([], each, keyword=keyword).lines(1)
+            assert tree(line) == tree(f"    {keyword}{text}"), seed
 
 
 def test_more_operands_than_python_can_nest(tmp_path):
