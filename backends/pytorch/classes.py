@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from irconv.codegen.statements import count_reads
 import dataclasses
 import itertools
 import re
@@ -205,11 +206,12 @@ def _returned(results: Sequence[Variable]) -> str:
 
 
 def _joined_sizes(statements: Sequence[Statement]) -> list[Statement]:
-    """`batch, length = x.shape[:2]`"""
+    """`batch, length = x.shape[:2]`. One that is read once will be written in place."""
+    reads = count_reads(statements)
 
     def axis(statement: Statement) -> int:
         found = re.fullmatch(r"\w+\.shape\[(\d+)\]", str(statement.value))
-        return int(found[1]) if found and len(statement.targets) == 1 else -1
+        return int(found[1]) if found and [reads[x] > 1 for x in statement.targets] == [True] else -1
 
     done = []
     for tensor, group in itertools.groupby(statements, lambda x: axis(x) >= 0 and x.reads()):

@@ -153,7 +153,7 @@ def _whole_states(stack: Sequence[ir.Node]) -> list[ir.Value | None] | None:
             found.append(None)
             continue
         cuts = [producer(operand(node, place), "Slice") for node in stack]
-        whole = cuts[0] and required(cuts[0])
+        whole = required(cuts[0]) if cuts[0] else None
         count = static_dims(required(stack[0], 1))[0]
         forms = [cut and (required(cut), *(ints(x) for x in cut.inputs[1:4])) for cut in cuts]
         wanted = [(whole, [n * count], [(n + 1) * count], [0]) for n in range(len(stack))]

@@ -33,8 +33,8 @@ WEIGHTS = NORM | {
     "token": (1, 2),
 }
 ENDINGS = {
-    "functional": "y = Add(p, token)",
-    "subclass": "n = Shape(p)  t = Expand(token, n)  y = Add(p, t)",
+    "functional": "n = Shape(p)  t = Expand(token, n)  y = Add(p, t)",
+    "subclass": "n = Shape(p)  t = ConstantOfShape(n)  y = Sum(p, t, token)",
 }
 
 USER = """

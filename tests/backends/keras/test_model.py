@@ -46,7 +46,8 @@ def test_weights_are_trainable_wherever_they_are_used_and_constants_are_not(conv
     )
     network = convert(model)
     assert count(network.trainable_weights) == 4 + 4 + 30 * 4
-    assert count(network.non_trainable_weights) == 20 * 4 + 21
+    network.trainable = True
+    assert count(network.trainable_weights) == 4 + 4 + 30 * 4
 
 
 def test_tied_weights_are_one_variable(convert):

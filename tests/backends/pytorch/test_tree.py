@@ -151,7 +151,8 @@ def convert(kind, folder, **options):
 @pytest.mark.parametrize("kind", CASES)
 def test_checkpoints_load_both_ways(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(loader, "LARGE_BYTES", 0 if kind is Rearranged else loader.LARGE_BYTES)
-    assert not convert(kind, folder := tmp_path / "out", verify=False).warnings
+    folder = tmp_path / "out"
+    assert not convert(kind, folder, verify=False).warnings
     sizes = [int(size) if size.isdecimal() else 8 for size in CASES[kind].split(",")]
     x = torch.randint(9, sizes) if kind is Rearranged else torch.randn(sizes)
     code, other = generated(folder), drawn(kind, 1)
@@ -167,7 +168,8 @@ def test_checkpoints_load_both_ways(kind, tmp_path, monkeypatch):
     assert first_stranger((folder / "model.py").read_bytes()) is None
     for words in ["format", "--check"], ["check", "--select", "E4,E7,E9,F,I"]:
         ruff = [sys.executable, "-m", "ruff", *words, "--isolated", "--no-cache", folder]
-        assert not (done := subprocess.run(ruff, capture_output=True, text=True)).returncode, done
+        done = subprocess.run(ruff, capture_output=True, text=True)
+        assert not done.returncode, done
 
 
 def test_repeats_are_one_class_and_a_loop(tmp_path):
