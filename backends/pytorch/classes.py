@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from irconv.codegen.statements import count_reads
 import dataclasses
 import itertools
 import re
@@ -15,7 +14,7 @@ from irconv.codegen.formatting import INDENT
 from irconv.codegen.merging import Definition, Merger, Setting, Signature, settings_in
 from irconv.codegen.names import Namespace, class_name, kind_of
 from irconv.codegen.outline import Function, Member, outline
-from irconv.codegen.statements import Statement, Variable, render, transform
+from irconv.codegen.statements import Statement, Variable, count_reads, render, transform
 from irconv.codegen.tidy import name_parameters, tidy
 from irconv.graph.modules import Scope, is_index, is_within
 
@@ -211,7 +210,9 @@ def _joined_sizes(statements: Sequence[Statement]) -> list[Statement]:
 
     def axis(statement: Statement) -> int:
         found = re.fullmatch(r"\w+\.shape\[(\d+)\]", str(statement.value))
-        return int(found[1]) if found and [reads[x] > 1 for x in statement.targets] == [True] else -1
+        return (
+            int(found[1]) if found and [reads[x] > 1 for x in statement.targets] == [True] else -1
+        )
 
     done = []
     for tensor, group in itertools.groupby(statements, lambda x: axis(x) >= 0 and x.reads()):

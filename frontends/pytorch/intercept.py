@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from .quantised import FAKE_QUANTISERS
 from .recurrent import CELLS, Cell, PackedSequences, recurrence
+from .rehearsal import is_within_branch
 from .settings import Settings
 from .training import Marker
 from .translations.training import idle_dropout
@@ -35,12 +36,12 @@ class Interceptor(torch.overrides.TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         call = functools.partial(self._call, func, types)
-        if self._marker is None or self._settings.are_known([args, kwargs]):
+        if not self._marker or is_within_branch() or self._settings.are_known([args, kwargs]):
             return call(args, kwargs or {})
         return self._marker.stopping(call, func, args, kwargs or {})
 
     def _call(self, func: Callable[..., Any], types: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        if self._marker:
+        if self._marker and not is_within_branch():
             result = self._marker.dropout(func, types, args, kwargs, self)
             if result is not NotImplemented:
                 return result

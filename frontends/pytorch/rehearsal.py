@@ -71,12 +71,20 @@ class ModuleStack:
         return self._paths[-1]
 
     def _enter(self, path: str, args: Sequence[object]) -> None:
+        if is_within_branch():
+            return
         self._paths.append(path)
         if args and isinstance(args[0], Tensor):
             self.ranks[path] = args[0].ndim
 
     def _leave(self, *_: object) -> None:
-        self._paths.pop()
+        if not is_within_branch():
+            self._paths.pop()
+
+
+def is_within_branch() -> bool:
+    """Dynamo traces the branches of `torch.cond`, and allows them no side effect."""
+    return torch.compiler.is_dynamo_compiling()
 
 
 def dropout_arguments(

@@ -61,13 +61,12 @@ def test_attention_is_one_call(body, layer, has_scale, tmp_path):
     [
         (f"s = MatMul(q, k)  {PLAIN}", "y, w"),
         (f"{PRODUCT}  w = Softmax<axis=2>(p)  y = MatMul(w, v)", "y"),
-        (f"{PRODUCT}  w = Softmax(p)  d = Dropout(w, third)  y = MatMul(d, v)", "y"),
         (f"{PRODUCT}  m = Where(seen, zero, low)  s = Add(p, m)  {PLAIN}", "y"),
         (f"{PRODUCT}  s = Add(p, given)  {PLAIN}", "y"),
         (f"{PRODUCT}  s = Mul(p, given)  {PLAIN}", "y"),
         (f"{PRODUCT}  m = Identity(given)  {ZEROED}", "y"),
     ],
-    ids=["read weights", "other axis", "dropout", "NaN", "any mask", "no scale", "other mask"],
+    ids=["read weights", "other axis", "NaN", "any mask", "no scale", "other mask"],
 )
 def test_a_lookalike_is_left(body, outputs):
     model = graph(body, outputs)

@@ -114,8 +114,9 @@ def late_expansion(b: Builder, node: ir.Node) -> ir.Value | None:
     if is_op(node, "Where") and rank(required(node, 1)) == rank(required(node, 2)) == 0:
         if (spread := producer(required(node), "Expand")) is None:
             return None
-        small = b.Where(behind(required(spread), "Expand"), *node.inputs[1:])
-        return b.Expand(small, b.Shape(required(node)))
+        if (condition := behind(required(spread), "Expand")).const_value is not None:
+            return None  # folding would hide which keys are visible
+        return b.Expand(b.Where(condition, *node.inputs[1:]), b.Shape(required(node)))
     if not is_op(node, "Add") or not producer(mask := required(node, 1), "Expand"):
         return None
     small, sizes = behind(mask, "Expand"), dims(required(node))

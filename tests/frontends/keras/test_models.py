@@ -112,7 +112,8 @@ def test_a_folder_that_irconv_wrote_reads_back(tmp_path):
     assert_reads(model, tmp_path / "out")
 
 
-def test_a_folder_with_a_subclass_needs_trust(tmp_path):
+def test_a_folder_with_a_subclass_needs_trust(tmp_path, monkeypatch):
+    monkeypatch.setattr("irconv.backends.keras.functional.MAX_DEPTH", 0)
     x = keras.Input((None, 3))
     model = seeded(keras.Model(x, L.MultiHeadAttention(1, 2)(x, x, use_causal_mask=True)))
     assert irconv.convert(model, "keras", output=tmp_path / "out", verify=False).needs_source

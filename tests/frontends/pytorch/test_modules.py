@@ -21,8 +21,7 @@ def convert(source, folder, to="torch", **options):
     return report
 
 
-def assert_same_weights(got, source):
-    want = {"_".join(k.split(".")[:-1]) + "." + k.split(".")[-1]: v for k, v in source.items()}
+def assert_same_weights(got, want):
     assert got.keys() == want.keys()
     assert all(torch.equal(got[key], want[key]) for key in want)
 
@@ -51,7 +50,8 @@ def test_through_keras_and_back_bit_for_bit(tmp_path):
     source.forward = lambda image: Classifier.forward(source, image)["logits"]
     convert(source, tmp_path, "keras", input_shape=IMAGE)
     convert(tmp_path / "keras" / "model.keras", tmp_path)
-    assert_same_weights(generated(tmp_path / "torch").load().state_dict(), source.state_dict())
+    flat = {k.replace(".", "_", k.count(".") - 1): v for k, v in source.state_dict().items()}
+    assert_same_weights(generated(tmp_path / "torch").load().state_dict(), flat)
 
 
 def test_the_callers_module_is_left_as_it_was(tmp_path):
@@ -175,7 +175,7 @@ class Attending(nn.Module):
         return self.output_dropout(y)
 
 
-def test_dropout_that_is_lost_is_named(tmp_path):
+def test_dropout_within_attention_is_kept(tmp_path):
     def forward(self, x):
         x = self.idle(x, x, x)[0] + self.built_in(x, x, x)[0]
         return self.without(self.layer(self.number(x[None])))
@@ -183,8 +183,14 @@ def test_dropout_that_is_lost_is_named(tmp_path):
     module = Function(forward)
     module.idle, module.built_in = (nn.MultiheadAttention(4, 2, rate) for rate in (0.0, 0.1))
     module.number, module.layer, module.without = map(Attending, [0.1, nn.Dropout(0.1), 0.0])
-    [warning] = convert(module, tmp_path, "onnx", input_shape="x=3,2,4").warnings
-    assert warning.endswith("training will lack that of built_in, number, layer.")
+    assert not convert(module, tmp_path, input_shape="x=3,2,4").warnings
+    result = generated(tmp_path / "torch").load().train()
+    x = torch.rand(3, 2, 4)
+    for part in result.modules():
+        if isinstance(part, nn.Dropout) and part.p == 0.5:
+            part.eval()
+    assert not torch.equal(result.number(x[None]), result.number(x[None]))
+    assert torch.equal(result.without(x[None]), result.without(x[None]))
 
 
 def test_torch_cond_and_weight_norm(tmp_path):

@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 import irconv
-from irconv.errors import ConversionWarning
 from tests.frontends.pytorch import nets
 from tests.frontends.pytorch.nets import Classifier, Tiny, trained
 from tests.frontends.pytorch.test_modules import IMAGE, assert_same_weights, convert
@@ -154,10 +153,11 @@ def test_torchscript(tmp_path, way):
         assert result.drop.p == 0.25
 
 
-def test_torchscript_names_the_dropout_that_it_loses():
+def test_torchscript_names_the_dropout_that_it_loses_to_a_target_that_trains(tmp_path):
     script = torch.jit.script(nn.Sequential(nn.Dropout2d(0.1), nn.Dropout(0.1)))
-    with pytest.warns(ConversionWarning, match=r"lack that of 0\.$"):
-        irconv.load(script, input_shape="input=1,2,3,3")
+    [warning] = convert(script, tmp_path, input_shape="input=1,2,3,3").warnings
+    assert warning == "In training, the result will lack the random steps of 0."
+    assert not convert(script, tmp_path, "onnx", input_shape="input=1,2,3,3").warnings
 
 
 @pytest.mark.parametrize("kind", ["program", "script"])
