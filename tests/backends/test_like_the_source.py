@@ -1,5 +1,7 @@
 """Both regenerated models train as their source does: gradients, statistics and dropout."""
 
+import struct
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from keras import layers, ops
 from torch import nn
 
 import irconv
+from tests.frontends.caffe import nets as caffe
+from tests.frontends.darknet import cases as darknet
 from tests.support.artifacts import generated
 
 TARGETS = ["torch", "keras"]
@@ -277,3 +281,56 @@ def test_what_is_lost_is_named_only_for_a_target_that_trains(tmp_path):
     first, second = irconv.convert(Unusual(), "torch", output=tmp_path / "out", **options).warnings
     assert "backward method of Rounding" in first and "random steps of the model" in second
     assert generated(tmp_path / "out").load().codes.tolist() == [1] * 4
+
+
+def learned(folder, target):
+    """The sizes of the weights that train."""
+    model = generated(folder).load()
+    if target == "keras":
+        return sorted(int(np.prod(weight.shape)) for weight in model.trainable_weights)
+    return sorted(weight.numel() for weight in model.parameters() if weight.requires_grad)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("rates", "sizes"), [((0, 2), [2]), ((1, 0), [6]), ((0.1,), [2, 6])])
+def test_a_caffe_blob_with_no_learning_rate_is_frozen(rates, sizes, target, tmp_path):
+    specs = " ".join(f"param {{ lr_mult: {rate} }}" for rate in rates)
+    path = caffe.write(
+        tmp_path, caffe.NET.replace("convolution_param", f"{specs} convolution_param")
+    )
+    regenerate(path, target, tmp_path)
+    assert learned(tmp_path / target, target) == sizes
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("dialect", "step"), [("pjreddie", 0.01), ("alexeyab", 0.1)])
+def test_statistics_move_as_fast_as_in_each_darknet(dialect, step, target, tmp_path):
+    sections = "net channels=1 height=2 width=2\nconvolutional filters=1 size=1 batch_normalize=1"
+    weights = struct.pack(
+        "<4i5f", 0, 1, 0, 0, 0, 1, 0, 1, 2
+    )  # shift, scale, mean, variance, kernel
+    path = darknet.write(tmp_path, sections, weights)
+    report = irconv.convert(path, target, output=tmp_path / "out", dialect=dialect, verify=False)
+    new = Trained(generated(tmp_path / "out").load(), report)
+    new(x := numbers(3, 1, 2, 2))
+    assert new.statistics("mean") == pytest.approx([step * 2 * x.mean()], rel=1e-5)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_saved_model_keeps_its_frozen_variables_and_stopped_gradients(target, tmp_path):
+    module, x = tf.Module(), numbers(2, 3)
+    module.kernel = tf.Variable(numbers(3, 3, seed=2))
+    module.fixed = tf.Variable(numbers(3, 2, seed=3), trainable=False)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3], name="x")], autograph=False)
+    def call(x):
+        y = x @ module.kernel
+        return (y * tf.stop_gradient(y)) @ module.fixed / 100
+
+    tf.saved_model.save(module, str(tmp_path / "saved"), call)
+    irconv.convert(tmp_path / "saved", target, output=tmp_path / "out", verify=False)
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.sin(call(x)))
+    wanted = np.ravel(tape.gradient(loss, module.kernel))[np.argsort(np.ravel(module.kernel))]
+    got = Trained(generated(tmp_path / "out").load()).gradients(x)
+    np.testing.assert_allclose(got[:, 1], wanted, rtol=1e-4, atol=1e-5)

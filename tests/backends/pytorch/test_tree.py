@@ -216,3 +216,19 @@ def test_the_tree_of_an_onnx_file(tmp_path, how):
         ["unused.weight", "unused.bias"],
         [],
     )
+
+
+def test_the_tree_of_a_nested_keras_model(tmp_path):
+    keras = pytest.importorskip("keras")
+
+    def block(name):
+        layers = [keras.layers.Dense(4, "relu", name="up"), keras.layers.Dense(3, name="down")]
+        return keras.Sequential(layers, name=name)
+
+    x = keras.Input((3,))
+    model = keras.Model(x, block("stage_2")(block("stage_1")(x)))
+    irconv.convert(model, "torch", output=tmp_path / "out")
+    module = generated(tmp_path / "out").load()
+    assert type(module.stage_1) is type(module.stage_2)
+    wanted = model.get_layer("stage_2").get_layer("up").kernel.numpy().T
+    assert (module.state_dict()["stage_2.up.weight"].numpy() == wanted).all()
