@@ -85,7 +85,8 @@ def renamed(shape: Shape, bindings: Mapping[str, Dim]) -> Shape:
 
 def signatures(network: Pretrained, folder: Path, options: Reading) -> Iterator[Signature]:
     """The likeliest first. A config does not tell all, so the caller tries them."""
-    model, takes, trust = network.model, network.parameters, options.trust
+    model, trust = network.model, options.trust
+    takes = [name for name in network.parameters if name not in options.spare_inputs]
     modalities, main = [name for name in _MODALITIES if name in takes], model.main_input_name
     if "decoder_input_ids" in takes and main in modalities:
         modalities = [main]

@@ -34,6 +34,11 @@ def recorded_move(tensor: ir.TensorProtocol) -> Move | None:
     return move
 
 
+def with_move(tensor: ir.TensorProtocol, move: Move) -> ir.TensorProtocol:
+    tensor.meta[_MOVE] = move
+    return tensor
+
+
 def moved_inputs(node: ir.Node) -> list[ir.Value]:
     """The inputs whose elements one of MOVES gives out; the others say where to."""
     return [required(node, i) for i in range(len(node.inputs) if node.op_type == "Concat" else 1)]
@@ -61,8 +66,9 @@ def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:
         move = Move(_move(node, index), [x.const_value for x in sources if x.const_value])
         tensor = derived(move.apply, *sources, shape=shape, dtype=dtype)
         is_small = tensor.nbytes <= _EAGER_BYTES
-        results.append(ir.Tensor(tensor.numpy().copy(), dtype) if is_small else tensor)
-        results[-1].meta[_MOVE] = move
+        results.append(
+            with_move(ir.Tensor(tensor.numpy().copy(), dtype) if is_small else tensor, move)
+        )
     return results
 
 

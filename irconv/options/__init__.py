@@ -74,6 +74,8 @@ class Reading:
     """Tells the inputs of a source that does not record them."""
     trust: bool = switch("Let the source's files run code.")
     untrained: bool = switch("Take PyTorch code with its random weights.")
+    spare_inputs: tuple[str, ...] = ()
+    """Those that a model is to be read without, if it can be."""
     are_shapes_borrowed: bool = False
     """Whether `input_shapes` are another model's, and not the user's."""
     is_for_generation: bool = False

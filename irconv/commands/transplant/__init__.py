@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from contextlib import suppress
 from pathlib import Path
 
 import onnx_ir as ir
 
 import irconv
 from irconv import events
-from irconv.checking.ports import match_ports, sizes_fit
 from irconv.commands import load
 from irconv.commands.inspect import layers_of
 from irconv.commands.job import Job, run_job
 from irconv.commands.reproducer.command import transplanting
 from irconv.commands.reproducer.search import Suspect
-from irconv.commands.transplant import flipping, report
+from irconv.commands.transplant import flipping, report, ties
 from irconv.commands.transplant.checks import FILLED, Checks
 from irconv.commands.transplant.destination import Into
-from irconv.commands.transplant.layers import Network
+from irconv.commands.transplant.inputs import with_target_inputs
+from irconv.commands.transplant.matching.pairs import Choices, Tie
 from irconv.commands.transplant.plan import Plan
 from irconv.commands.transplant.recipe import Recipe
 from irconv.commands.transplant.recipe_file import find_recipe, read_recipe, write_recipe
 from irconv.commands.transplant.report import TransplantReport
 from irconv.commands.transplant.source import Source, read_alone, read_source
 from irconv.errors import Error, InputError, MismatchError
-from irconv.graph import metadata
-from irconv.graph.dims import dims
 from irconv.graph.weights_alone import with_versions
 from irconv.options import Checking, Editing, Reading, Transplanting, Writing
 from irconv.options.values import parse_source
@@ -96,9 +93,10 @@ class _Transplant:
         graph = source.graph if source.has_graph else None
         destination = into.destination(graph, reading) if into else None
         if destination and source.has_graph and destination.network.has_graph:
-            source = _at_target_size(source, destination.network, reading, recipe)
+            source = with_target_inputs(source, destination.network, reading, recipe)
         self._source = source
-        self._plan = plan = Plan(source, destination, into.format if into else self._to, recipe)
+        plan = Plan(source, destination, into.format if into else self._to, recipe, {})
+        self._plan = plan = self._decided(plan, into) if into and plan.matching.ties else plan
         self.tries_unflipped = bool(plan.undecided_flips)
         """Whether it is left to `--expect` to tell that the filters must be flipped."""
         job.reproducer.on_mismatch = not self.tries_unflipped
@@ -111,8 +109,8 @@ class _Transplant:
             target=self._to.name,
             matched_by=plan.matching.method,
             filled=report.filled(plan),
-            left=list(report.left(plan)),
-            dropped=list(report.dropped(plan)),
+            left=report.left(plan),
+            dropped=report.dropped(plan),
             warnings=job.warnings,
             checks=job.checklist.checks,
         )
@@ -131,6 +129,22 @@ class _Transplant:
                 self._write(path := job.stage(self._writing.output))
                 result.files = _settle_companions(path, self._writing.output)
                 result.coverage = job.checklist.coverage
+
+    def _decided(self, first: Plan, into: Into) -> Plan:
+        imported, recipe = self._source.imported, first.recipe
+
+        def plan_with(choices: Choices) -> Plan:
+            destination = first.destination.afresh()
+            return Plan(Source(imported, recipe), destination, into.format, recipe, choices)
+
+        def trial(choices: Choices) -> tuple[list[Tie], float]:
+            plan = plan_with(choices)
+            checks = Checks(plan, imported, self._checking, self._job.checklist)
+            return plan.matching.ties, checks.agreement()
+
+        with events.on_warning(lambda _: None):
+            choices = ties.decide(trial, is_checked=self._checking.verify)
+            return plan_with(choices) if choices else first
 
     def _page(self) -> Page:
         result, imported, output = self.report, self._source.imported, self._writing.output
@@ -232,21 +246,3 @@ def _settle_companions(stand_in: Path, output: Path) -> list[str]:
         if not file.name.startswith(output.name) and output.with_name(file.name).exists():
             file.unlink()
     return sorted(file.name for file in stand_in.parent.iterdir())
-
-
-def _at_target_size(source: Source, target: Network, reading: Reading, recipe: Recipe) -> Source:
-    """Two files often declare different sizes for a network that takes any."""
-    shapes = {}
-    for theirs, mine in match_ports(
-        target.model.graph.inputs, source.graph.model.graph.inputs
-    ).items():
-        own, wanted = dims(mine) or (), dims(theirs) or ()
-        if not sizes_fit(own, wanted) and len(own) == len(wanted):
-            sizes = [b if isinstance(b, int) else a for a, b in zip(own, wanted, strict=True)]
-            perm = metadata.perm(mine) or range(len(own))
-            shapes[mine.name or ""] = tuple(sizes[perm.index(axis)] for axis in range(len(own)))
-    if shapes and not reading.input_shapes:
-        with suppress(Error):  # the check will say that the sizes differ
-            resized = dataclasses.replace(reading, input_shapes=shapes)
-            return Source(load.read(resized), recipe)
-    return source

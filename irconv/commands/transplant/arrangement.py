@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from irconv.commands.transplant.layers import Layer, Network
 from irconv.commands.transplant.matching import match
-from irconv.commands.transplant.matching.pairs import AmbiguousError, Matching
+from irconv.commands.transplant.matching.pairs import AmbiguousError, Choices, Matching
 from irconv.commands.transplant.recipe import Recipe
 from irconv.commands.transplant.source import Source
 from irconv.errors import InputError
@@ -21,13 +21,15 @@ def sole_network(source: Source) -> Network:
     return found[0][1]
 
 
-def best_match(source: Source, target: Network, recipe: Recipe) -> tuple[Network, Matching]:
+def best_match(
+    source: Source, target: Network, recipe: Recipe, choices: Choices
+) -> tuple[Network, Matching]:
     """Where a file does not say how its weights lie, the way in which most of them fit."""
     tried: list[tuple[Convention | None, Network, Matching]] = []
     doubts: list[AmbiguousError] = []
     for convention, network in source.networks():
         try:
-            tried.append((convention, network, match(network, target, recipe)))
+            tried.append((convention, network, match(network, target, recipe, choices)))
         except AmbiguousError as error:
             doubts.append(error)
     most = max((len(matching.pairs) for _, _, matching in tried), default=0)

@@ -77,15 +77,36 @@ class Checks:
             raise InputError(f"--expect cannot be checked, since {reason}. Leave it out.")
         self._list.skip(FILLED, f"the numbers could not be checked: {reason}")
 
+    def agreement(self) -> float:
+        """The share of the matched layers and the outputs that give the source's numbers."""
+        plan = self._plan
+        inputs = match_ports(plan.target.model.graph.inputs, plan.source.model.graph.inputs)
+        if _why_not_alike(inputs, plan.source.model, plan.target.model):
+            return 0
+        try:
+            return Ends(plan, inputs).agreement(self._source_samples(inputs)[0])
+        except CannotRunError:
+            return 0
+
+    @functools.cached_property
+    def _edits(self) -> Edits:
+        return Edits(Editing(swap_rb=self._plan.recipe.swap_rb), self._source.model)
+
+    @functools.cached_property
+    def _graph(self) -> Subject:
+        return Subject("the source's graph", self._plan.source.model)
+
+    def _source_samples(self, inputs: dict[ir.Value, ir.Value]) -> list[Sample]:
+        events.step("Finding inputs to check with")
+        sizes = {other: dims(own) for own, other in inputs.items()}
+        if given := read_sample(self._options, self._source.model, self._edits):
+            given.inputs = self._edits.edited_inputs(given.inputs)
+        ports = self._graph.model.graph.inputs
+        return find_samples(narrowed(self._graph, [sizes[port] for port in ports]), given)
+
     def _against_source(self, inputs: dict[ir.Value, ir.Value]) -> None:
         plan, options, raw = self._plan, self._options, self._source.model
-        events.step("Finding inputs to check with")
-        edits = Edits(Editing(swap_rb=plan.recipe.swap_rb), raw)
-        graph = Subject("the source's graph", plan.source.model)
-        sizes = {other: dims(own) for own, other in inputs.items()}
-        if given := read_sample(options, raw, edits):
-            given.inputs = edits.edited_inputs(given.inputs)
-        samples = find_samples(narrowed(graph, [sizes[x] for x in graph.model.graph.inputs]), given)
+        graph, edits, samples = self._graph, self._edits, self._source_samples(inputs)
         self._samples = [_for_target(sample, inputs, graph.model) for sample in samples]
         self._compare_graphs(Ends(plan, inputs), samples)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 
 import numpy as np
 import onnx_ir as ir
@@ -11,9 +12,11 @@ from irconv.commands.transplant.destination import Destination
 from irconv.commands.transplant.entries import Entry
 from irconv.commands.transplant.layers import DENSE, NORM, RECURRENT, Layer, Network
 from irconv.commands.transplant.matching.pairs import Matching
+from irconv.commands.transplant.parts.cutting import cut, feature_axis
+from irconv.commands.transplant.parts.stated import rows_of
 from irconv.commands.transplant.patterns import matches
 from irconv.commands.transplant.placement import mark
-from irconv.commands.transplant.recipe import Recipe
+from irconv.commands.transplant.recipe import Joint, Recipe
 from irconv.commands.transplant.sketch import Sketch
 from irconv.commands.transplant.words import TABLES
 from irconv.errors import InputError, UnsupportedError
@@ -28,6 +31,7 @@ def described_by(recipe: Recipe, source: Network, to: WeightFormat) -> tuple[Des
     sketch, matching = Sketch(convention), Matching("recipe")
     variables: dict[str, ir.TensorProtocol] = {}
     made: dict[str, tuple[Layer, Layer]] = {}
+    joined: dict[tuple[str, int], dict[str, Layer]] = defaultdict(dict)
     names_all = not recipe.rename and not recipe.rename_pattern
     if source.unnamed and names_all:
         raise InputError("The source's arrays have no names. Give --into, or a recipe's [rename].")
@@ -35,6 +39,8 @@ def described_by(recipe: Recipe, source: Network, to: WeightFormat) -> tuple[Des
         name = layer.name if names_all else recipe.new_name(layer.name)
         if matches(recipe.drop, layer.name):
             matching.dropped.add(layer)
+        elif name is not None and (number := _joint_of(recipe, name)):
+            joined[name.rpartition(":")[0], number][name.rpartition(":")[2]] = layer
         elif name is not None:
             is_namesake = name in made and made[name][0].norm is layer
             if name in made and not is_namesake:
@@ -45,11 +51,42 @@ def described_by(recipe: Recipe, source: Network, to: WeightFormat) -> tuple[Des
             name += f"{convention.separator}norm" * is_namesake
             target = sketch.add(_blank_entry(layer, name, convention, variables))
             matching.pairs[target], made[name] = layer, (layer, target)
+    for number, joint in enumerate(recipe.join, 1):
+        if all(own != number for _, own in joined):
+            raise InputError(
+                f"The recipe renames no layer to a part of {joint.layers[0]}, in [[join]]."
+            )
+    for (name, number), members in joined.items():
+        joint = _sized(recipe.join[number - 1], name, members)
+        fullest = max(members.values(), key=lambda layer: len(layer.weights))
+        whole = sketch.add(_blank_entry(fullest, name, convention, variables, sum(joint.sizes)))
+        pieces = cut(sketch.network, whole, rows_of(joint, name, sum(joint.sizes)), name)
+        matching.pairs |= {piece: members[part] for part, piece in pieces.items()}
     return Destination(sketch.network, variables), matching
 
 
+def _joint_of(recipe: Recipe, name: str) -> int | None:
+    """The number of the [[join]] that has a part of this name, counting from 1."""
+    whole, _, part = name.rpartition(":")
+    numbered = enumerate(recipe.join, 1)
+    return next((n for n, x in numbered if part in x.parts and matches(x.layers, whole)), None)
+
+
+def _sized(joint: Joint, name: str, members: dict[str, Layer]) -> Joint:
+    if absent := [part for part in joint.parts if part not in members]:
+        raise InputError(f"The recipe renames no layer to {name}:{absent[0]}.")
+    layers = [members[part] for part in joint.parts]
+    if len({x.shape[1:] for x in layers}) > 1 or not all(map(feature_axis, layers)):
+        raise InputError(f"{name} cannot be joined from {', '.join(map(str, layers))}.")
+    return dataclasses.replace(joint, sizes=[layer.shape[0] for layer in layers])
+
+
 def _blank_entry(
-    layer: Layer, name: str, convention: Convention, variables: dict[str, ir.TensorProtocol]
+    layer: Layer,
+    name: str,
+    convention: Convention,
+    variables: dict[str, ir.TensorProtocol],
+    rows: int = 0,
 ) -> Entry:
     entry = Entry(name, word=TABLES[0] if layer.kind == "Gather" else "")
     for part, value in layer.weights.items():
@@ -58,7 +95,7 @@ def _blank_entry(
                 f"Only a model can tell how its framework keeps the {part} of {layer.name} "
                 f"({layer.node.op_type}).\nGive one with --into, or drop the layer in a recipe."
             )
-        shape = static_dims(value)
+        shape = (rows, *static_dims(value)[1:]) if rows else static_dims(value)
         if part != "weight" and layer.kind in (NORM, "PRelu") and not layer.is_sketch:
             shape = tuple(size for size in shape if size != 1) or (1,)
         elif part == "weight" and len(shape) > 2 and convention.filters == "hwio":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -14,7 +15,12 @@ from irconv.commands.transplant import entries
 from irconv.commands.transplant.layers import Network, network_of
 from irconv.commands.transplant.placement import mark, mark_initializers
 from irconv.commands.transplant.sketch import Sketch
-from irconv.commands.transplant.source import is_ordered, named_entries, read_alone, with_inputs_of
+from irconv.commands.transplant.source import (
+    in_either_layout,
+    is_ordered,
+    named_entries,
+    read_alone,
+)
 from irconv.errors import InputError, NoShapesError, UnsupportedError
 from irconv.graph.metadata import Role, role
 from irconv.graph.weights_alone import is_weights_alone
@@ -34,6 +40,11 @@ class Destination:
     """The variables that a graph reads and training does not learn."""
     is_model: bool = False
     """Unlike a file of weights alone, a model can hold no tensor but its own."""
+
+    def afresh(self) -> Destination:
+        """With a graph that no plan has cut or filled."""
+        assert self.network.as_read is not None
+        return dataclasses.replace(self, network=network_of(self.network.as_read, is_source=False))
 
 
 class Into:
@@ -66,9 +77,10 @@ class Into:
     def destination(self, source: Network | None, given: Reading) -> Destination:
         """A model that does not record its inputs takes the source's, or those `given` for it."""
         if self.target and isinstance(self._failure, NoShapesError):
-            inputs = with_inputs_of(source, self._options) if source else given
-            if inputs.input_shapes or inputs.sample:
-                self._trace(self.target, inputs)
+            if source:
+                in_either_layout(source, self._options, functools.partial(self._trace, self.target))
+            elif given.input_shapes or given.sample:
+                self._trace(self.target, given)
         if self.target is None:
             assert self._alone is not None
             return self._sketch(mark_initializers(self._alone.model), self._alone)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from irconv import passes
 from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.parts.stated import repeated
 from irconv.commands.transplant.patterns import matches
 from irconv.commands.transplant.recipe import Edit
 from irconv.errors import InputError, UnsupportedError
@@ -28,6 +29,8 @@ def apply_edits(source: Network, edits: Sequence[Edit]) -> Iterator[Note]:
         for layer in source.layers:
             if not edit.applies(layer.name, len(layer.shape)):
                 continue
+            if edit.output_order:
+                yield layer, "outputs reordered"
             if edit.transpose and layer.is_major:
                 yield layer, f"transposed by {list(edit.transpose)}"
             if edit.flip and layer.is_major and (count := len(layer.shape)) > 2:
@@ -48,14 +51,8 @@ def _reorder_rows(layer: Layer, order: Sequence[int], done: set[ir.Value]) -> No
     for part in filter(None, (layer, layer.norm)):
         for role, value in part.weights.items():
             axis = int(role == "weight" and layer.kind == "ConvTranspose")
-            rows = (static_dims(value) or (1,))[axis]
-            if rows % len(order):
-                raise InputError(
-                    f"The recipe reorders each run of {len(order)} rows in {layer.name}, "
-                    f"whose {role} has {rows}."
-                )
+            picks = repeated(order, (static_dims(value) or (1,))[axis], layer)
             if value not in done:
-                picks = np.arange(rows).reshape(-1, len(order))[:, order].ravel()
                 take = functools.partial(np.take, indices=picks, axis=axis)
                 value.const_value = derived(take, value)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -23,10 +23,11 @@ from irconv.graph.build import Builder
 from irconv.graph.dataflow import downstream
 from irconv.graph.dims import rank
 from irconv.graph.edit import remove_unused
-from irconv.graph.read import all_values, behind, is_op, required
+from irconv.graph.indices import RESHAPES
+from irconv.graph.read import Array, all_values, behind, is_op, required
 
+_AGREEING = 1e-3
 _SOFTMAX = ("Softmax", "LogSoftmax")
-_RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,13 @@ class Ends:
         """`sample` is for the source. A partial fill knows that some layers do not fit."""
         ends = [*self._outputs(sample), *self._before_unfilled()]
         return ends if self._plan.recipe.partial else [*ends, *self._before_other_shapes()]
+
+    def agreement(self, sample: Sample) -> float:
+        """The share of the layers and ends with equal numbers, in whatever order."""
+        inner = [End(source.result, target.result) for source, target in self.layers]
+        ends = [*self.find(sample), *inner]
+        errors = self._errors(ends, sample, lambda x: np.sort(x, axis=None)) if ends else [1.0]
+        return float(np.mean(np.less(errors, _AGREEING)))
 
     def cut(self, ends: Sequence[End]) -> tuple[Subject, Subject, dict[str, str]]:
         """Both graphs with the same inputs and these outputs, and the matched layers' results."""
@@ -122,13 +130,18 @@ class Ends:
     def _closest(self, ends: Sequence[End], sample: Sample) -> int:
         if len(ends) == 1:
             return 0
+        errors = self._errors(ends, sample, np.asarray)
+        return int(np.argmin(errors)) if min(errors) < math.inf else len(ends) - 1
+
+    def _errors(
+        self, ends: Sequence[End], sample: Sample, view: Callable[[Array], Array]
+    ) -> list[float]:
         source, target, _ = self.cut(ends)
         [wanted], [found] = source.run([sample]), target.run([sample])
-        errors = [
-            difference(as_type(found[name], wanted[name].dtype), wanted[name]).error
+        return [
+            difference(view(as_type(found[name], wanted[name].dtype)), view(wanted[name])).error
             for name in source.outputs
         ]
-        return int(np.argmin(errors)) if min(errors) < math.inf else len(ends) - 1
 
     def _before_unfilled(self) -> Iterator[End]:
         children = self._places[1].children
@@ -155,7 +168,7 @@ def _around_softmax(source: ir.Value, target: ir.Value, *, quietly: bool = False
 
 
 def _logits(value: ir.Value) -> ir.Value | None:
-    node = behind(value, *_RESHAPES).producer()
+    node = behind(value, *RESHAPES).producer()
     return required(node) if node and is_op(node, *_SOFTMAX) else None
 
 

@@ -19,7 +19,8 @@ class Flattening:
 
     def picks(self, source: Layer, target: Layer) -> Array | None:
         """For each feature that the target's layer reads, the source's. None if they agree."""
-        if source.is_major and DENSE not in (source.kind, target.kind):
+        is_stated = source.input_order is not None or target.input_order is not None
+        if source.is_major and DENSE not in (source.kind, target.kind) and not is_stated:
             return None
         mine = self._order(source, self._source, target, source)
         theirs = self._order(target, self._target, source, source)
@@ -31,6 +32,8 @@ class Flattening:
 
     def _order(self, layer: Layer, own: Network, other: Layer, source: Layer) -> Array | None:
         """As `feature_order`. Without a graph, the `other` of the pair or the recipe tells."""
+        if layer.input_order is not None or other.input_order is not None:
+            return layer.input_order
         if not layer.is_sketch:
             return feature_order(layer.inputs[0]) if layer.inputs else None
         if not own.is_channels_last:

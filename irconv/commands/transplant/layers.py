@@ -10,14 +10,17 @@ import onnx_ir as ir
 
 from irconv import passes
 from irconv.commands.transplant.placement import variables_in
+from irconv.commands.transplant.tables import Table, table_of
+from irconv.commands.transplant.weight_norm import WeightNorm, store_normed_weights
 from irconv.commands.transplant.words import NORM_ROLES, split_name
 from irconv.graph import functions
 from irconv.graph.build import Builder
+from irconv.graph.dataflow import from_inputs
 from irconv.graph.dims import rank, static_dims
 from irconv.graph.edit import rewrite
 from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.moves import moved
-from irconv.graph.read import attr, is_op, is_stored, sole_reader
+from irconv.graph.read import Array, attr, is_op, is_stored, required, sole_reader
 from irconv.passes.channels import layer as channels
 from irconv.passes.channels.flow import per_channel
 from irconv.passes.fold.constants import evaluate
@@ -52,6 +55,15 @@ class Layer:
     epsilon: float | None = None
     is_sketch: bool = False
     """Whether its nodes were made up from its tensors' names and shapes."""
+    table: Table | None = None
+    part: str = ""
+    """What its output serves as, such as `query`."""
+    rows: Array | None = None
+    """Those of the joint weight that it was cut from."""
+    input_order: Array | None = None
+    """For each feature that it reads, its place in the order that both networks share."""
+    unread: set[Layer] = field(default_factory=set)
+    """The parts of a joint layer before it that it does not read."""
 
     @property
     def node(self) -> ir.Node:
@@ -71,7 +83,8 @@ class Layer:
             for node in self.nodes
             for index, value in enumerate(node.inputs)
             if value is not None and is_stored(value)
-            if _is_learned(value) or index in _OPERANDS.get(node.op_type, {})
+            if (_is_learned(value) and not is_op(node, "Gather"))
+            or index in _OPERANDS.get(node.op_type, {})
         }
 
     @property
@@ -122,25 +135,29 @@ class Network:
     """Of its layers, some of which may now be parts of others."""
     others: list[str] = field(default_factory=list)
     """The keys of the tensors that are no weights: counters, and an optimiser's state."""
+    weight_norms: list[WeightNorm] = field(default_factory=list)
+    as_read: ir.Model | None = None
+    """The graph that `model` was made of."""
 
     def all_layers(self) -> Iterator[Layer]:
         for layer in self.layers:
             yield from filter(None, (layer, layer.norm))
 
 
-def network_of(model: ir.Model, *, is_source: bool) -> Network:
+def network_of(as_read: ir.Model, *, is_source: bool) -> Network:
     """A copy of a graph, channels-first, in which every weight is stored as its layer reads it."""
-    model = model.clone()
+    model = as_read.clone()
     passes.fold_constants(model)
     passes.recover_layers(model)
     if is_source:
         rewrite(model, _compute_weight)
+    weight_norms = [] if is_source else store_normed_weights(model)
     passes.recover_linear(model)
     passes.set_layout(model, "nchw")
     rewrite(model, _move_weight)
     found = list(_find_layers(model))
     _name_apart(found)
-    return Network(model, _attach_norms(found))
+    return Network(model, _attach_norms(found), weight_norms=weight_norms, as_read=as_read)
 
 
 def _is_learned(value: ir.Value | None) -> bool:
@@ -163,7 +180,7 @@ def _move_weight(b: Builder, node: ir.Node) -> list[ir.Value] | None:
 
 def _compute_weight(b: Builder, node: ir.Node) -> list[ir.Value] | None:
     """Weight norm, or a frozen batch norm's scale: the target gets the result."""
-    if not _reads_only_weights(node):
+    if not _reads_only_weights(node) or _is_lookup(node):
         return None
     if results := _move_weight(b, node):
         return results
@@ -172,7 +189,7 @@ def _compute_weight(b: Builder, node: ir.Node) -> list[ir.Value] | None:
 
 
 def _find_layers(model: ir.Model) -> Iterator[Layer]:
-    taken: set[ir.Node] = set()
+    taken, computed = set[ir.Node](), from_inputs(model)
     for node in model.graph.all_nodes():
         if node in taken or not _is_layer(node):
             continue
@@ -183,7 +200,17 @@ def _find_layers(model: ir.Model) -> Iterator[Layer]:
             taken.add(after)
         if is_op(node, "BatchNormalization"):
             layer.epsilon = attr(node, "epsilon", 1e-5)
+        if len(weights := [*layer.weights.values()]) == 1:
+            layer.table = table_of(node, weights[0], computed)
         yield layer
+
+
+def _is_lookup(node: ir.Node) -> bool:
+    """Whether it takes rows of a matrix, as an embedding does."""
+    if not is_op(node, "Gather") or attr(node, "axis", 0):
+        return False
+    table, indices = required(node), required(node, 1)
+    return role(table) == Role.PARAMETER and rank(table) == 2 and bool(rank(indices))
 
 
 def _is_layer(node: ir.Node) -> bool:
@@ -191,7 +218,7 @@ def _is_layer(node: ir.Node) -> bool:
     roles = {role(value) for value in node.inputs if value is not None}
     has_statistics = Role.BUFFER in roles and is_op(node, "BatchNormalization")
     is_weight_alone = None not in roles and not is_op(node, "Expand", "Tile")
-    return (Role.PARAMETER in roles or has_statistics) and not is_weight_alone
+    return (Role.PARAMETER in roles or has_statistics) and (not is_weight_alone or _is_lookup(node))
 
 
 def _name_apart(layers: list[Layer]) -> None:

@@ -7,13 +7,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from irconv.commands.transplant import edits
+from irconv.commands.transplant import edits, parts
 from irconv.commands.transplant.additions import constants
 from irconv.commands.transplant.arrangement import best_match, sole_network
 from irconv.commands.transplant.described import described_by
 from irconv.commands.transplant.destination import Destination
 from irconv.commands.transplant.flipping import undecided_layers
+from irconv.commands.transplant.inputs import share_layout
 from irconv.commands.transplant.layers import NORM, Layer, Network
+from irconv.commands.transplant.matching.pairs import Choices
+from irconv.commands.transplant.parts.stated import cut_joints
 from irconv.commands.transplant.placement import Filling, rebuilt, variables_in
 from irconv.commands.transplant.recipe import Recipe
 from irconv.commands.transplant.source import Source
@@ -24,7 +27,12 @@ from irconv.weight_formats import WeightFormat
 
 class Plan:
     def __init__(
-        self, source: Source, into: Destination | None, to: WeightFormat, recipe: Recipe
+        self,
+        source: Source,
+        into: Destination | None,
+        to: WeightFormat,
+        recipe: Recipe,
+        choices: Choices,
     ) -> None:
         """`to` is the format of the target's framework."""
         self.recipe, self.source_variables = recipe, source.variables
@@ -36,7 +44,12 @@ class Plan:
         """The keys of the source's tensors that now are a part of others."""
         self.is_described = into is None
         if into:
-            self.source, self.matching = best_match(source, into.network, recipe)
+            cut_joints(into.network, recipe.join, "join")
+            if source.has_graph and into.network.has_graph:
+                share_layout(source.graph.model, into.network.model)
+                if not recipe.states_parts:
+                    parts.align(source.graph, into.network)
+            self.source, self.matching = best_match(source, into.network, recipe, choices)
             self._prepare_source(into.network)
         else:
             self.source = sole_network(source)
@@ -51,10 +64,13 @@ class Plan:
         transfer = Transfer(self.source, self.target, self.filling, recipe)
         for block in self.blocks:
             transfer.fill(block)
+        normed = [x for x in self.target.weight_norms if x.is_filled(self.filling)]
         if source.convention is to.convention and not self.is_described:
             self._copy_namesakes()
         if recipe.swap_rb and self._swaps_in(self.target):
             self._swap_in_target()
+        for weight in normed:
+            weight.fill_length(self.filling)
         for mean, count in into.counts.items():
             if self.filling.is_whole(mean):
                 self.filling.set(count, np.ones_like(into.variables[count].numpy()))

@@ -37,13 +37,35 @@ class Edit:
     reorder_rows: Permutation = ()
     flattens: Count | None = None
     """The layer reads a flattened image of so many channels."""
+    output_order: Permutation = ()
+    """The target has the same features in another order. The network's results do not change."""
+    input_order: Permutation = ()
 
     def __post_init__(self) -> None:
-        if not (self.transpose or self.flip is not None or self.reorder_rows or self.flattens):
-            raise ValueError(" needs transpose, flip, reorder_rows or flattens.")
+        orders = self.transpose, self.reorder_rows, self.output_order, self.input_order
+        if not (any(orders) or self.flip is not None or self.flattens):
+            raise ValueError(
+                " needs transpose, flip, reorder_rows, flattens, output_order or input_order."
+            )
 
     def applies(self, name: str, rank: int) -> bool:
         return self.axes in (None, rank) and bool(matches(self.layers, name))
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Layers whose outputs are several parts, which take turns once for each head."""
+
+    layers: Some[Pattern]
+    parts: Some[Name]
+    sizes: Some[Count] = ()
+    heads: Count = 1
+
+    def __post_init__(self) -> None:
+        if len(set(self.parts)) < max(len(self.parts), 2):
+            raise ValueError(" needs two or more `parts`, each with a name of its own.")
+        if self.sizes and len(self.sizes) != len(self.parts):
+            raise ValueError(f" has {len(self.parts)} parts and {len(self.sizes)} sizes.")
 
 
 @dataclass(frozen=True)
@@ -85,9 +107,21 @@ class Recipe:
     rename: Mapping[Text, Name] = field(default_factory=dict)
     rename_pattern: keys.Templates = field(default_factory=dict)
     words: Mapping[keys.Role, Name] = field(default_factory=dict)
+    split: Some[Joint] = ()
+    join: Some[Joint] = ()
     edit: Some[Edit] = ()
     add: Some[Addition] = ()
     wrapper: Wrapping | None = None
+
+    @property
+    def states_parts(self) -> bool:
+        """Whether it says how features are arranged, so that the graphs are not asked."""
+        is_ordered = any(edit.output_order or edit.input_order for edit in self.edit)
+        return bool(self.split or self.join) or is_ordered
+
+    def names_after_split(self, name: str) -> list[str]:
+        joint = next((each for each in self.split if matches(each.layers, name)), None)
+        return [f"{name}:{part}" for part in joint.parts] if joint else [name]
 
     def new_name(self, name: str) -> str | None:
         """By the table, else by the first pattern that matches the whole name."""

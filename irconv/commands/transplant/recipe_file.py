@@ -11,12 +11,18 @@ import tomli_w
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from irconv.commands.transplant.recipe import Addition, Edit, Recipe, Wrapping
+from irconv.commands.transplant.recipe import Addition, Edit, Joint, Recipe, Wrapping
 from irconv.errors import InputError
 from irconv.files.toml import read_toml, suggestion
 
 VERSION = 1
-_RECORDS: dict[object, Any] = {"edit": Edit, "add": Addition, "wrapper": Wrapping}
+_RECORDS: dict[object, Any] = {
+    "split": Joint,
+    "join": Joint,
+    "edit": Edit,
+    "add": Addition,
+    "wrapper": Wrapping,
+}
 
 
 def shipped() -> dict[str, Path]:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
 from irconv.commands.transplant.layers import Layer
+from irconv.commands.transplant.parts.stated import with_derived_parts
+from irconv.commands.transplant.placement import variables_in
 from irconv.commands.transplant.plan import Plan
 from irconv.commands.transplant.recipe import Recipe
 from irconv.report import Check, Coverage
 from irconv.wording import some_of
 
 VERSION = 1
+_FOLLOWS = "not matched, since a layer before has no match"
 
 
 @dataclass(frozen=True)
@@ -67,22 +70,58 @@ def filled(plan: Plan) -> list[Filled]:
         parts = [(block.target, block.source), (block.target_norm, block.source_norm)]
         notes = [*plan.notes.get(block.source, ()), *block.notes]
         for target, source in parts:
-            if target and (keys := [key for key in target.keys if plan.filling.is_whole(key)]):
+            if target and (
+                keys := [key for key in _keys(plan, target) if plan.filling.is_whole(key)]
+            ):
                 origin = source.name if source else "(none: it does nothing)"
-                entries.setdefault(tuple(keys), Filled(target.name, origin, keys, notes))
+                entries.setdefault((target.part, *keys), Filled(target.name, origin, keys, notes))
                 notes = []
     copies = [Filled(key, key, [key], []) for key in plan.copied]
     return [*entries.values(), *copies, *(Filled(k, "(the recipe)", [k], []) for k in plan.added)]
 
 
-def left(plan: Plan) -> Iterator[Omitted]:
+def _keys(plan: Plan, layer: Layer) -> list[str]:
+    """With the length of a weight that is normed."""
+    normed = (x for x in plan.target.weight_norms if variables_in(x.direction).keys() & layer.keys)
+    return [*layer.keys, *(key for weight in normed for key in variables_in(weight.length))]
+
+
+def _why_left(plan: Plan, layer: Layer) -> str:
+    if mismatch := plan.matching.shape_mismatches.get(layer):
+        return f"{mismatch} does not fit"
+    if neighbours := plan.matching.neighbours.get(layer):
+        return f"it has no source: at its place, the source has {some_of(map(str, neighbours))}"
+    return _FOLLOWS if layer in plan.matching.placeless else "it has no source"
+
+
+def _gathered(entries: Iterable[Omitted]) -> Iterator[Omitted]:
+    """The layers that only follow a misfit are one entry, so that the misfit stands out."""
+    later = []
+    for entry in entries:
+        if entry.reason == _FOLLOWS:
+            later.append(entry)
+        else:
+            yield entry
+    if later:
+        name = some_of([entry.name for entry in later], 1)
+        keys = [key for entry in later for key in entry.tensors]
+        yield Omitted(name, keys, _FOLLOWS, any(entry.is_partial for entry in later))
+
+
+def left(plan: Plan) -> list[Omitted]:
+    return list(_gathered(_left(plan)))
+
+
+def dropped(plan: Plan) -> list[Omitted]:
+    return list(_gathered(_dropped(plan)))
+
+
+def _left(plan: Plan) -> Iterator[Omitted]:
     variables = plan.destination.variables
     rest = {key: None for key in variables if not plan.filling.is_whole(key)}
-    for layer in plan.target.all_layers():
-        if keys := [key for key in layer.keys if key in rest]:
-            mismatch = plan.matching.shape_mismatches.get(layer)
-            reason = f"{mismatch} does not fit" if mismatch else "it has no source"
-            yield Omitted(str(layer), keys, reason, is_partial=True)
+    for layer in sorted(plan.target.all_layers(), key=plan.matching.pairs.__contains__):
+        if keys := [key for key in _keys(plan, layer) if key in rest]:
+            yield Omitted(str(layer), keys, _why_left(plan, layer), is_partial=True)
             for key in keys:
                 del rest[key]
     is_state = {
@@ -101,7 +140,7 @@ def left(plan: Plan) -> Iterator[Omitted]:
                 yield Omitted(new, [], f"the source has no {old}", is_partial=True)
 
 
-def dropped(plan: Plan) -> Iterator[Omitted]:
+def _dropped(plan: Plan) -> Iterator[Omitted]:
     used = set(plan.matching.pairs.values())
     taken = {key for layer in used for key in plan.source_keys[layer]} | set(plan.copied)
     shape_mismatches = {source: target for target, source in plan.matching.shape_mismatches.items()}
@@ -115,7 +154,8 @@ def dropped(plan: Plan) -> Iterator[Omitted]:
         elif layer in shape_mismatches:
             yield Omitted(str(layer), keys, f"it does not fit {shape_mismatches[layer]}")
         else:
-            yield Omitted(str(layer), keys, "it has no place", _is_missed(plan, layer))
+            reason = _FOLLOWS if layer in plan.matching.placeless else "it has no place"
+            yield Omitted(str(layer), keys, reason, _is_missed(plan, layer))
     for block in plan.blocks:
         for role in block.lost:
             name, reason = f"{block.source.name}'s {role}", f"{block.target.name} has none"
@@ -150,7 +190,7 @@ def as_recipe(plan: Plan, report: TransplantReport) -> Recipe:
         if layer.name not in rename and taken.isdisjoint(plan.source_keys[layer])
     ]
     return dataclasses.replace(
-        plan.recipe,
+        with_derived_parts(plan.recipe, plan.matching.pairs),
         to=report.target,
         rename=rename,
         drop=list(dict.fromkeys([*plan.recipe.drop, *unused])),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -15,6 +17,7 @@ from irconv.commands import load
 from irconv.commands.transplant import entries
 from irconv.commands.transplant.entries import Entry
 from irconv.commands.transplant.layers import Network, network_of
+from irconv.commands.transplant.parts.stated import cut_joints, reorder
 from irconv.commands.transplant.placement import mark_initializers
 from irconv.commands.transplant.recipe import Recipe
 from irconv.commands.transplant.sketch import Sketch
@@ -29,6 +32,7 @@ from irconv.registry import Imported
 from irconv.weight_formats import Convention, weight_formats
 from irconv.wording import some_of
 
+T = TypeVar("T")
 _ARRANGEMENTS = (("oihw", "oi"), ("oihw", "io"), ("hwio", "io"))
 
 
@@ -40,20 +44,38 @@ def read_alone(options: Reading) -> Imported | None:
     return imported
 
 
-def with_inputs_of(network: Network, options: Reading, names: Sequence[str] = ()) -> Reading:
+def with_inputs_of(model: ir.Model, options: Reading) -> Reading:
     """The options, with the other side's inputs for a model that does not record its own."""
     shapes, types = {}, {}
-    for index, port in enumerate(network.model.graph.inputs):
-        name = names[index] if names else port.name or ""
+    for port in model.graph.inputs:
+        name = port.name or ""
         shapes[name] = tuple(
             size if isinstance(size, int) else _axis_name(size, axis)
             for axis, size in enumerate(dims(port) or ())
         )
-        if port.dtype and not port.dtype.is_floating_point() and not names:
+        if port.dtype and not port.dtype.is_floating_point():
             types[name] = port.dtype.numpy().name.replace("int32", "int64")
     return dataclasses.replace(
         options, input_shapes=shapes, input_types=types, are_shapes_borrowed=True
     )
+
+
+def in_either_layout(other: Network, options: Reading, read: Callable[[Reading], T]) -> T:
+    """Read a model with the other side's inputs: images channels-first, else as they are there.
+
+    A sequence that only 1x1 convolutions read need be no image in this model.
+    """
+    first, second = (
+        with_inputs_of(x, options) for x in (other.model, other.as_read or other.model)
+    )
+    if not any(math.prod(layer.shape[2:]) > 1 for layer in other.layers if layer.kind == "Conv"):
+        first, second = second, first
+    try:
+        return read(first)
+    except InputError:
+        if first.input_shapes == second.input_shapes:
+            raise
+    return read(second)
 
 
 def _axis_name(size: str, axis: int) -> str:
@@ -69,7 +91,7 @@ def read_source(options: Reading, recipe: Recipe, target: Network | None) -> Sou
     except NoShapesError:
         if target is None or options.input_shapes:
             raise
-        return Source(load.read(with_inputs_of(target, options)), recipe)
+        return Source(in_either_layout(target, options, load.read), recipe)
     except Error as error:
         if options.weights or options.inputs or options.outputs:
             raise
@@ -113,7 +135,9 @@ class Source:
                     "The recipe transposes, and the source's graph tells how its weights lie.\n"
                     "Remove that edit, or set `weights_alone = true`."
                 )
+            cut_joints(self.graph, recipe.split, "split")
             self._check_rules([(x.name, len(x.shape)) for x in self.graph.all_layers()])
+            reorder(self.graph, recipe.edit)
             yield None, self.graph
             return
         own = self.convention
@@ -136,11 +160,19 @@ class Source:
         else:
             found, network.others = named_entries(model, self.variables, convention)
             network.is_ordered = is_ordered(self.imported, convention)
-        self._check_rules([(entry.name, entry.rank) for entry in found])
+        self._check_rules(
+            [
+                (name, x.rank)
+                for x in found
+                for name in dict.fromkeys([x.name, *recipe.names_after_split(x.name)])
+            ]
+        )
         network.names_in_file = {entry.name for entry in found}
         for entry in self._joined(found, network):
             epsilon = entries.plain_statistics(entry, self._epsilon(entry))
             sketch.add(self._transposed(entry), epsilon)
+        cut_joints(network, recipe.split, "split")
+        reorder(network, recipe.edit)
         return network
 
     def _joined(self, found: list[Entry], network: Network) -> list[Entry]:

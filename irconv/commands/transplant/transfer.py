@@ -12,6 +12,7 @@ from irconv.commands.transplant.flattening import Flattening
 from irconv.commands.transplant.layers import RECURRENT, Layer, Network
 from irconv.commands.transplant.placement import Filling, element_numbers
 from irconv.commands.transplant.recipe import Recipe
+from irconv.commands.transplant.tables import Table
 from irconv.commands.transplant.words import NORM_ROLES
 from irconv.errors import InputError
 from irconv.graph.dims import static_dims
@@ -39,6 +40,9 @@ class Transfer:
         self._has_epsilon = recipe.epsilon is not None
 
     def fill(self, block: Block) -> None:
+        if block.source.table and block.target.table:
+            self._fill_table(block, block.source.table, block.target.table)
+            return
         given = _arrays(block.source) | _arrays(block.source_norm)
         wanted = block.target.weights | (block.target_norm.weights if block.target_norm else {})
         is_guessed = block.source.is_sketch or block.target.is_sketch
@@ -70,6 +74,13 @@ class Transfer:
             if role in learned and (role not in _NEUTRAL or (values != _NEUTRAL[role]).any())
         ]
 
+    def _fill_table(self, block: Block, source: Table, target: Table) -> None:
+        [(role, weight)] = block.source.weights.items()
+        is_whole = weight.const_value and weight.const_value.size == source.tensor.size
+        values = _arrays(block.source)[role] if is_whole else source.tensor.numpy()  # with edits
+        self._filling.put(target.tensor, values.ravel()[: target.tensor.size])
+        block.notes += [f"the first {target.shape[0]} rows"] * (source.shape != target.shape)
+
     def _reorder_features(self, block: Block, given: dict[str, Array]) -> None:
         """Where the two flatten an image in different orders."""
         source = block.source
@@ -78,10 +89,11 @@ class Transfer:
         count = len(picks)
         for role, values in given.items():
             if source.is_major and role == "weight":
-                given[role] = values.reshape(len(values), count).take(picks, 1)
+                given[role] = values.reshape(len(values), count, -1).take(picks, 1)
             elif not source.is_major and values.size == count:
                 given[role] = values.ravel()[picks]
-        block.notes.append("flattened in another order")
+        is_flattened = source.input_order is None and block.target.input_order is None
+        block.notes.append("flattened in another order" if is_flattened else "inputs reordered")
 
 
 def _arrays(layer: Layer | None) -> dict[str, Array]:

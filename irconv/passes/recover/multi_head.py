@@ -11,17 +11,15 @@ import onnx_ir as ir
 
 from irconv.graph import functions
 from irconv.graph.build import Builder
-from irconv.graph.dims import Dims, dims, evaluate, is_static, names_in, rank
+from irconv.graph.dims import Dims, dims, is_static, rank
 from irconv.graph.edit import remove_unused, rewrite
+from irconv.graph.indices import RESHAPES, SELECTIONS, moved_indices, trial_sizes
 from irconv.graph.metadata import Role, is_filler, layer_name, role
 from irconv.graph.modules import common_scope, scope, set_scope, to_scope
-from irconv.graph.moves import slices
 from irconv.graph.read import (
     Array,
     array,
-    attr,
     behind,
-    is_op,
     operand,
     producer,
     required,
@@ -32,9 +30,6 @@ from irconv.graph.tensors import derived
 from irconv.graph.training import freeze, is_frozen, marked
 
 from .attention import LOWEST, Attention, find_attention
-
-_RESHAPES = "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"
-_MOST_ELEMENTS = 1 << 24
 
 
 @dataclass
@@ -61,7 +56,7 @@ def recover_multi_head_attention(model: ir.Model) -> None:
 
 def _multi_head(b: Builder, node: ir.Node) -> ir.Value | None:
     last = (
-        behind(required(node), *_RESHAPES, "Transpose").producer()
+        behind(required(node), *RESHAPES, "Transpose").producer()
         if functions.is_linear(node)
         else None
     )
@@ -99,42 +94,17 @@ def _multi_head(b: Builder, node: ir.Node) -> ir.Value | None:
     return y if rank(node.outputs[0]) == 3 else b.Flatten(y, axis=2)
 
 
-def _sizes(value: ir.Value) -> list[int] | None:
-    """Those of a trial, in which each dynamic size is a small number of its own."""
-    if (sizes := dims(value)) is None:
-        return None
-    numbers = {name: 2 + sum(name.encode()) % 5 for size in sizes for name in names_in(size)}
-    found = [evaluate(size, numbers) for size in sizes]
-    return found if 0 < math.prod(found) <= _MOST_ELEMENTS else None
-
-
 def _origins(value: ir.Value, start: ir.Value | None = None) -> tuple[ir.Value, Array] | None:
     """The tensor that is only moved into `value`, and the index in it of each element."""
-    node, sizes = value.producer(), _sizes(value)
-    if sizes is None:
-        return None
-    if (
-        value is start
-        or node is None
-        or not is_op(node, *_RESHAPES, "Transpose", "Split", "Slice", "Gather")
-    ):
+    node = producer(value, *RESHAPES, *SELECTIONS, "Transpose")
+    if value is start or node is None:
+        sizes = trial_sizes(value)
+        if sizes is None:
+            return None
         return value, np.arange(math.prod(sizes), dtype=np.int32).reshape(sizes)
-    if (found := _origins(required(node), start)) is None:
-        return None
-    source, x = found
-    if not is_op(node, *_RESHAPES) and any(array(each) is None for each in node.inputs[1:]):
-        return None
-    axis = attr(node, "axis", 0)
-    if node.op_type == "Transpose":
-        x = x.transpose(attr(node, "perm"))
-    elif node.op_type == "Gather":
-        x = np.take(x, np.asarray(array(node.inputs[1])), axis, mode="wrap")
-    elif node.op_type == "Slice":
-        x = x[slices(node, x.shape)]
-    elif node.op_type == "Split":
-        first = sum((_sizes(each) or sizes)[axis] for each in node.outputs[: value.index()])
-        x = x.take(range(first, first + sizes[axis]), axis, mode="wrap")
-    return (source, x.reshape(sizes)) if x.size == math.prod(sizes) else None
+    found = _origins(required(node), start)
+    indices = moved_indices(value, found[1]) if found else None
+    return (found[0], indices) if found and indices is not None else None
 
 
 def _projection(heads: ir.Value, length_axis: int) -> _Projection | None:
@@ -146,7 +116,7 @@ def _projection(heads: ir.Value, length_axis: int) -> _Projection | None:
     assert isinstance(width, int)
     rows, columns = np.divmod(np.moveaxis(found[1], length_axis, 1), width)
     order = _row_order(rows.reshape(*rows.shape[:2], -1))
-    is_whole = rows.shape[0] * rows.shape[1] * width == math.prod(_sizes(found[0]) or ())
+    is_whole = rows.shape[0] * rows.shape[1] * width == math.prod(trial_sizes(found[0]) or ())
     if order is None or not is_whole or (columns != columns[0, 0]).any():
         return None
     return _Projection(layer, columns[0, 0], order)
@@ -169,7 +139,7 @@ def _joining(layer: ir.Node, heads: ir.Value) -> bool | None:
     found, sizes = _origins(required(layer), heads), list(dims(heads) or ())
     if found is None or found[0] is not heads or not is_static(sizes[1::2]):
         return None
-    count = math.prod(shape := _sizes(heads) or [])
+    count = math.prod(shape := trial_sizes(heads) or [])
     joined = np.arange(count).reshape(shape).swapaxes(1, 2).reshape(shape[0], shape[2], -1)
     for is_time_first in False, True:
         wanted = joined.swapaxes(0, 1) if is_time_first else joined

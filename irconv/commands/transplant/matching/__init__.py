@@ -10,10 +10,10 @@ from irconv.commands.transplant.recipe import Recipe
 from .by_name import match_by_name
 from .by_order import match_by_order
 from .by_place import match_by_place
-from .pairs import Matching
+from .pairs import Choices, Matching
 
 
-def match(source: Network, target: Network, recipe: Recipe) -> Matching:
+def match(source: Network, target: Network, recipe: Recipe, choices: Choices) -> Matching:
     """The recipe's names come first. Raises `InputError` if a match is ambiguous."""
     method = "order" if source.unnamed else "name"
     matching = Matching("place" if source.has_graph and target.has_graph else method)
@@ -29,7 +29,7 @@ def match(source: Network, target: Network, recipe: Recipe) -> Matching:
     matching.withheld = renamed.keys() - taken
 
     if matching.method == "place":
-        match_by_place(matching, source, target)
+        match_by_place(matching, source, target, choices)
     elif matching.method == "order":
         match_by_order(matching, source, target, is_stated=bool(recipe.groups))
     else:

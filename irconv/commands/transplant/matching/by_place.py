@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from irconv.checking.ports import match_ports
 from irconv.commands.transplant.layers import Layer, Network
 
-from .pairs import Matching, fits
+from .pairs import Choices, Matching, Tie, fits
 from .places import Origin, Places
 
+Evidence = Callable[[Layer], object]
 _DEPTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 
-def match_by_place(matching: Matching, source: Network, target: Network) -> None:
-    _Matcher(matching, source, target).run()
+def match_by_place(matching: Matching, source: Network, target: Network, choices: Choices) -> None:
+    _Matcher(matching, source, target).run(choices)
 
 
 class _Matcher:
@@ -32,21 +33,46 @@ class _Matcher:
                 self._join(mine, theirs)
         self._sources, self._targets = self._by_parent(source), self._by_parent(target)
 
-    def run(self) -> None:
-        for target in self._layers:
+    def run(self, choices: Choices) -> None:
+        for index, target in enumerate(self._layers):
             if target in self._ids:
                 continue
             peers = self._peers(target, self._sources)
             fitting = [source for source in peers if fits(source, target)]
-            while fitting:
-                source = self._best(target, fitting)[0]
-                rivals = [x for x in self._peers(source, self._targets) if fits(source, x)]
-                if len(rivals) <= len(fitting) or target in self._best(source, rivals):
-                    self._pair(source, target)
-                    break
-                fitting.remove(source)
+            tied = self._note_tie(index, target, fitting)
+            if tied and index in choices:
+                self._pair(tied[choices[index] % len(tied)], target)
+            elif source := self._choose(target, fitting):
+                self._pair(source, target)
             else:
                 self._step_over(target, peers)
+        unmatched = [layer for layer in self._places if layer not in self._ids]
+        self._matching.placeless = {
+            part
+            for layer in unmatched
+            if None in self._place(layer)
+            for part in (layer, layer.norm)
+            if part
+        }
+
+    def _note_tie(self, index: int, target: Layer, fitting: Sequence[Layer]) -> Sequence[Layer]:
+        tied = _narrowed(target, fitting, self._structure())
+        if len({(layer.name, *layer.keys) for layer in tied}) < 2:
+            return ()
+        is_named = len(self._best(target, tied)) == 1
+        place = frozenset(origin.name for origin in self._majors(target))
+        self._matching.ties.append(Tie(index, target, tied, place, is_named))
+        return tied
+
+    def _choose(self, target: Layer, fitting: list[Layer]) -> Layer | None:
+        """The best source, unless there are too few and another layer has a better claim to it."""
+        while fitting:
+            source = self._best(target, fitting)[0]
+            rivals = [x for x in self._peers(source, self._targets) if fits(source, x)]
+            if len(rivals) <= len(fitting) or target in self._best(source, rivals):
+                return source
+            fitting.remove(source)
+        return None
 
     def _step_over(self, target: Layer, peers: Sequence[Layer]) -> None:
         """A layer of another size at the same place: what follows may still match."""
@@ -54,10 +80,12 @@ class _Matcher:
         spare = [
             source
             for source in peers
-            if source.is_major == target.is_major and not any(fits(source, x) for x in rivals)
+            if _sort(source) == _sort(target) and not any(fits(source, x) for x in rivals)
         ]
-        if spare and (target.is_major or spare[0].kind == target.kind):
+        if spare and (_sort(target) != "minor" or spare[0].kind == target.kind):
             self._pair(self._best(target, spare)[0], target)
+        else:
+            self._matching.neighbours[target] = peers
 
     def _pair(self, source: Layer, target: Layer) -> None:
         self._join(source, target)
@@ -70,7 +98,7 @@ class _Matcher:
     def _by_parent(self, network: Network) -> dict[Origin | None, list[Layer]]:
         found: dict[Origin | None, list[Layer]] = defaultdict(list)
         for layer in network.layers:
-            for parent in self._places[layer].majors[layer] or [None]:
+            for parent in self._majors(layer) or [None]:
                 found[parent].append(layer)
         return found
 
@@ -81,32 +109,50 @@ class _Matcher:
             return []
         one = next(iter(wanted), None)
         parent = next((x for x in others if x and self._ids.get(x, -1) == one), None)
-        return [x for x in others[parent] if x not in self._ids and self._place(x) == wanted]
+        found = [x for x in others[parent] if x not in self._ids and self._place(x) == wanted]
+        return [x for x in found if not (x.part and layer.part) or x.part == layer.part]
+
+    def _majors(self, layer: Layer) -> frozenset[Origin]:
+        """Embeddings are summed in any order, so what a table is added to does not place it."""
+        return frozenset() if layer.table else self._places[layer].majors[layer]
 
     def _place(self, layer: Layer) -> set[Hashable]:
-        return {self._ids.get(parent) for parent in self._places[layer].majors[layer]}
+        return {self._ids.get(parent) for parent in self._majors(layer)}
 
     def _best(self, layer: Layer, candidates: Sequence[Layer]) -> Sequence[Layer]:
-        """Narrow them down by ever weaker evidence. Those that are left are interchangeable."""
-        for describe in self._evidence():
-            if len(candidates) == 1:
-                break
-            wanted = describe(layer)
-            candidates = [x for x in candidates if describe(x) == wanted] or candidates
-        return candidates
+        """Narrow them down by ever weaker evidence."""
+        hints: list[Evidence] = [
+            lambda x: x.norm is None,
+            lambda x: x.name.replace("/", "_").replace(".", "_"),
+            self._outputs_reached,
+        ]
+        return _narrowed(layer, candidates, [*self._structure(), *hints])
 
-    def _evidence(self) -> Iterator[Callable[[Layer], object]]:
-        def signature(depth: int, fine: bool) -> Callable[[Layer], object]:
+    def _structure(self) -> Iterator[Evidence]:
+        def signature(depth: int, fine: bool) -> Evidence:
             return lambda x: self._places[x].signature(x, depth, self._ids, fine=fine)
 
+        yield lambda x: x.part
         yield lambda x: {self._ids.get(parent) for parent in self._places[x].parents[x]}
         yield from (signature(depth, fine) for fine in (False, True) for depth in _DEPTHS)
-        yield lambda x: x.norm is None
-        yield lambda x: x.name.replace("/", "_").replace(".", "_")
-        yield self._outputs_reached
 
     def _outputs_reached(self, layer: Layer) -> set[int]:
         places, reached = self._places[layer], [layer]
         for each in reached:
             reached += [child for child in places.children[each] if child not in reached]
         return {i for i, origins in enumerate(places.outputs) if origins.keys() & set(reached)}
+
+
+def _narrowed(
+    layer: Layer, candidates: Sequence[Layer], evidence: Iterable[Evidence]
+) -> Sequence[Layer]:
+    for describe in evidence:
+        if len(candidates) < 2:
+            break
+        wanted = describe(layer)
+        candidates = [x for x in candidates if describe(x) == wanted] or candidates
+    return candidates
+
+
+def _sort(layer: Layer) -> str:
+    return "table" if layer.table else "major" if layer.is_major else "minor"

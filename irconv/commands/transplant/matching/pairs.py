@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from irconv.commands.transplant.layers import DENSE, RECURRENT, Layer
+from irconv.commands.transplant.tables import long_axes
 from irconv.errors import InputError
 
 
@@ -16,6 +17,23 @@ class AmbiguousError(InputError):
             f"{what} is ambiguous. The candidates: {', '.join(map(str, candidates))}.\n"
             "Settle it in a recipe, under [rename] or in `drop`."
         )
+
+
+Choices = Mapping[int, int]
+"""For a tie's index, the candidate to take."""
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Source layers that all fit one of the target's, and that the graphs do not tell apart."""
+
+    index: int
+    target: Layer
+    candidates: Sequence[Layer]
+    place: Hashable
+    """Equal for the ties of layers that read the same."""
+    is_named: bool
+    """Whether a name, or the order of the outputs, speaks for one."""
 
 
 @dataclass
@@ -29,6 +47,11 @@ class Matching:
     """The source layers that the recipe drops."""
     withheld: set[Layer] = field(default_factory=set)
     """Those that it renames to something that the target lacks."""
+    ties: list[Tie] = field(default_factory=list)
+    neighbours: dict[Layer, Sequence[Layer]] = field(default_factory=dict)
+    """For a target layer without a match, the source's layers at its place."""
+    placeless: set[Layer] = field(default_factory=set)
+    """The layers of either side that follow one without a match."""
 
     def add(self, source: Layer, target: Layer) -> None:
         (self.pairs if fits(source, target) else self.shape_mismatches)[target] = source
@@ -59,11 +82,13 @@ class Matching:
 
 def fits(source: Layer, target: Layer) -> bool:
     """Whether the weights have the same meaning and size. Strides and such are for the check."""
+    if source.table and target.table:
+        return source.table.fills(target.table)
     mine, theirs = source.shape, target.shape
     is_guessed = source.is_sketch or target.is_sketch
     if not source.is_major or not target.is_major:
         is_alike = source.is_major == target.is_major and (is_guessed or source.kind == target.kind)
-        return is_alike and _long_axes(mine) == _long_axes(theirs)
+        return is_alike and long_axes(mine) == long_axes(theirs)
     if {source.kind, target.kind} == {DENSE, "Conv"}:  # a window over all that there is
         return mine[0] == theirs[0] and math.prod(mine) == math.prod(theirs)
     if source.kind != target.kind and (not is_guessed or {source.kind, target.kind} & {*RECURRENT}):
@@ -73,7 +98,3 @@ def fits(source: Layer, target: Layer) -> bool:
         (source.weights[role].const_value, target.weights[role].const_value) for role in shared
     ]
     return mine == theirs and all(a and b and a.size == b.size for a, b in sizes)
-
-
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]

@@ -53,7 +53,10 @@ class Places:
 
     def nearest_majors(self, origins: Iterable[Origin]) -> frozenset[Origin]:
         return frozenset().union(
-            *(self.majors[x] if isinstance(x, Layer) and not x.is_major else [x] for x in origins)
+            *(
+                self.majors[x] if isinstance(x, Layer) and (x.table or not x.is_major) else [x]
+                for x in origins
+            )
         )
 
     def signature(
@@ -84,6 +87,8 @@ class Places:
 
     def _add_layer(self, layer: Layer) -> None:
         parents = _merged([self.origins(value) for value in layer.inputs])
+        parents = {x: route for x, route in parents.items() if x not in layer.unread}
+        parents = {x: route for x, route in parents.items() if not _is_mask(x)} or parents
         self.parents[layer], self.majors[layer] = parents, self.nearest_majors(parents)
         for parent in parents:
             self.children[parent].append(layer)
@@ -102,6 +107,11 @@ class Places:
                 routes = self.origins(value).items()
                 parts.append({x: Route(r[0] + step, r[1] + told) for x, r in routes})
             self._routes[output] = _merged(parts)
+
+
+def _is_mask(origin: Origin) -> bool:
+    """Models make their masks from different inputs, so those do not place a layer."""
+    return isinstance(origin, ir.Value) and not (origin.dtype and origin.dtype.is_floating_point())
 
 
 def _merged(parts: Iterable[Mapping[Origin, Route]]) -> dict[Origin, Route]:
