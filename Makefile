@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DIGITS := models/digits
 PEERS := build/bench
+LOWEST := build/lowest
 
-.PHONY: demo test test-slow lint docs bench mutations sweep fuzz
+.PHONY: demo test test-slow test-lowest lint docs bench mutations sweep fuzz
 
 demo: $(INSTALLED)
 	@for target in onnx torch keras; do \
@@ -18,6 +19,15 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED) $(PEERS)/installed
 	IRCONV_ONNX2TF=$(or $(IRCONV_ONNX2TF),$(PEERS)/onnx2tf) $(BIN)/pytest -q -m slow
+
+# The oldest releases that pyproject.toml allows, with the tests that need no framework.
+test-lowest: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable . \
+		'pytest>=8' 'pytest-xdist>=3' 'psutil>=6'
+	$(LOWEST)/bin/pytest -q -n 2 tests/frontends/caffe tests/frontends/darknet tests/frontends/onnx \
+		tests/graph tests/runtime -k 'not torch and not keras and not tflite' $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -275,4 +275,4 @@ def find_backend(target: str | None, output: Path) -> Backend:
     for backend in known.values():
         if output.suffix.lower() in backend.suffixes:
             return backend
-    raise InputError(f"The name {output} does not tell the target. Give --to, one of {names}.")
+    raise InputError(f"The name {output} does not imply a target. Give --to, one of {names}.")

@@ -111,7 +111,7 @@ def find_format(to: str | None, output: Path | None, default: str | None) -> Wei
     name = output.name.lower() if output else ""
     by_suffix = (entry.name for entry in known.values() if name.endswith(entry.suffixes))
     if (chosen := to or next(by_suffix, default)) is None:
-        raise InputError(f"Nothing tells the format to write. Give --to, one of {names}.")
+        raise InputError(f"The format to write is unknown. Give --to, one of {names}.")
     if chosen not in known:
         raise InputError(f"{chosen} is no format of weights. Give --to, one of {names}.")
     return known[chosen]

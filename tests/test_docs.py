@@ -11,6 +11,7 @@ import pytest
 import irconv
 from irconv import registry
 from irconv.cli import app
+from irconv.commands.transplant.recipe_file import read_recipe
 from tests.support import stand_ins
 from tests.support.pages import COMMANDS, PAGES, ROOT, blocks, commands
 
@@ -100,3 +101,17 @@ def test_the_frontend_example_as_a_plug_in(tmp_path, monkeypatch):
     report = irconv.convert(tmp_path / "a.matrix", output=tmp_path / "a.onnx")
     assert report.outputs[0].shape == ["batch", 3]
     del sys.modules["my_package"]
+
+
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if x.parent.name == "guides"], ids=lambda x: x.name
+)
+def test_a_guide_opens_with_a_command_and_is_in_the_readme(page):
+    assert re.match(r"# .*\n\n    (irconv|pip) ", page.read_text())
+    assert f"(docs/guides/{page.name})" in (ROOT / "README.md").read_text()
+
+
+def test_the_recipes_are_valid(tmp_path):
+    for text in blocks("docs/recipes.md", "toml"):
+        (tmp_path / "recipe.toml").write_text(text)
+        assert read_recipe(tmp_path / "recipe.toml").rename_pattern

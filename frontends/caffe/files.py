@@ -66,7 +66,7 @@ def pair(source: Path, other: Path | None) -> tuple[Path, Path | None]:
 def weights_beside(source: Path) -> Path:
     found = file_beside(source, _may_be_weights, "Caffe weights")
     if found is None:
-        raise InputError(f"No caffemodel lies beside {source}.\nGive --weights.")
+        raise InputError(f"There is no caffemodel beside {source}.\nGive --weights.")
     return found
 
 

@@ -104,7 +104,7 @@ class _Translation:
         value = start = self._b.input(port.name, port.shape)
         if port.shape is None:
             error = InputError(
-                f"{self._net.path.name} does not tell the shape of the input {port.name}.\n"
+                f"{self._net.path.name} does not give the shape of the input {port.name}.\n"
                 f"Give it, in the form --input-shape {port.name}=batch,3,224,224"
                 + ", or convert the deploy prototxt."
                 * self._net.is_snapshot

@@ -163,7 +163,7 @@ def _joined(
     for extents, values in pieces:
         ends = (start + size for (start, _), size in zip(extents, values.shape, strict=True))
         if values.shape != _sizes(extents, shape) or any(map(int.__gt__, ends, shape)):
-            raise ValueError(f"a slice of {name} lies outside it")
+            raise ValueError(f"a slice of {name} is outside it")
     is_repeated = len({tuple(extents) for extents, _ in pieces}) < len(pieces)
     if is_repeated or sum(values.size for _, values in pieces) != math.prod(shape):
         raise ValueError(f"the slices of {name} do not make up the whole of it")

@@ -48,11 +48,11 @@ def _is_weights(path: Path) -> bool:
 def _weights_for(cfg: Path) -> Path:
     if found := file_beside(cfg, _is_weights, "weights"):
         return found
-    raise InputError(f"No .weights file lies beside {cfg}.\nName it with --weights.")
+    raise InputError(f"There is no .weights file beside {cfg}.\nName it with --weights.")
 
 
 def _cfg_for(weights: Path) -> Path:
     advice = f"Convert the cfg, with --weights {weights}."
     if found := file_beside(weights, looks_like_cfg, "cfg", advice):
         return found
-    raise InputError(f"{weights} holds only numbers, and no cfg lies beside it.\n{advice}")
+    raise InputError(f"{weights} holds only numbers, and there is no cfg beside it.\n{advice}")

@@ -33,7 +33,7 @@ def pair(source: Path, other: Path | None) -> tuple[Path, Path | None]:
         return source, other
     if weights := other or file_beside(source, holds_blobs, "Detectron weights"):
         return weights, source
-    raise InputError(f"No pickle of Detectron's blobs lies beside {source}.\nGive --weights.")
+    raise InputError(f"There is no pickle of Detectron's blobs beside {source}.\nGive --weights.")
 
 
 def cfg_beside(weights: Path) -> Path | None:

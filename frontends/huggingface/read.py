@@ -101,7 +101,7 @@ def _first_that_runs(network: Pretrained, folder: Path, options: Reading) -> Sig
     if network.model.can_generate() and "input_ids" in network.parameters:
         advice += " For text alone, give --task text-generation."
     raise UnsupportedError(
-        f"irconv cannot make up inputs for {network.description}{failure}\n{advice}"
+        f"irconv cannot generate inputs for {network.description}{failure}\n{advice}"
     )
 
 

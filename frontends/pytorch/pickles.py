@@ -86,7 +86,7 @@ class SavedTensor:
         # numpy's own check overflows, and passes over an empty buffer.
         steps = ((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
         if data is None or (self.offset + sum(steps) + 1) * size > len(data):
-            raise ValueError("a tensor lies outside its storage")
+            raise ValueError("a tensor is outside its storage")
         check_expansion(math.prod(self.shape) * size, len(data))  # a stride may be 0
         strides = [stride * size for stride in self.strides]
         elements = np.frombuffer(data, np.uint8)

@@ -21,7 +21,7 @@ from irconv.graph.read import Array
 from irconv.limits import LimitError
 from irconv.runtime.sessions import LEAST_MEMORY, MEMORY_PER_BYTE, Allowance, CannotRunError
 
-_MAX_CRASHES = 8  # a sound model may crash on made-up sizes or indices
+_MAX_CRASHES = 8  # a sound model may crash on synthetic sizes or indices
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@
     comparison = compare(reference, candidate, samples, pairing, measure)
 
 subject, artifact    what is compared: a graph, a model in its framework, or recorded tensors
-samples/             the inputs: the user's, and made-up ones
+samples/             the inputs: the user's, and synthetic ones
 ports, by_numbers    which inputs, outputs and inner tensors of the two belong together
 measures             how far two tensors are apart, and how far they may be
 hidden               the tensors to compare where an output would hide a fault

@@ -35,7 +35,7 @@ class Sample:
     """Whether it is made to reach an edge of the graph, and so is no ordinary input."""
 
     def require_fewer(self, results: Iterable[Array], most: int = _MAX_COMPARED) -> None:
-        """Limit the elements that a made-up sample gives. The user's own may give any number."""
+        """Limit the elements that a synthetic sample gives. The user's own may give any number."""
         if not self.is_given and (count := _elements(list(results))) > most:
             raise TooLargeError(f"it gives {count:,} elements, and the limit is {most:,}")
 

@@ -28,7 +28,6 @@ _SUPERVISED = ("convert", "transplant", "verify", "inspect")
 """The commands that run native libraries in their own process. A batch has workers for that."""
 
 app = typer.Typer(
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

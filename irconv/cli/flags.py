@@ -15,7 +15,10 @@ from irconv.options.declaring import Option
 Command = Callable[..., None]
 
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="The model's file, or code: 'net.py:Net(10)'.")
+    str,
+    typer.Argument(
+        metavar="SOURCE", help="A file or folder, hf:ORG/NAME, or code: 'net.py:Net(10)'."
+    ),
 ]
 
 _SECOND_MODELS = {"MODEL": options.OF_INTO, "B": options.OF_B}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     *options.CONVERTING,
     options.Transplanting,
     output="The file to write.",
-    to="The format, unless OUT or MODEL tells it.",
+    to="The format, if OUT or MODEL does not imply it.",
     into_weights="MODEL's weights, for the layers that stay as they are.",
 )
 def transplant(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @flags_of(
     api.verify,
     *options.CONVERTING,
-    weights="A's weights, unless beside it.",
+    weights="A's weights. Default: the file beside it.",
     from_="A's format.",
     dialect="The fork that wrote A.",
     outputs="End A at these tensors or layers.",

@@ -62,7 +62,7 @@ class Job:
         places = [Path(os.path.realpath(path)) for path in (*outputs, report) if path]
         if report and any(places[-1].is_relative_to(place) for place in places[:-1]):
             raise InputError(
-                "--report lies in the output, and needs a file of its own. "
+                "--report is inside the output, and needs a file of its own. "
                 "A folder gets its report.json anyway."
             )
         if len(set(places)) < len(places):

@@ -111,7 +111,7 @@ def file_beside(
     found = [path for path in found if path.stem.lower() == source.stem.lower()] or found
     if len(found) > 1:
         names = ", ".join(path.name for path in found)
-        raise InputError(f"Several {kind} files lie beside {source}: {names}.\n{advice}")
+        raise InputError(f"Several {kind} files are beside {source}: {names}.\n{advice}")
     if found:
         require_model_file(found[0])
     return found[0] if found else None

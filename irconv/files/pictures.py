@@ -1,4 +1,4 @@
-"""Read a picture file as the tensor that an image input takes."""
+"""Read an image file as the tensor that an image input takes."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _decode(path: Path) -> NDArray[Any]:
         with Image.open(path) as stored:
             return _planes(ImageOps.exif_transpose(stored), path)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} cannot be read as a picture: {error}") from None
+        raise InputError(f"{path} cannot be read as an image: {error}") from None
 
 
 def _planes(picture: Image, path: Path) -> NDArray[Any]:

@@ -92,7 +92,7 @@ def companion(main: Path, name: str) -> Path:
     with suppress(OSError, ValueError, RuntimeError):  # a name that no file can have; a loop
         if len(name) <= MAX_NAME_LENGTH:
             if not may_read(main, path):
-                raise InputError(f"{main} refers to {name!r}, which lies outside its folder.")
+                raise InputError(f"{main} refers to {name!r}, which is outside its folder.")
             if path.is_file():
                 return path
     shown = repr(name[:200])[1:-1]

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from irconv.files.pictures import Pixels
 
 _SHAPE = "NAME=1,3,H,W[:TYPE]"
-_SAMPLE = Option(PATH, "Real inputs: .npz, .npy or a picture.", "FILE")
+_SAMPLE = Option(PATH, "Real inputs: .npz, .npy or an image.", "FILE")
 _TYPES = dataclasses.replace(SHAPES, parse=parse_types)
 _PATTERNS = dataclasses.replace(NAMES, typed=list[str], parse=parse_patterns)
 _PIXELS = dataclasses.replace(TEXT, parse=parse_pixels)
@@ -54,7 +54,7 @@ _REPRODUCER = dataclasses.replace(PATH, parse=parse_reproducer)
 class Reading:
     source: object
     """A `Path`, `Code`, `Hub`, or a live model."""
-    weights: Path | None = option(PATH, "The weights, unless beside SOURCE.", "FILE")
+    weights: Path | None = option(PATH, "The weights. Default: the file beside SOURCE.", "FILE")
     weights_key: str | None = option(TEXT, "Which weights of a checkpoint, such as ema.", "KEY")
     format: str | None = option(TEXT, "The source's format.", "FORMAT", keyword="from_")
     dialect: str | None = option(TEXT, "The fork that wrote the source.", "NAME")
@@ -90,13 +90,13 @@ class Reading:
 
 @dataclasses.dataclass(frozen=True)
 class Editing:
-    swap_rb: bool = switch("Take RGB for BGR, or BGR for RGB.")
+    swap_rb: bool = switch("Swap the input's red and blue channels.")
     mean: PerChannel = option(
         PER_CHANNEL, "Subtract this from the image: numbers, .npy or .binaryproto.", "MEAN"
     )
     std: PerChannel = option(PER_CHANNEL, "Then divide it by this.", "STD")
     fuse_bn: bool = switch("Fold batch norm into the layer before it.")
-    blocks: bool = switch("Write repeated layers as blocks, where names give no tree.")
+    blocks: bool = switch("Write repeated layers as classes or functions.")
     layout: Layout | None = option(one_of(Layout), "The layout of images, in and out.", "nchw|nhwc")
     decode_boxes: bool = switch("Add box decoding and NMS to a YOLO network.")
     score_threshold: float | None = option(NUMBER, "Keep boxes above this score.", "X")
@@ -104,7 +104,7 @@ class Editing:
     nms: Nms | None = option(one_of(Nms), "Plain IoU, in place of the cfg's nms_kind.", "iou")
     opset: int | None = option(WHOLE_NUMBER, "The opset of an ONNX output.", "N")
     precision: Precision | None = option(
-        one_of(Precision), "Fewer bits, for onnx and tflite.", "fp16|int8|int8-dynamic"
+        one_of(Precision), "Lower precision, for onnx and tflite.", "fp16|int8|int8-dynamic"
     )
     io_type: IoType | None = option(
         one_of(IoType), "With int8: integers throughout, in and out too.", "int8|uint8"
@@ -113,14 +113,14 @@ class Editing:
         _PATTERNS, "Layers that --precision leaves alone; * is any text.", "PATTERN"
     )
     calibrate: Path | None = option(
-        PATH, "Typical inputs: a .npz file, or a folder of pictures.", "PATH"
+        PATH, "Typical inputs: a .npz file, or a folder of images.", "PATH"
     )
 
     def __post_init__(self) -> None:
         if self.precision == "int8" and not self.calibrate:
             raise InputError(
                 "--precision int8 needs typical inputs, to learn how large each tensor gets.\n"
-                "Give 100 or so with --calibrate: a .npz file, or a folder of pictures."
+                "Give 100 or so with --calibrate: a .npz file, or a folder of images."
             )
         for flag, given in ("--calibrate", self.calibrate), ("--keep-float", self.keep_float):
             if given and not self.precision:
@@ -133,19 +133,17 @@ class Editing:
             if threshold is not None and not self.decode_boxes:
                 raise InputError(f"--{flag}-threshold has no effect without --decode-boxes.")
             if threshold is not None and not 0 <= threshold <= 1:
-                raise InputError(f"--{flag}-threshold lies between 0 and 1, not {threshold}.")
+                raise InputError(f"--{flag}-threshold must be between 0 and 1, not {threshold}.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Checking:
-    verify: bool = switch("Make no checks.", default=True)
+    verify: bool = switch("Skip the checks.", default=True)
     sample: Path | None = _SAMPLE.field()
-    expect: Path | None = option(
-        PATH, "What the source's framework gives for --sample.", "FILE.npz"
-    )
+    expect: Path | None = option(PATH, "The source's outputs for --sample.", "FILE.npz")
     tolerance: float | None = option(NUMBER, "The largest relative error.", "X")
     pixels: Pixels | None = option(
-        _PIXELS, "The colour order and value range to read pictures in.", "rgb,0..1"
+        _PIXELS, "The colour order and value range to read images in.", "rgb,0..1"
     )
 
     def __post_init__(self) -> None:
@@ -161,7 +159,7 @@ class Checking:
 class Writing:
     output: Path | None = option(PATH, "The file or folder to write.", "OUT")
     target: str | None = option(
-        TEXT, "The target, unless OUT's suffix tells it.", "TARGET", keyword="to"
+        TEXT, "The target, if OUT's suffix does not imply it.", "TARGET", keyword="to"
     )
     force: bool = switch("Replace OUT if it exists.")
     report: Path | None = option(_REPORT, "Write the report here too.", "FILE.json|.html")
@@ -184,7 +182,9 @@ class Writing:
 @dataclasses.dataclass(frozen=True)
 class Transplanting:
     into: Reading | None = None
-    recipe: Path | None = option(PATH, "What cannot be derived.", "NAME|FILE")
+    recipe: Path | None = option(
+        PATH, "Renames, splits and edits that irconv cannot derive.", "NAME|FILE"
+    )
     partial: bool = switch("Allow layers to stay unfilled.")
     dry_run: bool = switch("Show the mapping, and write no model.")
     save_recipe: Path | None = option(PATH, "Write the mapping as a recipe.", "FILE")

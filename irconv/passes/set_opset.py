@@ -62,7 +62,7 @@ def set_opset(model: ir.Model, version: int) -> None:
 def check_opset(version: int) -> None:
     newest = onnx.defs.onnx_opset_version()
     if not OLDEST <= version <= newest:
-        raise InputError(f"--opset lies between {OLDEST} and {newest}, not {version}.")
+        raise InputError(f"--opset must be between {OLDEST} and {newest}, not {version}.")
 
 
 def _can_be_written(model: ir.Model, node: ir.Node, version: int) -> bool:

@@ -50,7 +50,7 @@ def test_numpy_finds_what_darknet_found(tmp_path, name):
 def test_every_kind_of_head_agrees(tmp_path, name):
     check = decoding_check(convert(tmp_path, name))
     assert check.made
-    assert "detections in made-up heads" in check.detail
+    assert "detections in synthetic heads" in check.detail
 
 
 def test_made_up_heads_fill_every_head_class_and_image():

@@ -139,7 +139,7 @@ def test_past_the_size_limit_the_weights_lie_beside_the_model(source, tmp_path, 
     ("options", "message"),
     [
         ({"to": "paddle"}, "--to paddle is no target"),
-        ({"output": "out.bin"}, "does not tell the target"),
+        ({"output": "out.bin"}, "does not imply a target"),
         ({"from_": "mxnet"}, "--from mxnet is no format"),
         ({"input_shape": "1,3"}, "names no input"),
         ({"input_shape": "x=-1,64"}, "a word if its size may vary"),

@@ -9,7 +9,7 @@ import typer
 from irconv.cli import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("models/*/README.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("models/*/README.md")]
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -19,5 +19,5 @@ def blocks(page, language):
 
 def commands(page):
     text = page.read_text().replace("\\\n", " ")
-    found = re.findall(rf"^(?:    )?irconv ((?:{'|'.join(COMMANDS)}) .*)", text, re.MULTILINE)
+    found = re.findall(rf"^ *irconv ((?:{'|'.join(COMMANDS)}) .*)", text, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in found]

@@ -109,7 +109,7 @@ class Prototxt(Target):
         self._inputs = [port.name or "" for port in model.graph.inputs]
         if unknown := [port.name for port in model.graph.inputs if port.shape is None]:
             raise NoShapesError(
-                f"{self._net.path.name} does not tell the shape of its input {unknown[0]}.\n"
+                f"{self._net.path.name} does not give the shape of its input {unknown[0]}.\n"
                 f"Give it, in the form --into-shape {unknown[0]}=batch,3,224,224."
             )
         refusals.raise_remaining(model)

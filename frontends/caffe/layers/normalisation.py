@@ -97,7 +97,7 @@ def _uses_stored_statistics(b: LayerBuilder) -> bool:
     if b.source.is_from_snapshot and is_training:
         if is_set and not b.param.use_global_stats and not b.source.is_only_for_training:
             raise UnsupportedError(
-                "a training snapshot does not tell whether `use_global_stats: false` holds at "
+                "a training snapshot does not say whether `use_global_stats: false` holds at "
                 "inference too; give the prototxt"
             )
         return True

@@ -237,7 +237,7 @@ class Prober:
         used = [index for index, twins in enumerate(ports) if any(map(is_used, twins))]
         subjects = (_piece(*each, count, used) for each in zip(sides, models, strict=True))
 
-        words = f"made-up values of {some_of(told or made)}" if made else self._sample.description
+        words = f"synthetic values of {some_of(told or made)}" if made else self._sample.description
         samples = []
         for turn in range(min(max(map(len, made.values()), default=1), _MOST_SAMPLES)):
             given = (self._fitted(name, x[turn % len(x)]) for name, x in made.items())
@@ -283,7 +283,7 @@ def _force(model: ir.Model, conditions: Collection[str], is_true: bool) -> None:
 
 
 def _piece(side: Subject, model: ir.Model, count: int, used: Sequence[int]) -> Subject:
-    """A sample has the `count` inputs of the whole, then the made-up ones. Only `used` are read."""
+    """A sample has the `count` inputs of the whole, then the synthetic ones. Only `used` are read."""
 
     def prepare(inputs: Sequence[Array]) -> list[Array]:
         arrays = [*side.prepare(inputs[:count]), *inputs[count:]]
@@ -299,7 +299,7 @@ def _piece(side: Subject, model: ir.Model, count: int, used: Sequence[int]) -> S
 def _usable(graph: Subject, samples: Sequence[Sample]) -> list[Sample]:
     """Frameworks differ in what they make of NaN, and in where they overflow.
 
-    A loop that feeds its own decisions back may be chaotic on made-up values.
+    A loop that feeds its own decisions back may be chaotic on synthetic values.
     """
     run, usable, main = graph.open(), [], graph.model.graph
     looped = downstream(graph.model, lambda node: is_step(node) and node.graph is not main)

@@ -28,7 +28,7 @@ _WITH_EPSILON = (
 
 class Survey:
     def __init__(self, pair: Pair, samples: Sequence[Sample], compared: Collection[str]) -> None:
-        """The first sample gives made-up tensors their sizes."""
+        """The first sample gives synthetic tensors their sizes."""
         self._pair = pair = pair.opened()
         self._samples, self._weights = samples, Weights()
         self._prober = Prober(pair, samples[0])

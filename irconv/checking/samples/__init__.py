@@ -1,1 +1,1 @@
-"""The inputs that models are compared on: the user's own, and made-up ones."""
+"""The inputs that models are compared on: the user's own, and synthetic ones."""

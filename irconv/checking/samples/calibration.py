@@ -44,10 +44,10 @@ def read_calibration(
 def _chosen_pictures(path: Path) -> Sequence[Path]:
     paths = pictures_in(path) if path.is_dir() else [path]
     if not paths:
-        raise InputError(f"{path} holds no pictures. Give a folder of them, or a .npz file.")
+        raise InputError(f"{path} holds no images. Give a folder of them, or a .npz file.")
     if len(paths) <= MAX_PICTURES:
         return paths
-    events.warn(f"Of {len(paths):,} pictures in {path.name}, {MAX_PICTURES} were used.")
+    events.warn(f"Of {len(paths):,} images in {path.name}, {MAX_PICTURES} were used.")
     return [paths[index * len(paths) // MAX_PICTURES] for index in range(MAX_PICTURES)]
 
 

@@ -25,7 +25,7 @@ from irconv.options import Checking
 def read_sample(
     options: Checking, model: ir.Model, edits: Edits | None = None, *, may_guess: bool = True
 ) -> Sample | None:
-    """A picture's range may be guessed where it only feeds two sides, and any values will do."""
+    """An image's range may be guessed where it only feeds two sides, and any values will do."""
     if (path := options.sample) is None:
         return None
     if is_picture(path):

@@ -24,7 +24,7 @@ _STRIDE = 32
 class PictureInput:
     """The one input of a source model, fed from picture files.
 
-    A picture is meant for the converted model: `--swap-rb`, `--mean` and `--std` apply to it.
+    An image is meant for the converted model: `--swap-rb`, `--mean` and `--std` apply to it.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class PictureInput:
         *,
         may_guess: bool = False,
     ) -> None:
-        """`may_guess` is for a picture that is only fed to two sides, where any values will do."""
+        """`may_guess` is for an image that is only fed to two sides, where any values will do."""
         ports = model.graph.inputs
         sizes = list(dims(ports[0]) or ()) if len(ports) == 1 else []
         axis = _channel_axis(model) if len(sizes) in (3, 4) else None
@@ -43,7 +43,7 @@ class PictureInput:
         if axis is None or channels not in (1, 2, 3, 4):
             found = ", ".join(f"{port.name} {port.shape}" for port in ports) or "none"
             raise InputError(
-                f"Pictures suit a model whose only input is one, and the inputs are: {found}.\n"
+                f"Image files need a model with a single image input, and the inputs are: {found}.\n"
                 "Save the inputs with numpy.savez instead."
             )
         assert ports[0].dtype is not None
@@ -77,7 +77,7 @@ class PictureInput:
         return [self.read(path, (height, width)) for path in paths]
 
     def _usual_pixels(self, model: ir.Model, *, may_guess: bool) -> Pixels:
-        """Darknet has one way to read a picture, and so has a grey byte. All else is custom."""
+        """Darknet has one way to read an image, and so has a grey byte. All else is custom."""
         source = model.metadata_props.get(metadata.SOURCE, "")
         is_caffe, is_darknet = source.endswith("(Caffe)"), source.endswith("(Darknet)")
         is_swapped = bool(self._edits and self._edits.options.swap_rb)
@@ -93,11 +93,11 @@ class PictureInput:
         guess = pixels.describe(self._channels)
         if not may_guess:
             raise InputError(
-                "The model does not say in which colour order and value range it takes pictures.\n"
+                "The model does not say in which colour order and value range it takes images.\n"
                 f"State those that it was trained on with --pixels, such as --pixels {guess}."
             )
         events.warn(
-            f"Pictures were read as {guess}, which the model does not confirm. "
+            f"Images were read as {guess}, which the model does not confirm. "
             "If it takes another order or range, state it with --pixels."
         )
         return pixels

@@ -86,6 +86,6 @@ def _varies(results: Sequence[Array]) -> bool:
 def _refusal(samples: Sequence[Sample], symptom: str) -> InputError:
     return InputError(
         f"On {samples[0].description}, {symptom}, so these data cannot calibrate int8.\n"
-        "Give --calibrate varied, typical inputs in the model's value range; for pictures, see "
+        "Give --calibrate varied, typical inputs in the model's value range; for images, see "
         "--pixels. If they are such, use --precision fp16, or --no-verify."
     )

@@ -57,7 +57,7 @@ def find_samples(
 ) -> list[Sample]:
     """Two samples, of different sizes if the model allows it, and those that its graph asks for.
 
-    The first is `given`, if any. A given one that would hide the weights is joined by a made-up
+    The first is `given`, if any. A given one that would hide the weights is joined by a synthetic
     one. Those that the frontend knows to be typical come before any that are drawn at random.
     The constants of `other`, a model with the same inputs, ask for samples too.
     Raises `CannotRunError` if the subject does not load, and `InputError` if nothing runs.
@@ -147,7 +147,7 @@ def _no_sample(failure: CannotRunError | None) -> InputError:
             "samples", f"{excess}.\nMake them smaller with --input-shape, {advice}"
         )
     if isinstance(failure, TooLargeError):
-        excess = f"on made-up inputs, {failure}"
+        excess = f"on synthetic inputs, {failure}"
         return LimitError.past("memory for one run", f"{excess}.\nIf smaller ones do, {advice}")
     return InputError(
         f"irconv found no inputs on which the source runs: {failure}\n"
@@ -304,7 +304,7 @@ class _Search:
         return forecast.cost if forecast.is_complete or self._is_cheap(shapes) else math.inf
 
     def completed(self, given: Sample) -> Iterator[Sample]:
-        """The given sample, with made-up values in each input that hides the weights."""
+        """The given sample, with synthetic values in each input that hides the weights."""
         [outputs] = self._subject.run([given])
         is_lost = any(is_all_nan([output]) for output in outputs.values())
         replaced = [(is_lost and x.dtype.kind == "f") or hides_weights(x) for x in given.inputs]

@@ -14,7 +14,7 @@ from irconv.graph.dims import dims, is_static
 from irconv.graph.read import attr, is_op, is_stored, operand
 
 MAX_ELEMENTS = 1 << 27
-"""In a made-up sample: in its inputs, and again in the outputs that it gives."""
+"""In a synthetic sample: in its inputs, and again in the outputs that it gives."""
 _FURTHER_ELEMENTS = 1 << 24
 """In the sizes that are tried after the first."""
 _BATCHES = (2, 1)

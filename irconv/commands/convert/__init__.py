@@ -126,7 +126,7 @@ def _dump_folder(job: Job, writing: Writing) -> Path | None:
     if (folder := writing.dump_passes) is None:
         return None
     if folder.resolve().is_relative_to(writing.path.resolve()):
-        raise InputError("--dump-passes lies in the output. Choose a folder beside it.")
+        raise InputError("--dump-passes is inside the output. Choose a folder beside it.")
     if any(source.resolve().parent == folder.resolve() for source in job.sources):
         raise InputError("--dump-passes names the source's folder. Choose another.")
     prepare_dump(folder, force=writing.force)

@@ -98,7 +98,7 @@ def _check_decoding(
             draws = min(math.ceil(_ENOUGH_FIELDS / sum(x.size for x in real)), _MOST_DRAWS)
             for seed in range(turn * _MOST_DRAWS, turn * _MOST_DRAWS + draws):
                 tensors = decoding.without_ties(decoding.made_up(real, size, seed), size)
-                yield Sample([*sample.inputs, *tensors], "made-up heads", sample.is_given)
+                yield Sample([*sample.inputs, *tensors], "synthetic heads", sample.is_given)
             if sample.is_given:
                 inputs = [*sample.inputs, *decoding.without_ties(real, size)]
                 yield Sample(inputs, f"the heads for {sample.description}", is_given=True)

@@ -44,7 +44,7 @@ class Reproducer:
                 Path(os.path.realpath(path)).is_relative_to(os.path.realpath(x)) for x in others
             ):
                 raise InputError(
-                    f"{path} is or lies in another output. Choose another --reproducer."
+                    f"{path} is or is inside another output. Choose another --reproducer."
                 )
             check_destination(path, sources, force=self.force is not False)
             if path.is_dir() or (self.force is None and path.exists()):

@@ -92,7 +92,7 @@ def _blank_entry(
     for part, value in layer.weights.items():
         if part not in convention.words or layer.kind in (*RECURRENT, "Einsum"):
             raise UnsupportedError(
-                f"Only a model can tell how its framework keeps the {part} of {layer.name} "
+                f"Only a model shows how its framework stores the {part} of {layer.name} "
                 f"({layer.node.op_type}).\nGive one with --into, or drop the layer in a recipe."
             )
         shape = (rows, *static_dims(value)[1:]) if rows else static_dims(value)

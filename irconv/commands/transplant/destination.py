@@ -91,7 +91,7 @@ class Into:
             raise self._failure
         reason = " ".join(str(self._failure).splitlines()[:2])
         reason = reason.replace("--input-shape", "--into-shape")
-        events.warn(f"The target is taken as weights alone, for want of a graph. {reason}")
+        events.warn(f"The target has no graph, so only its weights are used. {reason}")
         for key, tensor in variables.items():
             mark(tensor, key)
         return self._sketch(variables, None)

@@ -103,7 +103,7 @@ def image_inputs(source: Network, patterns: Sequence[str]) -> Pictures:
     for layer in source.layers:
         if matches(patterns, layer.name):
             if not layer.is_major or (layer.inputs[0].shape or (0, 0))[1] not in COLOUR:
-                raise InputError(f"`image_layers` has {layer}, which reads no colour picture.")
+                raise InputError(f"`image_layers` has {layer}, which reads no colour image.")
             pictures[layer.inputs[0].name or ""] = 1
     if not pictures:
         raise InputError(

@@ -63,7 +63,7 @@ def listed_entries(model: ir.Model, groups: Mapping[str, Sequence[str]]) -> list
         if (roles := (groups or _PLAIN_GROUPS).get(str(len(group)))) is None:
             arrays = ", ".join(f"{value.name} {list(static_dims(value))}" for value in group)
             raise InputError(
-                f"The list does not tell the roles of these {len(group)} arrays: {arrays}.\n"
+                f"The list does not give the roles of these {len(group)} arrays: {arrays}.\n"
                 f"The candidates are {', '.join(words.LIST_ROLES)}.\n"
                 f"Give their order in a recipe: under [groups], {len(group)} = [...]."
             )

@@ -37,7 +37,7 @@ def undecided_layers(
 
 def undecided_error(layers: Sequence[str]) -> InputError:
     return InputError(
-        f"The source does not tell whether the filters of {some_of(layers)} must be flipped.\n"
+        f"The source does not say whether the filters of {some_of(layers)} must be flipped.\n"
         "Say it in a recipe, under [[edit]]: `flip = true` for a true convolution, as Theano's and "
         "Lasagne's are by default; `flip = false` for flip_filters=False and other frameworks."
     )

@@ -214,7 +214,7 @@ def _is_lookup(node: ir.Node) -> bool:
 
 
 def _is_layer(node: ir.Node) -> bool:
-    """A buffer by itself, such as the mean of the pictures, belongs to the network's code."""
+    """A buffer by itself, such as the mean of the images, belongs to the network's code."""
     roles = {role(value) for value in node.inputs if value is not None}
     has_statistics = Role.BUFFER in roles and is_op(node, "BatchNormalization")
     is_weight_alone = None not in roles and not is_op(node, "Expand", "Tile")

@@ -43,7 +43,7 @@ def find_recipe(given: Path) -> Path:
 def read_recipe(path: Path) -> Recipe:
     table = read_toml(path, VERSION)
     if table.pop("version", None) is None:
-        raise InputError(f"{path} does not tell its format. Begin it with `version = {VERSION}`.")
+        raise InputError(f"{path} does not state its format. Begin it with `version = {VERSION}`.")
     try:
         return TypeAdapter(Recipe).validate_python(table)
     except ValidationError as error:

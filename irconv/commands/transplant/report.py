@@ -154,7 +154,9 @@ def _dropped(plan: Plan) -> Iterator[Omitted]:
         elif layer in shape_mismatches:
             yield Omitted(str(layer), keys, f"it does not fit {shape_mismatches[layer]}")
         else:
-            reason = _FOLLOWS if layer in plan.matching.placeless else "it has no place"
+            reason = (
+                _FOLLOWS if layer in plan.matching.placeless else "it has no match in the target"
+            )
             yield Omitted(str(layer), keys, reason, _is_missed(plan, layer))
     for block in plan.blocks:
         for role in block.lost:

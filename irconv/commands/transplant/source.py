@@ -100,7 +100,7 @@ def read_source(options: Reading, recipe: Recipe, target: Network | None) -> Sou
                 return Source(alone, recipe)
             raise
         reason = str(error).splitlines()[:2]
-        events.warn(f"The source is read as weights alone, for want of a graph. {' '.join(reason)}")
+        events.warn(f"The source has no graph, so only its weights are read. {' '.join(reason)}")
         return Source(alone, recipe)
 
 
@@ -132,7 +132,7 @@ class Source:
         if self.has_graph:
             if any(edit.transpose for edit in recipe.edit):
                 raise InputError(
-                    "The recipe transposes, and the source's graph tells how its weights lie.\n"
+                    "The recipe transposes, and the source's graph already gives its weights' layout.\n"
                     "Remove that edit, or set `weights_alone = true`."
                 )
             cut_joints(self.graph, recipe.split, "split")

@@ -21,7 +21,7 @@ _USUAL = (3, 4, 1)
 def find_pictures(model: ir.Model, flag: str, channels: Iterable[int] | None = None) -> Pictures:
     """The image inputs with the first of these numbers of channels that any has.
 
-    By default, colour pictures come before grey ones, and those before any other image.
+    By default, colour images come before grey ones, and those before any other image.
     """
     counts = _USUAL if channels is None else tuple(channels)
     orders = image_orders(model)

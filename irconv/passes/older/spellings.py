@@ -77,7 +77,7 @@ def _part_of_shape(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
 
 @_new_in(18, "Split")
 def _split_evenly(b: Builder, node: ir.Node, x: ir.Value) -> Replacement:
-    """The last part may be shorter now, and a dynamic size does not tell whether it will be."""
+    """The last part may be shorter now, and a dynamic size does not say whether it will be."""
     axis, count, sizes = attr(node, "axis", 0), attr(node, "num_outputs"), dims(x)
     if count is None or (sizes and isinstance(sizes[axis], int)):
         return None

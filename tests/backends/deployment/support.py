@@ -10,7 +10,7 @@ DIGITS = Path(__file__).parents[3] / "models" / "digits"
 
 
 def convnet(shape="N,3,8,8"):
-    """A picture to a feature map and three scores."""
+    """An image to a feature map and three scores."""
     return parse(
         f"""(float[{shape}] image) => (float[N,3] scores, float[N,16,?,?] features) {{
             a = Conv<pads=[1,1,1,1]>(image, w1, b1)

@@ -117,7 +117,7 @@ def test_a_folder_calibrates(tmp_path):
     for index, digit in enumerate(np.load(DIGITS / "calibration.npz")["data"][:20, 0]):
         large = np.uint8(digit * 255).repeat(2 + index % 2, 0).repeat(3, 1)
         written(tmp_path / f"digits/{index % 3}/{index}.jpg", large)
-    (tmp_path / "digits/labels.txt").write_text("not a picture")
+    (tmp_path / "digits/labels.txt").write_text("not an image")
     report = irconv.convert(
         DIGITS / "deploy.prototxt",
         output=tmp_path / "out.onnx",
@@ -135,11 +135,11 @@ def test_what_cannot_be_read(tmp_path):
         with pytest.raises(irconv.InputError, match=message):
             irconv.convert(model or convnet(), output=tmp_path / "out.onnx", **options)
 
-    refused("holds no pictures", precision="int8", calibrate=tmp_path)
+    refused("holds no images", precision="int8", calibrate=tmp_path)
     path = written(tmp_path / "a.png", COLOURS)
     refused("ORDER,BLACK..WHITE", sample=path, pixels="rgb")
     refused(
         "only input is one", parse("(float[2,5] x) => (float[2,5] y) {y = Neg(x)}"), sample=path
     )
     path.write_bytes(path.read_bytes()[:100])
-    refused("a.png cannot be read as a picture", sample=path, pixels="rgb,0..1")
+    refused("a.png cannot be read as an image", sample=path, pixels="rgb,0..1")

@@ -79,7 +79,9 @@ def test_a_batch_norm_is_not_lost_from_a_file_with_no_order(tmp_path):
     for name, width in ("of_a_head", 7), ("bn", 4):
         arrays |= {f"{name}/{word}": np.ones(width, "f") for word in ("avg_mean", "avg_var")}
     np.savez(tmp_path / "chainer.npz", **arrays)
-    with pytest.raises(irconv.InputError, match=r"partial:\nbn \[4\]: it has no place\nIf"):
+    with pytest.raises(
+        irconv.InputError, match=r"partial:\nbn \[4\]: it has no match in the target\nIf"
+    ):
         assert_fills(tmp_path / "chainer.npz", tmp_path)
 
 

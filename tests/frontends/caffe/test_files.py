@@ -159,7 +159,7 @@ def test_a_cut_off_hdf5_file(tmp_path):
 @pytest.mark.parametrize(
     ("weights", "words"),
     [
-        (None, "No caffemodel lies beside"),
+        (None, "There is no caffemodel beside"),
         (b"", "is empty"),
         (WEIGHTS[:-5], "cut off inside conv"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),

@@ -90,7 +90,7 @@ def test_an_input_with_no_shape_and_no_reader_is_left_out(tmp_path):
 @pytest.mark.parametrize("more", ["", "data_param { crop_size: 4 }"])
 def test_an_image_list_without_its_own_settings(more, tmp_path):
     source = write(tmp_path, layer("data", "ImageData", "", more) + CONV)
-    assert "does not tell the shape of the input data" in refusal(source)
+    assert "does not give the shape of the input data" in refusal(source)
 
 
 def test_a_snapshot_loses_its_splits_and_its_training_mode(tmp_path):

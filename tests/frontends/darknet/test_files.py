@@ -60,7 +60,7 @@ def test_a_missing_or_doubled_file(tmp_path):
     with pytest.raises(irconv.InputError, match=r"a\.weights, b\.weights"):
         irconv.load(cfg)
     cfg.unlink()
-    with pytest.raises(irconv.InputError, match="no cfg lies beside"):
+    with pytest.raises(irconv.InputError, match="there is no cfg beside"):
         irconv.load(weights)
 
 

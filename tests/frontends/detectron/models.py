@@ -92,7 +92,7 @@ def blob(name, shape):
 
 
 def inputs():
-    """A picture of 48 x 64, resized by 2."""
+    """An image of 48 x 64, resized by 2."""
     random = np.random.RandomState(0)
     patches = random.uniform(-1, 1, (1, 3, 6, 8)).repeat(16, 2).repeat(16, 3)
     data = patches + random.uniform(-1, 1, patches.shape)

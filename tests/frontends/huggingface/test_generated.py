@@ -9,6 +9,7 @@ import irconv
 from tests.frontends.huggingface import models
 from tests.frontends.huggingface.models import TEXT, TOKENS, VISION
 from tests.support.artifacts import generated
+from tests.support.pages import blocks
 
 KINDS = {
     "bert": (hf.BertForSequenceClassification, TEXT),
@@ -29,6 +30,7 @@ def convert(name, depth, folder, target="torch"):
 def test_checkpoints_load_both_ways(name, tmp_path):
     original, code = convert(name, 2, tmp_path)
     assert code.count("\n") <= 160
+    assert name != "llama" or code == blocks("docs/pytorch.md", "python")[-1]
     module = generated(tmp_path / "torch").load()
     torch.testing.assert_close(module.state_dict(), original.state_dict())
     module.load_state_dict(original.state_dict())

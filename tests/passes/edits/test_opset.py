@@ -115,5 +115,5 @@ def test_a_type_that_the_older_operator_lacks(tmp_path):
 @pytest.mark.parametrize("version", [0, 10, 99])
 def test_an_opset_out_of_range(tmp_path, version):
     model = parse(IMAGE + "{ y = Relu(x) }")
-    with pytest.raises(irconv.InputError, match="--opset lies between 11 and"):
+    with pytest.raises(irconv.InputError, match="--opset must be between 11 and"):
         irconv.convert(model, output=tmp_path / "out.onnx", opset=version)

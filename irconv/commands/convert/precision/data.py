@@ -73,14 +73,14 @@ class Data:
         return [list(map(in_own_layout, model.graph.inputs, x.inputs)) for x in samples]
 
     def _brightest(self) -> list[Sample]:
-        """With no data to tell the range of its pictures, a model must have room for 0..255."""
+        """With no data to tell the range of its images, a model must have room for 0..255."""
         model, inputs = self._source.model, list(self.drawn[0].inputs)
         try:
             pictures = find_pictures(model, "")
             for index, port in enumerate(model.graph.inputs):
                 if port.name in pictures and is_float(port):
                     inputs[index] = draw(port, inputs[index].shape, (0, 255), (0, index))
-            self._source.run(samples := [Sample(inputs, "random pictures in 0..255")])
+            self._source.run(samples := [Sample(inputs, "random images in 0..255")])
         except (InputError, CannotRunError):  # it takes no pictures, or none so bright
             return []
         return samples
