@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -38,7 +37,7 @@ def write_functions(
 ) -> tuple[str, list[Expr]]:
     """Their source, and all expressions in it."""
     root = outline(statements, [], _blocks(statements).__contains__)
-    merger, taken = Merger(_signature), set(reserved)
+    merger, taken = Merger(_SIGNATURES), set(reserved)
     names, calls = Namespace(taken), dict[Function, tuple[Definition, int]]()
     for level in root.by_height():
         alike: dict[object, list[Function]] = defaultdict(list)
@@ -70,11 +69,6 @@ def _blocks(statements: Sequence[Statement]) -> set[Scope]:
             weighted.update(paths)
     found = {path for path, count in weighted.items() if count >= _LEAST_LAYERS}
     return found - {x[:-1] for x in found if is_index(x[-1]) or sizes[x] == sizes[x[:-1]]}
-
-
-def _signature(callee: str) -> Signature:
-    found = (known for pattern, known in _SIGNATURES.items() if re.fullmatch(pattern, callee))
-    return next(found, Signature())
 
 
 def _write_calls(

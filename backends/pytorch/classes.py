@@ -90,15 +90,10 @@ def _by_first_use(statements: Sequence[Statement]) -> list[Scope]:
     return [*dict.fromkeys(path[: end + 1] for path in paths for end in range(len(path)))]
 
 
-def _signature(callee: str) -> Signature:
-    found = (known for pattern, known in _SIGNATURES.items() if re.fullmatch(pattern, callee))
-    return next(found, Signature())
-
-
 class _Writer:
     def __init__(self, tree: Tree, members: Members, kinds: Mapping[Scope, str]) -> None:
         self._tree, self._members, self._kinds = tree, members, kinds
-        self._merger = Merger(_signature)
+        self._merger = Merger(_SIGNATURES)
         self._names = Namespace(GLOBALS, separator="")
         self._definitions: list[Definition] = []
 

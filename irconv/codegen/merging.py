@@ -46,10 +46,6 @@ class Signature:
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
-Signatures = Callable[[str], Signature]
-"""For the text of a callee in the framework."""
-
-
 class Setting(Name):
     """A parameter for what differs between the instances."""
 
@@ -89,7 +85,8 @@ class Definition(Name):
 
 
 class Merger:
-    def __init__(self, signatures: Signatures) -> None:
+    def __init__(self, signatures: Mapping[str, Signature]) -> None:
+        """`signatures` go by a pattern of the callee."""
         self._signatures = signatures
 
     def form(self, function: Function) -> tuple[object, ...]:
@@ -146,7 +143,9 @@ class Merger:
             return head._signature(sum(not isinstance(item, Keyword) for item in expr._items))
         if str(head) == "range":
             return Signature(["count"] if len(expr._items) == 1 else ["start", "stop", "step"])
-        return self._signatures(str(head)) if len(head._parts) < 3 else Signature()
+        callee = str(head) if len(head._parts) < 3 else ""
+        found = (x for pattern, x in self._signatures.items() if re.fullmatch(pattern, callee))
+        return next(found, Signature())
 
     def _parts(self, expr: Expr, hint: str) -> Iterator[tuple[Expr, str]]:
         """Its children with their hints, but for the arguments that may be left out."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 import torch
 import torch.nn.functional as F
 from keras import layers, ops
+from keras.src.applications.convnext import StochasticDepth
 from torch import nn
 
 import irconv
@@ -167,6 +168,7 @@ DROPOUTS = {
     "stochastic depth": lambda: Dropping(DropPath()),
     "a rate of 0 in eval mode": lambda: Dropping(lambda x, on: F.dropout(x, 0.25 * on, on)),
     "SpatialDropout2D": lambda: dropping_in_keras(layers.SpatialDropout2D(0.25)),
+    "ConvNeXt's StochasticDepth": lambda: dropping_in_keras(StochasticDepth(0.25)),
     "noise_shape": lambda: dropping_in_keras(layers.Dropout(0.25, noise_shape=(None, 1, 6, 1))),
 }
 
@@ -334,3 +336,9 @@ def test_a_saved_model_keeps_its_frozen_variables_and_stopped_gradients(target, 
     wanted = np.ravel(tape.gradient(loss, module.kernel))[np.argsort(np.ravel(module.kernel))]
     got = Trained(generated(tmp_path / "out").load()).gradients(x)
     np.testing.assert_allclose(got[:, 1], wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_random_augmentation_is_named_as_lost(tmp_path):
+    source = dropping_in_keras(layers.RandomFlip(name="flip"))
+    [warning] = irconv.convert(source, "torch", output=tmp_path / "out", verify=False).warnings
+    assert warning == "In training, the result will lack the random steps of flip."

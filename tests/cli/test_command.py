@@ -133,3 +133,10 @@ def test_a_bug_is_exit_3_and_leaves_nothing(tmp_path):
     assert "ZeroDivisionError" in done.stderr
     assert "bug in irconv" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("tr", "transplant"), ("convert --bl", "--blocks")])
+def test_shell_completion(typed, offered):
+    line = {"COMP_WORDS": f"irconv {typed}", "COMP_CWORD": str(len(typed.split()))}
+    done = command(env=os.environ | line | {"_IRCONV_COMPLETE": "complete_bash"})
+    assert (done.returncode, done.stdout.split()) == (0, [offered])

@@ -154,7 +154,7 @@ def layer_scale(b: LayerBuilder, x: Value, *, projection_dim: int) -> Value:
 
 @layer("StochasticDepth")
 def stochastic_depth(b: LayerBuilder, x: Value, *, drop_path_rate: float) -> Value:
-    return x
+    return b.dropped(x, drop_path_rate, range(1, rank_of(x))) if drop_path_rate else x
 
 
 @layer("CustomScaleLayer")

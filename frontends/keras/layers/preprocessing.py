@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from irconv.graph.metadata import Role
+from irconv.graph.training import note_lost
 
 from ...tensorflow.operators.images import bicubic
 from ..arguments import Count, DataFormat, Ints
@@ -146,4 +147,5 @@ def center_crop(
     "data_format bounding_box_format",
 )
 def augmentation(b: LayerBuilder, x: Value) -> Value:
+    note_lost(b.model, f"the random steps of {b.current.name}")
     return b.tensor(x, b.dtype)

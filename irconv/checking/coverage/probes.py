@@ -283,7 +283,7 @@ def _force(model: ir.Model, conditions: Collection[str], is_true: bool) -> None:
 
 
 def _piece(side: Subject, model: ir.Model, count: int, used: Sequence[int]) -> Subject:
-    """A sample has the `count` inputs of the whole, then the synthetic ones. Only `used` are read."""
+    """A sample has the whole's `count` inputs, then the synthetic ones. Only `used` are read."""
 
     def prepare(inputs: Sequence[Array]) -> list[Array]:
         arrays = [*side.prepare(inputs[:count]), *inputs[count:]]

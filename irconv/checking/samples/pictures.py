@@ -43,7 +43,7 @@ class PictureInput:
         if axis is None or channels not in (1, 2, 3, 4):
             found = ", ".join(f"{port.name} {port.shape}" for port in ports) or "none"
             raise InputError(
-                f"Image files need a model with a single image input, and the inputs are: {found}.\n"
+                f"Image files need a model whose only input is an image. It has: {found}.\n"
                 "Save the inputs with numpy.savez instead."
             )
         assert ports[0].dtype is not None

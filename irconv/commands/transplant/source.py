@@ -132,7 +132,7 @@ class Source:
         if self.has_graph:
             if any(edit.transpose for edit in recipe.edit):
                 raise InputError(
-                    "The recipe transposes, and the source's graph already gives its weights' layout.\n"
+                    "The recipe transposes, but the source's graph gives its weights' layout.\n"
                     "Remove that edit, or set `weights_alone = true`."
                 )
             cut_joints(self.graph, recipe.split, "split")

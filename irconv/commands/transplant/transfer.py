@@ -107,8 +107,8 @@ def _require_plain_variance(block: Block) -> None:
     includes_epsilon = source.is_sketch and source.epsilon == 0 and "variance" in source.weights
     if includes_epsilon and target.epsilon is None and "variance" in target.weights:
         raise InputError(
-            f"The variance of {source.name} cannot be computed from its inverse deviation without its "
-            "epsilon.\nGive `epsilon` in a recipe. Lasagne's is 1e-4 by default."
+            f"The variance of {source.name} cannot be computed from its inverse deviation "
+            "without its epsilon.\nGive `epsilon` in a recipe. Lasagne's is 1e-4 by default."
         )
 
 

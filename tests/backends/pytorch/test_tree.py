@@ -232,3 +232,20 @@ def test_the_tree_of_a_nested_keras_model(tmp_path):
     assert type(module.stage_1) is type(module.stage_2)
     wanted = model.get_layer("stage_2").get_layer("up").kernel.numpy().T
     assert (module.state_dict()["stage_2.up.weight"].numpy() == wanted).all()
+
+
+@pytest.mark.slow
+def test_a_checkpoint_with_flat_names_moves_into_the_tree(tmp_path):
+    """The changelog's upgrade step. Keras's layers have the flat names."""
+    convert(Residual, tmp_path / "new", verify=False)
+    source = drawn(Residual, 1)
+    irconv.convert(
+        source, "keras", output=tmp_path / "keras", input_shape="x=1,3,8,8", verify=False
+    )
+    irconv.convert(tmp_path / "keras", "torch", output=tmp_path / "old", verify=False)
+    torch.save(generated(tmp_path / "old").load().state_dict(), tuned := tmp_path / "tuned.pth")
+    sides = f"{tmp_path}/old/model.py:Model", f"{tmp_path}/new/model.py:load"
+    options = {"weights": tuned, "input_shape": "x=1,3,8,8", "partial": True}
+    irconv.transplant(*sides, output=tmp_path / "new.pth", **options)
+    moved = torch.load(tmp_path / "new.pth")
+    assert torch.equal(moved["blocks.2.conv.weight"], source.blocks[2].conv.weight)
