@@ -20,14 +20,16 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED) $(PEERS)/installed
 	IRCONV_ONNX2TF=$(or $(IRCONV_ONNX2TF),$(PEERS)/onnx2tf) $(BIN)/pytest -q -m slow
 
-# The oldest releases that pyproject.toml allows, with the tests that need no framework.
+# The oldest releases that pyproject.toml allows, with the tests that need no framework and do not
+# take today's onnxruntime kernels as their reference.
 test-lowest: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable . \
 		'pytest>=8' 'pytest-xdist>=3' 'psutil>=6'
 	$(LOWEST)/bin/pytest -q -n 2 tests/frontends/caffe tests/frontends/darknet tests/frontends/onnx \
-		tests/graph tests/runtime -k 'not torch and not keras and not tflite' $(ARGS)
+		tests/graph tests/runtime \
+		-k 'not (torch or keras or tflite or back_end or what_the_kernel_does)'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import subprocess
-
-import ruff
+import sys
 
 WIDTH = 88
 """ruff's default."""
@@ -12,7 +11,8 @@ INDENT = "    "
 
 
 def formatted(source: str) -> str:
-    words = [ruff.find_ruff_bin(), "format", "--isolated", "--no-cache", "-"]
+    # -P: a ruff.py in the current folder may have come with a model.
+    words = [sys.executable, "-P", "-m", "ruff", "format", "--isolated", "--no-cache", "-"]
     done = subprocess.run(words, input=source, capture_output=True, encoding="utf-8", check=False)
     if done.returncode:
         raise RuntimeError(f"ruff cannot format the generated code: {done.stderr.strip()}")
