@@ -146,7 +146,8 @@ def _dropped(plan: Plan) -> Iterator[Omitted]:
     shape_mismatches = {source: target for target, source in plan.matching.shape_mismatches.items()}
     for layer in plan.source.all_layers():
         keys = plan.source_keys[layer]
-        if layer in used or (keys and taken.issuperset(keys)):
+        is_other_part = layer.rows is not None and all(x.name != layer.name for x in used)
+        if layer in used or (keys and taken.issuperset(keys) and not is_other_part):
             continue
         taken.update(keys)
         if layer in plan.matching.dropped:

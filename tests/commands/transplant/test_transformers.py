@@ -208,3 +208,11 @@ def test_a_position_table_however_it_is_read(source, target, length, rows, tmp_p
         next(x for k, x in m.state_dict().items() if "places" in k) for m in (source, target)
     )
     assert torch.equal(got.view(-1, WIDTH), wanted.view(-1, WIDTH)[:rows])
+
+
+def test_a_part_that_goes_nowhere_is_reported(tmp_path):
+    torch.save(attention("stacked", 2, False, 0).state_dict(), path := tmp_path / "source.pth")
+    rules = '[rename]\n"qkv:q" = "q"\nout = "out"\n[[split]]\nlayers = "qkv"\nparts = ["q", "rest"]'
+    recipe = write_recipe(tmp_path, f"{rules}\nsizes = [32, 64]")
+    report = irconv.transplant(path, output=tmp_path / "out.pth", recipe=recipe)
+    assert [entry.name for entry in report.dropped] == ["qkv:rest [64, 32]"]

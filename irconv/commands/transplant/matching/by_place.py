@@ -12,6 +12,7 @@ from .pairs import Choices, Matching, Tie, fits
 from .places import Origin, Places
 
 Evidence = Callable[[Layer], object]
+_ATTENDING = {"query", "key", "value"}
 _DEPTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 
@@ -110,7 +111,7 @@ class _Matcher:
         one = next(iter(wanted), None)
         parent = next((x for x in others if x and self._ids.get(x, -1) == one), None)
         found = [x for x in others[parent] if x not in self._ids and self._place(x) == wanted]
-        return [x for x in found if not (x.part and layer.part) or x.part == layer.part]
+        return [x for x in found if len({x.part, layer.part} & _ATTENDING) < 2]
 
     def _majors(self, layer: Layer) -> frozenset[Origin]:
         """Embeddings are summed in any order, so what a table is added to does not place it."""

@@ -57,7 +57,7 @@ class Roles:
                     continue
                 if reader.node in self._layers:
                     yield reader, _first_row(labels, feature_axis(reader) or 0)
-                elif not reader.is_major:
+                elif not reader.is_major and reader.shape[-1:] == labels.shape[-1:]:
                     yield reader, labels.flat[: math.prod(reader.shape)]
 
     def _trace(self, layer: Layer) -> Trace | None:
@@ -105,10 +105,12 @@ class Roles:
         origins = {side: found for side in sides if (found := self._origin(side))}
         if len(origins) < 2:
             return
-        sides.sort(key=lambda side: sorted(origins[side][1] & _ACTIVATIONS), reverse=True)
+        activations = {side: sorted(origins[side][1] & _ACTIVATIONS) for side in sides}
+        sides.sort(key=activations.__getitem__, reverse=True)
         gate, up = (origins[side][0] for side in sides)
         if gate is not up:
-            for role, layer in ("gate", gate), ("up", up):
+            is_gated = activations[sides[0]] != activations[sides[1]]
+            for role, layer in ("gate", gate), ("up" if is_gated else "gate", up):
                 if layer.shape[0] == (dims(sides[0]) or (0, 0))[feature_axis(layer) or 0]:
                     self._claims[layer].append((role, np.arange(layer.shape[0])))
         elif all(operators.intersection(SELECTIONS) for _, operators in origins.values()):
