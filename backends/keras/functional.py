@@ -73,7 +73,7 @@ class FunctionalWriter(KerasWriter):
         self._constants: dict[object, tuple[str, Array]] = {}
         self._constant_names = Namespace(["file", "allow_pickle"])  # np.savez's own
         self._holders: dict[tuple[Scope, object], ir.Value] = {}
-        """For each block and dynamic size, the first tensor in it that has one. Under "", any."""
+        """For each block and dynamic size, the first tensor in it that has one. Under ..., any."""
         self._note_holders(model.graph.inputs)
 
     def write(self) -> Program | None:
@@ -158,14 +158,14 @@ class FunctionalWriter(KerasWriter):
 
     def _note_holders(self, values: Iterable[ir.Value | None]) -> None:
         for value in filter(None, values):
-            sizes = ["", *(size for size in dims(value) or () if isinstance(size, str))]
+            sizes = [..., *(size for size in dims(value) or () if isinstance(size, str))]
             for end, size in itertools.product(range(len(self._scope) + 1), sizes):
                 self._holders.setdefault((self._scope[:end], size), value)
 
     def _anchor(self) -> Tensor:
         """What ties a weight to the graph. The input of its block makes no chain longer."""
         paths = (self._scope[:end] for end in range(len(self._scope), -1, -1))
-        return self.operand(next(filter(None, (self._holders.get((path, "")) for path in paths))))
+        return self.operand(next(filter(None, (self._holders.get((path, ...)) for path in paths))))
 
     def _constant(self, value: ir.Value) -> Expr:
         """It is no variable, so that nothing can train it, and no symbolic tensor by itself."""

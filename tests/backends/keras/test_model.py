@@ -122,3 +122,8 @@ def test_the_caller_s_session_is_neither_used_nor_changed(tmp_path):
     finally:
         keras.config.set_image_data_format("channels_last")
         keras.config.set_dtype_policy("float32")
+
+
+def test_expanding_a_size_that_may_be_1(tmp_path):
+    model = parse("(float[N,3] x, float[M,3] y) => (z) { s = Shape(y)  z = Expand(x, s) }")
+    assert_converts(model, "keras", tmp_path, [random(1, 3), random(4, 3)])
