@@ -70,7 +70,7 @@ def test_in_a_detector_or_beside_its_cfg(trap, tmp_path):
     (tmp_path / "cfg.yaml").write_text(detectron.cfg_text())
     path = pickled(tmp_path, {"blobs": {"conv1_w": ramp(2)}, "cfg": trap})
     assert "io.open'" in refusal(path, from_="detectron")
-    assert "No pickle of Detectron's" in refusal(tmp_path / "cfg.yaml")
+    assert "no pickle of Detectron's" in refusal(tmp_path / "cfg.yaml")
 
 
 @pytest.mark.parametrize("is_zip", [True, False])

@@ -19,5 +19,5 @@ def blocks(page, language):
 
 def commands(page):
     text = page.read_text().replace("\\\n", " ")
-    found = re.findall(rf"^ *irconv ((?:{'|'.join(COMMANDS)}) .*)", text, re.MULTILINE)
+    found = re.findall(rf"^(?: {{4,}})?irconv ((?:{'|'.join(COMMANDS)}) .*)", text, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in found]

@@ -139,7 +139,9 @@ def test_what_cannot_be_read(tmp_path):
     path = written(tmp_path / "a.png", COLOURS)
     refused("ORDER,BLACK..WHITE", sample=path, pixels="rgb")
     refused(
-        "only input is one", parse("(float[2,5] x) => (float[2,5] y) {y = Neg(x)}"), sample=path
+        "only input is an image",
+        parse("(float[2,5] x) => (float[2,5] y) {y = Neg(x)}"),
+        sample=path,
     )
     path.write_bytes(path.read_bytes()[:100])
     refused("a.png cannot be read as an image", sample=path, pixels="rgb,0..1")
