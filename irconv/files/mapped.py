@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import io
 import mmap
 import sys
@@ -68,6 +69,7 @@ def release(data: object) -> None:
 
 def trim_heap() -> None:
     """Give back what has been freed. glibc keeps it, if it was allocated in pieces below 32 MB."""
+    gc.collect(0)  # a recent cycle may hold large arrays; a full collection takes 0.3 s with torch
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
