@@ -61,6 +61,7 @@ def export(
         network.borrowed() as module,
         traceable(module),
         network.tracing(module),
+        torch.set_grad_enabled(bool(rehearsal and rehearsal.has_run)),
         complex_as_pairs(),
         with_shortcuts(),
     ):

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .calls import is_within_branch
 from .quantised import FAKE_QUANTISERS
 from .recurrent import CELLS, Cell, PackedSequences, recurrence
-from .rehearsal import is_within_branch
 from .settings import Settings
 from .training import Marker
 from .translations.training import idle_dropout

@@ -63,8 +63,11 @@ class Network:
         ):
             [module] = module.children()
         if isinstance(module, torch.jit.ScriptModule) and not is_ours:
+            learned = {name for name, x in module.named_parameters() if x.requires_grad}
             with torch.no_grad():
                 module, is_ours = copy.deepcopy(module).cpu(), True
+            for name, parameter in module.named_parameters():
+                parameter.requires_grad_(name in learned)
         for path, part in module.named_modules():
             if isinstance(part, LazyModuleMixin) and hasattr(part, "_initialize_hook"):
                 raise InputError(

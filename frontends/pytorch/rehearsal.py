@@ -1,158 +1,175 @@
-"""Run a module once in training mode, to learn what a trace in eval mode does not show.
+"""Run a module in training mode, to learn what a trace in eval mode does not show.
 
-The run drops no value and changes no weight. It notes each rate of dropout, each batch norm that
-stays in eval mode, and each module that draws random numbers.
+The runs drop no value and change no weight. They note each rate of dropout, each batch norm that
+stays in eval mode, each custom gradient, and each submodule that acts otherwise in training.
 """
 
 from __future__ import annotations
 
-import inspect
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.autograd.graph import saved_tensors_hooks
 
 from irconv.graph.training import Training
 from irconv.wording import some_of
 
+from .calls import STOPPING, Call, ModuleStack, Site
+from .custom_backward import Backward, probe, replacing_apply
+from .custom_dropout import Skip, inline_dropouts, module_as_dropout
 from .network import Input, Network
 from .quiet import reason
-
-DROPOUTS: dict[object, int] = {
-    functional.dropout: 0,
-    torch.dropout: 0,
-    functional.alpha_dropout: 0,
-    functional.dropout1d: 1,
-    functional.dropout2d: 2,
-    functional.dropout3d: 3,
-}
-"""Each with the number of spatial axes, along which it drops all values or none."""
-ATTENTION, MULTI_HEAD = (
-    functional.scaled_dot_product_attention,
-    functional.multi_head_attention_forward,
-)
-_PROBES, _PROBED_ROWS, _ENOUGH_DROPS = 2000, 64, 16
+from .recording import Draws, Recorder, Recording
 
 
 @dataclass
 class Rehearsal:
-    rates: dict[tuple[str, object], list[float]] = field(default_factory=lambda: defaultdict(list))
-    """By the path of a module and the function that it calls, in the order of the calls."""
+    """Each list is in the order of the calls."""
+
+    has_run: bool = False
+    rates: dict[Site, list[float]] = field(default_factory=dict)
+    backwards: dict[Site, list[Backward | None]] = field(default_factory=dict)
+    skips: dict[Site, list[Skip | None]] = field(default_factory=dict)
     noises: dict[str, Training] = field(default_factory=dict)
-    """The modules that are some kind of dropout, such as stochastic depth."""
+    """The submodules that are some kind of dropout, such as stochastic depth."""
+    in_training: set[str] = field(default_factory=set)
+    """Those to trace in training mode, since it adds only dropout, or stops other gradients."""
     fixed_norms: set[str] = field(default_factory=set)
     drawing: set[str] = field(default_factory=set)
-    """The other modules whose results are random."""
+    """The other submodules whose results are random."""
     lost: list[str] = field(default_factory=list)
 
 
-class ModuleStack:
-    """Follows which submodule of a borrowed module is running."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._paths = [""]
-        self.ranks: dict[str, int] = {}
-        """Of each one's first argument."""
-        for path, part in module.named_modules():
-            part.register_forward_pre_hook(lambda _, args, own=path: self._enter(own, args))
-            part.register_forward_hook(self._leave, always_call=True)
-
-    @property
-    def current(self) -> str:
-        return self._paths[-1]
-
-    def _enter(self, path: str, args: Sequence[object]) -> None:
-        if is_within_branch():
-            return
-        self._paths.append(path)
-        if args and isinstance(args[0], Tensor):
-            self.ranks[path] = args[0].ndim
-
-    def _leave(self, *_: object) -> None:
-        if not is_within_branch():
-            self._paths.pop()
-
-
-def is_within_branch() -> bool:
-    """Dynamo traces the branches of `torch.cond`, and allows them no side effect."""
-    return torch.compiler.is_dynamo_compiling()
-
-
-def dropout_arguments(
-    input: Tensor, p: float = 0.5, train: bool = False, **others: bool
-) -> tuple[Tensor, float, bool]:
-    return input, p, others.get("training", train)
-
-
-def attention_rate(args: Sequence[Any], kwargs: dict[str, Any]) -> float:
-    return float(args[4] if len(args) > 4 else kwargs.get("dropout_p", 0))
-
-
-def without_attention_rate(
-    args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[list[Any], dict[str, Any]]:
-    return (
-        ([*args[:4], 0.0, *args[5:]], kwargs)
-        if len(args) > 4
-        else ([*args], kwargs | {"dropout_p": 0.0})
-    )
-
-
 def rehearse(network: Network, inputs: Sequence[Input], tensors: Sequence[Tensor]) -> Rehearsal:
-    """A single random number, such as LayerDrop's, is tried high and low, to see if it matters."""
-    found = Rehearsal()
+    runs = _Runs(network, inputs, tensors)
     try:
-        results, draws = _run(network, inputs, tensors, found, 0.999)
-        if draws.single:
-            others, _ = _run(network, inputs, tensors, Rehearsal(), 0.0)
-            if not all(map(torch.equal, results, others)):
-                found.drawing |= draws.single
-    except NotImplementedError:  # an exported program has no training mode
-        return Rehearsal()
+        _learn(runs)
     except Exception as error:  # the user's code may raise anything
-        found.lost.append(
+        runs.found.lost.append(
             f"whatever follows the step that fails in training mode ({reason(error)})"
         )
-    return found
+    return runs.found
 
 
-def _run(
-    network: Network,
-    inputs: Sequence[Input],
-    tensors: Sequence[Tensor],
-    found: Rehearsal,
-    number: float,
-) -> tuple[list[Tensor], _Draws]:
-    with (
-        network.borrowed() as module,
-        _own_random_state(),
-        torch.compiler.set_stance("force_eager"),
-    ):
-        weights = _stand_ins(module)
-        module.train()
-        for part in module.modules():
-            part.training &= not isinstance(part, nn.RNNBase)  # the trace has their dropout
-        stack = ModuleStack(module)
-        draws = _Draws(stack, weights, number)
-        with _noting_backward(found), _Recorder(stack, found), draws:
-            results = network.call(inputs, [tensor.clone() for tensor in tensors])
-        for path in draws.several | draws.single:
-            noise = _as_dropout(module.get_submodule(path), stack.ranks.get(path, 0))
-            if noise:
-                found.noises[path] = noise
-                draws.single.discard(path)
-            elif path in draws.several:
-                found.drawing.add(path)
-    return [value for value in results.values() if isinstance(value, Tensor)], draws
+def some_modules(paths: Collection[str]) -> str:
+    return some_of(path or "the model" for path in sorted(paths))
+
+
+def _learn(runs: _Runs) -> None:
+    found, trained = runs.found, Recording()
+    found.rates, found.fixed_norms = trained.rates, trained.fixed_norms
+    runs.run(trained, is_first=True)
+    found.has_run = True
+    found.drawing = trained.drawing - found.noises.keys()
+    if trained.hooked:
+        found.lost.append(f"the gradient hooks of {some_modules(trained.hooked)}")
+    if trained.overwriting:
+        found.lost.append(
+            f"the gradient past writes to `.data` in {some_modules(trained.overwriting)}"
+        )
+    if found.noises or found.drawing:
+        trained = runs.run(Recording(kept=found.drawing))
+    plain = runs.run(Recording(), is_training=False)
+    differing = _plan_skips(found, trained, plain, runs.network.module)
+    if found.skips:
+        trained = runs.run(Recording(skips=found.skips))
+    unexplained = found.drawing - found.in_training
+    if trained.choosing and not unexplained:
+        # A single random number, such as LayerDrop's, is tried high and low, to see if it matters.
+        low = runs.run(Recording(skips=found.skips), number=0.0)
+        unexplained |= set() if low.has_results_of(trained) else trained.choosing
+    if unexplained or not trained.has_results_of(plain):
+        differing |= found.in_training
+        found.skips, found.in_training = {}, set()
+    else:
+        differing = {x for x in differing if _stops(trained.calls[x]) != _stops(plain.calls[x])}
+    found.drawing = (found.drawing | unexplained) - found.in_training
+    if not unexplained and not trained.has_results_of(plain):
+        differing = differing or {""}
+    if paths := differing - found.drawing - trained.choosing:
+        found.lost.append(f"what {some_modules(paths)} does only in training mode")
+
+
+def _plan_skips(
+    found: Rehearsal, trained: Recording, plain: Recording, root: nn.Module
+) -> set[str]:
+    """Choose the submodules to trace in training mode. Return the others that differ in it."""
+    differing = set()
+    for path in plain.calls.keys() & trained.calls.keys():
+        calls, usual = trained.calls[path], plain.calls[path]
+        is_builtin = type(root.get_submodule(path)).forward.__module__.startswith("torch.")
+        if is_builtin or _outline(calls) == _outline(usual):
+            continue
+        skips = inline_dropouts(calls, usual)
+        if skips is None or path in plain.dropping:
+            differing.add(path)
+            continue
+        found.in_training.add(path)
+        for func in {call.func for call in skips}:
+            found.skips[path, func] = [skips.get(call) for call in calls if call.func == func]
+    return differing
+
+
+def _outline(calls: Sequence[Call]) -> list[object]:
+    return [(call.func, call.settings) for call in calls]
+
+
+def _stops(calls: Sequence[Call]) -> list[object]:
+    return _outline([call for call in calls if call.func in STOPPING])
+
+
+class _Runs:
+    def __init__(
+        self, network: Network, inputs: Sequence[Input], tensors: Sequence[Tensor]
+    ) -> None:
+        self.network, self._inputs, self._tensors = network, inputs, tensors
+        self.found = Rehearsal(backwards=defaultdict(list))
+
+    def run(
+        self,
+        recording: Recording,
+        *,
+        is_training: bool = True,
+        is_first: bool = False,
+        number: float = 0.999,
+    ) -> Recording:
+        """`number` stands for each single random number. The first run probes custom code."""
+        with (
+            self.network.borrowed() as module,
+            _own_random_state(),
+            torch.compiler.set_stance("force_eager"),
+        ):
+            weights = _stand_ins(module)
+            with suppress(NotImplementedError):  # an exported program has no modes
+                module.train(is_training)
+            for path, part in module.named_modules():
+                # The trace has the dropout of recurrent layers.
+                part.training &= not (isinstance(part, nn.RNNBase) or path in self.found.noises)
+                if part._backward_hooks or part._backward_pre_hooks:
+                    recording.hooked.add(path)
+            stack = ModuleStack(module)
+            draws = Draws(stack, weights, number, recording)
+            recorder = Recorder(stack, draws, recording)
+            with _autograd_without_memory(), replacing_apply(recorder.apply), recorder, draws:
+                results = self.network.call(self._inputs, [x.clone() for x in self._tensors])
+            recording.results = [x.detach() for x in results.values() if isinstance(x, Tensor)]
+            if is_first:
+                self._probe(module, recording, stack.ranks)
+        return recording
+
+    def _probe(self, module: nn.Module, recording: Recording, ranks: dict[str, int]) -> None:
+        for path in recording.drawing | recording.choosing:
+            if noise := module_as_dropout(module.get_submodule(path), ranks.get(path, 0)):
+                self.found.noises[path] = noise
+        for path, kind, args in recording.functions:
+            self.found.backwards[path, kind].append(probe(kind, args))
 
 
 def _stand_ins(module: nn.Module) -> set[int]:
@@ -171,6 +188,13 @@ def _stand_ins(module: nn.Module) -> set[int]:
 
 
 @contextmanager
+def _autograd_without_memory() -> Iterator[None]:
+    """No backward pass follows, so nothing is saved for one."""
+    with torch.enable_grad(), saved_tensors_hooks(lambda _: None, torch.empty):
+        yield
+
+
+@contextmanager
 def _own_random_state() -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
     try:
@@ -178,92 +202,3 @@ def _own_random_state() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-
-
-@contextmanager
-def _noting_backward(found: Rehearsal) -> Iterator[None]:
-    kinds, original = dict[str, None](), inspect.getattr_static(torch.autograd.Function, "apply")
-
-    def apply(kind: Any, /, *args: object, **kwargs: object) -> object:
-        kinds[kind.__name__] = None
-        return original.__func__(kind, *args, **kwargs)
-
-    with mock.patch.object(torch.autograd.Function, "apply", classmethod(apply)):
-        yield
-    found.lost += [f"the backward method of {some_of(kinds)}"] * bool(kinds)
-
-
-class _Recorder(torch.overrides.TorchFunctionMode):
-    def __init__(self, stack: ModuleStack, found: Rehearsal) -> None:
-        super().__init__()
-        self._stack, self._found = stack, found
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs, rates, path = kwargs or {}, self._found.rates, self._stack.current
-        if func in DROPOUTS:
-            x, rate, is_on = dropout_arguments(*args, **kwargs)
-            rates[path, func].append(float(rate) * is_on)
-            return x
-        if func is ATTENTION:
-            rates[path, func].append(attention_rate(args, kwargs))
-            args, kwargs = without_attention_rate(args, kwargs)
-        elif func is MULTI_HEAD:
-            rates[path, func].append(args[10] * kwargs["training"])
-            kwargs |= {"training": False}
-        elif func is functional.batch_norm and args[1] is not None:
-            self._found.fixed_norms.update([] if kwargs["training"] else [path])
-            kwargs |= {"training": False}
-        elif func is functional.instance_norm and kwargs.get("running_mean") is not None:
-            kwargs |= {"use_input_stats": False}
-        return func(*args, **kwargs)
-
-
-class _Draws(TorchDispatchMode):
-    """Notes the modules that draw one random number or several, and skips writes to weights."""
-
-    def __init__(self, stack: ModuleStack, weights: set[int], number: float) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._stack, self._weights, self._number = stack, weights, number
-        self.single: set[str] = set()
-        self.several: set[str] = set()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        names = (formal.name for formal in func._schema.arguments)
-        given = dict(zip(names, args, strict=False)) | (kwargs or {})
-        for formal in func._schema.arguments:
-            target = given.get(formal.name)
-            is_written = (
-                formal.alias_info and formal.alias_info.is_write and isinstance(target, Tensor)
-            )
-            if is_written and target.untyped_storage().data_ptr() in self._weights:  # type: ignore[union-attr]
-                return target
-        result = func(*args, **kwargs or {})
-        if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func.__name__:
-            is_single = (
-                isinstance(result, Tensor) and result.numel() == 1 and "rand." in func.__name__
-            )
-            (self.single if is_single else self.several).add(self._stack.current)
-            return result.fill_(self._number) if is_single else result
-        return result
-
-
-def _as_dropout(part: nn.Module, rank: int) -> Training | None:
-    """What a module does, if that is to zero some values and to scale up the others to match."""
-    if not rank or next(part.children(), None) or next(part.parameters(), None) is not None:
-        return None
-    x = torch.rand(_PROBED_ROWS, *[3] * (rank - 1), dtype=torch.float64) + 1
-    factors, shared, drops = set[float](), set(range(rank)), 0
-    with suppress(Exception):  # the user's code may raise anything
-        for _ in range(_PROBES):
-            ratios = (part(x.clone()) / x).round(decimals=9)
-            factors.update(ratios.unique().tolist())
-            shared = {axis for axis in shared if (ratios == ratios.narrow(axis, 0, 1)).all()}
-            drops += bool((ratios == 0).any())
-            if len(factors) > 2 or (drops >= _ENOUGH_DROPS and len(factors) == 2):
-                break
-        if len(factors) == 2 and min(factors) == 0 and max(factors) > 1:
-            rate = round(1 - 1 / max(factors), 6)
-            return Training(noise="dropout", rate=rate, shared_axes=tuple(sorted(shared)))
-    return None

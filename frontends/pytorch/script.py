@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -27,7 +28,7 @@ from .labels import ROOT, SCOPES
 from .network import Input, Network, to_tensor
 from .pickles import SavedTensor, UnreadableTensorError, read_zip
 from .quiet import loading
-from .script_numbers import keeping_roundings
+from .script_numbers import spell_out_roundings
 from .stand_ins import script_symbolics
 
 _OPSET = 20
@@ -91,7 +92,7 @@ def export_script(
     symbolics |= dict.fromkeys(_DROPOUTS, _dropout)
     with (
         temporary_folder() as scratch,
-        keeping_roundings(),
+        _after_inlining(spell_out_roundings, _keep_detach),
         # On failure the exporter logs the graph from C++, where `quietly` cannot mute it.
         mock.patch.object(torch._C, "_jit_onnx_log", print),
     ):
@@ -118,6 +119,26 @@ def export_script(
     model.graph.inputs.clear()  # the exporter drops those that nothing reads
     model.graph.inputs.extend(ports.get(name) or ir.Value(name=name) for name in axes)
     return model
+
+
+def _after_inlining(*passes: Callable[[Any], None]) -> AbstractContextManager[object]:
+    """Follows the pass that inlines submodules. Inlined any earlier, layers lose their names."""
+    inline = torch._C._jit_pass_onnx_function_substitution
+
+    def run_all(graph: Any) -> None:
+        for rewrite in inline, *passes:
+            rewrite(graph)
+
+    return mock.patch.object(torch._C, inline.__name__, run_all)
+
+
+def _keep_detach(graph: Any) -> None:
+    """The exporter freezes the module, which deletes `detach`, but not its copying form."""
+    for node in graph.findAllNodes("aten::detach"):
+        copy = graph.create("aten::detach_copy", [node.input()]).insertBefore(node)
+        copy.copyMetadata(node)
+        node.output().replaceAllUsesWith(copy.output().setType(node.output().type()))
+        node.destroy()
 
 
 def note_script_scopes(model: ir.Model, module: nn.Module) -> None:

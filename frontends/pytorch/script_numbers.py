@@ -5,11 +5,7 @@ The exporter turns numbers into tensors, computes them in float32, and drops the
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
-
-import torch
 
 _ROUNDINGS = ("aten::Int", "aten::floor", "aten::ceil")
 _ARITHMETIC = (
@@ -23,18 +19,7 @@ _KEEP_INTEGERS = (
 _INT64, _FLOAT64 = 4, 7  # as TorchScript numbers them
 
 
-def keeping_roundings() -> AbstractContextManager[object]:
-    """Follows the pass that inlines submodules. Inlined any earlier, layers lose their names."""
-    inline = torch._C._jit_pass_onnx_function_substitution
-
-    def inline_and_spell_out(graph: Any) -> None:
-        inline(graph)
-        _spell_out_roundings(graph)
-
-    return mock.patch.object(torch._C, inline.__name__, inline_and_spell_out)
-
-
-def _spell_out_roundings(graph: Any) -> None:
+def spell_out_roundings(graph: Any) -> None:
     """Compute each float that becomes an integer with float64 tensors, which the exporter keeps."""
     for node in [node for kind in _ROUNDINGS for node in graph.findAllNodes(kind)]:
         if node.output().type().kind() != "IntType" or not _may_be_float(node.inputsAt(0)):

@@ -52,7 +52,9 @@ class Settings:
 
     def are_known(self, arguments: object) -> bool:
         return all(
-            (x, x._version) in self._values if isinstance(x, Tensor) else _is_fixed(x)
+            not x.is_inference() and (x, x._version) in self._values
+            if isinstance(x, Tensor)
+            else _is_fixed(x)
             for x in tree_leaves(arguments)
         )
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any, TypeVar
 from unittest import mock
 
 import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from irconv.checking.decisions import is_random
 from irconv.graph.modules import scope, to_scope
@@ -20,20 +20,23 @@ from irconv.graph.read import is_op
 from irconv.graph.training import Training, note_lost, set_training
 from irconv.wording import some_of
 
-from .rehearsal import (
+from .calls import DETACHING, ModuleStack, Site, is_in_place, is_within_branch, tensors_in
+from .custom_backward import Backward, forward, replacing_apply, with_slope
+from .custom_dropout import Skip
+from .recording import (
     ATTENTION,
+    COND,
     DROPOUTS,
     MULTI_HEAD,
-    ModuleStack,
-    Rehearsal,
     attention_rate,
     dropout_arguments,
     without_attention_rate,
 )
+from .rehearsal import Rehearsal, some_modules
 from .translations.training import idle_dropout, mark
 
-_DETACHING = Tensor.detach, torch.detach, Tensor.data.__get__, torch.ops.aten.detach.default  # type: ignore[attr-defined]
-_SPECIAL = "Dropout1d", "Dropout2d", "Dropout3d", "AlphaDropout", "FeatureAlphaDropout"
+_STOP = Training(stops_gradient=True)
+T = TypeVar("T")
 
 
 class Marker:
@@ -41,10 +44,12 @@ class Marker:
 
     def __init__(self, module: nn.Module, rehearsal: Rehearsal) -> None:
         self._rehearsal, self._stack = rehearsal, ModuleStack(module)
-        self._left: dict[tuple[str, object], list[float]] = {}
-        self._is_within_attention = False
-        self._depth = 0
-        """Of `torch.no_grad()`."""
+        self._rates: dict[Site, list[float]] = {}
+        self._skips: dict[Site, list[Skip | None]] = {}
+        self._backwards: dict[Site, list[Backward | None]] = {}
+        """These hold the rehearsal's calls that the trace has not reached yet."""
+        self._lost_backwards: set[str] = set()
+        self._is_within_attention, self._sees_grad_mode = False, rehearsal.has_run
         self._stopped: dict[int, Tensor] = {}
         self._counts = {
             to_scope(path): int(part.num_batches_tracked)
@@ -53,31 +58,39 @@ class Marker:
             and part.momentum is None
             and part.num_batches_tracked is not None
         }
+        for path in rehearsal.in_training:
+            module.get_submodule(path).training = True
         for path, noise in rehearsal.noises.items():
             module.get_submodule(path).register_forward_hook(
                 lambda _, __, y, own=noise: _noisy(y, own)
             )
 
-    def one_run(self) -> ExitStack:
-        self._left = {key: list(rates) for key, rates in self._rehearsal.rates.items()}
-        self._stopped, self._depth, patches = {}, 0, ExitStack()
-        for name, step in ("__enter__", 1), ("__exit__", -1):
-            counting = self._counting(getattr(torch.no_grad, name), step)
-            patches.enter_context(mock.patch.object(torch.no_grad, name, counting))
-        return patches
+    def one_run(self) -> AbstractContextManager[object]:
+        self._rates, self._skips = _copy(self._rehearsal.rates), _copy(self._rehearsal.skips)
+        self._backwards, self._stopped = _copy(self._rehearsal.backwards), {}
+        return replacing_apply(self._apply)
 
     def dropout(
         self, func: Any, types: Any, args: Sequence[Any], kwargs: dict[str, Any], mode: Any
     ) -> Any:
         """The result of a call that drops values in training, else NotImplemented."""
+        is_idle = self._is_within_attention or self._stack.current in self._rehearsal.in_training
+        if skip := self._next(self._skips, func):
+            x = tensors_in((args, kwargs))[skip.position]
+            y = _noisy(x, skip.noise) if skip.noise else x
+            return x.copy_(y) if is_in_place(func) and skip.noise else y
+        if func is COND:
+            condition, *branches, operands = args
+            return func(condition, *(self._branch(x, mode) for x in branches), operands)
         if func in DROPOUTS:
             x, rate, is_on = dropout_arguments(*args, **kwargs)
-            if self._is_within_attention or not is_on:
+            if is_idle or not is_on:
                 return _idle(func, x, self._rate(func, rate))
-        elif func is ATTENTION and (self._is_within_attention or not attention_rate(args, kwargs)):
-            if len(args) > 2 and (rate := self._rate(func, attention_rate(args, kwargs))):
+        elif func is ATTENTION and (is_idle or not attention_rate(args, kwargs)):
+            if rate := self._rate(func, attention_rate(args, kwargs)):
                 given, kwargs = without_attention_rate(args, kwargs)
-                given[2] = mark(given[2], Training(noise="dropout", rate=rate))
+                holder, key = (given, 2) if len(given) > 2 else (kwargs, "value")
+                holder[key] = mark(holder[key], Training(noise="dropout", rate=rate))  # type: ignore[index]
                 return func(*given, **kwargs)
         elif func is MULTI_HEAD and not kwargs["training"] and self._rate(func, 0):
             with mode, mock.patch.object(self, "_is_within_attention", True):
@@ -90,31 +103,37 @@ class Marker:
         self, call: Callable[..., Any], func: Any, args: Sequence[Any], kwargs: Any
     ) -> Any:
         """A detached tensor is marked where it meets another: a copy would end its views."""
-        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = tensors_in((args, kwargs))
         live = [x for x in tensors if id(x) not in self._stopped and x.is_floating_point()]
         is_cut = (
-            self._depth > 0
-            or func in _DETACHING
+            (self._sees_grad_mode and not torch.is_grad_enabled())
+            or func in DETACHING
             or (not live and any(id(x) in self._stopped for x in tensors))
         )
         if not is_cut and self._stopped:
-            name = getattr(func, "__name__", "")
-            is_in_place = name.startswith(("__i", "__set")) or (
-                name.endswith("_") and name[-2:] != "__"
-            )
-            kept = [*args[:is_in_place]]
+            kept = [*args[: is_in_place(func)]]
             self._stopped.pop(id(kept[0]) if kept else 0, None)
-            others, kwargs = tree_map_only(Tensor, self.released, (args[is_in_place:], kwargs))
+            others, kwargs = tree_map_only(Tensor, self.released, (args[len(kept) :], kwargs))
             args = [*kept, *others]
         result = call(args, kwargs)
-        fresh = (x for x in tree_leaves(result) if is_cut and isinstance(x, Tensor))
-        self._stopped |= {
-            id(x): x for x in fresh if x.is_floating_point() and all(x is not y for y in tensors)
-        }
+        if func is Tensor.detach_:
+            tensors.clear()
+        for x in tensors_in(result) if is_cut else ():
+            if x.is_floating_point() and all(x is not y for y in tensors):
+                self._stopped[id(x)] = x
         return result
 
+    def _branch(self, function: Callable[..., Any], mode: Any) -> Callable[..., Any]:
+        """One of `torch.cond`, which has been traced already, and is run more than once."""
+
+        def marked(*operands: object) -> object:
+            with mode, mock.patch.multiple(self, _rates={}, _skips={}, _stopped={}):
+                return tree_map_only(Tensor, self.released, function(*operands))
+
+        return marked
+
     def released(self, x: Tensor) -> Tensor:
-        return mark(x, Training(stops_gradient=True)) if id(x) in self._stopped else x
+        return mark(x, _STOP) if id(x) in self._stopped else x
 
     def finish(self, model: ir.Model) -> None:
         """Mark the batch norms, and note what the graph does not hold."""
@@ -125,21 +144,37 @@ class Marker:
                 node, Training(has_fixed_statistics=path in fixed, batches=self._counts.get(path))
             )
         random = {".".join(scope(x) or ()) for x in model.graph.all_nodes() if is_random(x)}
-        unmatched = {path for (path, _), rates in self._left.items() if any(rates)}
-        paths = sorted((self._rehearsal.drawing | unmatched) - random)
+        unmatched = {path for (path, _), rates in self._rates.items() if any(rates)}
+        paths = (self._rehearsal.drawing | unmatched) - random
+        self._lost_backwards |= {kind.__name__ for (_, kind), x in self._backwards.items() if x}  # type: ignore[attr-defined]
+        if self._lost_backwards:
+            note_lost(model, f"the backward method of {some_of(sorted(self._lost_backwards))}")
         note_lost(model, *self._rehearsal.lost, *_randomness(paths))
 
     def _rate(self, func: object, given: float) -> float:
         """That of the same call in training."""
-        rates = None if self._is_within_attention else self._left.get((self._stack.current, func))
-        return rates.pop(0) if rates else given
+        rate = None if self._is_within_attention else self._next(self._rates, func)
+        return given if rate is None else rate
 
-    def _counting(self, original: Callable[..., None], step: int) -> Callable[..., None]:
-        def counted(*args: object) -> None:
-            self._depth += step
-            original(*args)
+    def _next(self, calls: Mapping[Site, list[T]], func: object) -> T | None:
+        left = calls.get((self._stack.current, func))
+        return left.pop(0) if left else None
 
-        return counted
+    def _apply(self, kind: Any, args: Sequence[Any]) -> object:
+        if is_within_branch():
+            return forward(kind, args)[0]
+        found = self._next(self._backwards, kind)
+        if found and found.operand is not None:
+            with suppress(RuntimeError):  # its `backward` reads a tensor in Python
+                return with_slope(found, kind, args)
+        if found != Backward():
+            self._lost_backwards.add(kind.__name__)
+        with torch.no_grad(), mock.patch.object(self, "_sees_grad_mode", False):
+            return forward(kind, args)[0]
+
+
+def _copy(calls: Mapping[Site, list[T]]) -> dict[Site, list[T]]:
+    return {site: list(each) for site, each in calls.items()}
 
 
 def _idle(func: object, x: Tensor, rate: float) -> Tensor:
@@ -156,17 +191,18 @@ def _noisy(x: Tensor, noise: Training) -> Tensor:
     return mark(x, noise) if noise.shared_axes else idle_dropout(x, noise.rate)
 
 
-def _randomness(paths: Sequence[str]) -> Iterator[str]:
+def _randomness(paths: Collection[str]) -> Iterator[str]:
     if paths:
-        yield f"the random steps of {some_of(path or 'the model' for path in paths)}"
+        yield f"the random steps of {some_modules(paths)}"
 
 
 def lost_in_script(module: nn.Module) -> list[str]:
-    """TorchScript's exporter keeps plain dropout alone."""
-    paths = []
+    """The exporter drops `no_grad`, and eval mode calls no dropout within attention."""
+    paths, stopping = [], []
     for path, part in module.named_modules():
         kinds = {getattr(part, "original_name", ""), *(c.__name__ for c in type(part).__mro__)}
-        rate = getattr(part, "p", 0.5) if kinds.intersection(_SPECIAL) else 0  # a trace has none
-        if rate or ("MultiheadAttention" in kinds and getattr(part, "dropout", 0)):
+        if "MultiheadAttention" in kinds and getattr(part, "dropout", None):
             paths.append(path)
-    return list(_randomness(paths))
+        if "grad_mode" in str(getattr(part, "graph", "") if hasattr(part, "forward") else ""):
+            stopping.append(path)
+    return [*_randomness(paths), *(f"`no_grad` in {some_modules([x])}" for x in stopping)]

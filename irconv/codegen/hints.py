@@ -53,7 +53,7 @@ def hint_for(node: ir.Node, value: ir.Value, inherited: Sequence[Hint]) -> Hint:
         return Hint(word, is_telling=word in _OF_ATTENTION)
     if node.op_type in _PLAIN and not (inherited and all(x.is_telling for x in inherited)):
         return Hint(_PLAIN[node.op_type])
-    first = inherited[0] if inherited else Hint("hidden")
+    first = inherited[0] if inherited and not is_op(node, "If") else Hint("hidden")
     return first if len({*inherited}) == 1 or is_op(node, "Where") else Hint("hidden")
 
 

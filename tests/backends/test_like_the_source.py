@@ -156,17 +156,48 @@ class Dropping(nn.Module):
 
     def forward(self, x):
         x = self.conv(x)
-        return self.step(x) if isinstance(self.step, nn.Module) else self.step(x, self.training)
+        return self.step(x)
+
+
+class DroppingInline(Dropping):
+    def forward(self, x):
+        return self.step(self.conv(x), self.training)
 
 
 def dropping_in_keras(layer):
     return keras.Sequential([keras.Input((4, 6, 3)), layers.Conv2D(5, 1), layer])
 
 
+def drop_path(x, is_training):
+    if not is_training:
+        return x
+    noise = torch.empty([len(x), 1, 1, 1], dtype=x.dtype).bernoulli_(0.75)
+    return x * noise.div_(0.75)
+
+
+def drop_connect(x, is_training):
+    if is_training:
+        kept = 0.75
+        kept += torch.rand([x.shape[0], 1, 1, 1], device=x.device)
+        x = x / 0.75 * torch.floor(kept)
+    return x
+
+
+def drop_columns(x, is_training):
+    if is_training:
+        x.masked_fill_(torch.rand(len(x), 1, 1, x.shape[-1]) < 0.25, 0)
+        x /= 0.75
+    return x
+
+
 DROPOUTS = {
+    "a function for stochastic depth": lambda: DroppingInline(drop_path),
+    "scaled first": lambda: DroppingInline(drop_connect),
+    "scaled last, in place": lambda: DroppingInline(drop_columns),
+    "TorchScript": lambda: torch.jit.script(Dropping(nn.Dropout2d(0.25))),
     "Dropout2d": lambda: Dropping(nn.Dropout2d(0.25)),
     "stochastic depth": lambda: Dropping(DropPath()),
-    "a rate of 0 in eval mode": lambda: Dropping(lambda x, on: F.dropout(x, 0.25 * on, on)),
+    "a rate of 0 in eval mode": lambda: DroppingInline(lambda x, on: F.dropout(x, 0.25 * on, on)),
     "SpatialDropout2D": lambda: dropping_in_keras(layers.SpatialDropout2D(0.25)),
     "ConvNeXt's StochasticDepth": lambda: dropping_in_keras(StochasticDepth(0.25)),
     "noise_shape": lambda: dropping_in_keras(layers.Dropout(0.25, noise_shape=(None, 1, 6, 1))),
@@ -261,7 +292,7 @@ class Rounding(torch.autograd.Function):
 
     @staticmethod
     def backward(context, gradient):
-        return gradient
+        return gradient.clamp(-1, 1)
 
 
 class Unusual(nn.Module):

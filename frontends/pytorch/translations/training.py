@@ -13,7 +13,7 @@ from irconv.graph.build import Builder
 from irconv.graph.metadata import NATURAL_INDICES
 from irconv.graph.training import Training, marked
 
-from .table import aten, translates
+from .table import aten, known_rank, translates
 
 
 @torch.library.custom_op("irconv::mark", mutates_args=())
@@ -44,6 +44,26 @@ def idle_dropout(x: Tensor, rate: float) -> Tensor:
 def marked_identity(b: Builder, x: ir.Value, facts: str) -> ir.Value:
     fields = json.loads(facts)
     return marked(b.Identity(x), **fields | {"shared_axes": tuple(fields["shared_axes"])})
+
+
+@translates(aten.detach_copy.default, script_only=True)
+def detach(b: Builder, x: ir.Value) -> ir.Value:
+    return marked(b.Identity(x), stops_gradient=True)
+
+
+def _is_idle(x: object, rate: object, is_training: object) -> bool:
+    return isinstance(rate, float) and rate > 0 and is_training in (False, 0)
+
+
+@translates(aten.feature_dropout.default, script_only=True, when=_is_idle)
+def feature_dropout(b: Builder, x: ir.Value, rate: float, _: bool) -> ir.Value:
+    axes = tuple(range(2, known_rank(x)))
+    return marked(b.Identity(x), noise="dropout", rate=round(rate, 7), shared_axes=axes)
+
+
+@translates(aten.alpha_dropout.default, script_only=True, when=_is_idle)
+def alpha_dropout(b: Builder, x: ir.Value, rate: float, _: bool) -> ir.Value:
+    return marked(b.Identity(x), noise="alpha_dropout", rate=round(rate, 7))
 
 
 @translates(aten.embedding.default)

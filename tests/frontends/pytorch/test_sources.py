@@ -153,13 +153,6 @@ def test_torchscript(tmp_path, way):
         assert result.drop.p == 0.25
 
 
-def test_torchscript_names_the_dropout_that_it_loses_to_a_target_that_trains(tmp_path):
-    script = torch.jit.script(nn.Sequential(nn.Dropout2d(0.1), nn.Dropout(0.1)))
-    [warning] = convert(script, tmp_path, input_shape="input=1,2,3,3").warnings
-    assert warning == "In training, the result will lack the random steps of 0."
-    assert not convert(script, tmp_path, "onnx", input_shape="input=1,2,3,3").warnings
-
-
 @pytest.mark.parametrize("kind", ["program", "script"])
 def test_damaged_and_boundless_archives(tmp_path, program, kind):
     path = tmp_path / "m.pt"
