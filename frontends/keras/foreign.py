@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
+
+import onnx_ir as ir
 
 from irconv.errors import UnsupportedError
 from irconv.graph.dims import dims
 from irconv.graph.metadata import Role
+from irconv.graph.read import is_op
+from irconv.graph.training import Training, note_lost, set_training
 
 from ..tensorflow import bridge, runtime
+from ..tensorflow.operators.training import has_custom_gradient, mark
 from .builder import LayerBuilder, Value, data_type, is_float
 from .live import Describer, dtype_name, has_own_code, overrides, package_of, takes_training
 from .network import Layer, Network, Port, flatten, map_nest
+from .rehearsal import Arguments, Rehearsal, replacing_call
 
-Arguments = tuple[Sequence[Any], dict[str, Any]]
+
+def rehearse(
+    rehearsal: Rehearsal, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
+) -> None:
+    inputs, refill = _tensors(args, kwargs)
+    if package_of(layer.live):
+        with runtime.quiet():
+            rehearsal.learn(layer.live, list(map(_port, inputs)), refill)
 
 
 def unfold(
@@ -37,7 +52,11 @@ def unfold(
 
 
 def convert_foreign(
-    b: LayerBuilder, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
+    b: LayerBuilder,
+    layer: Layer,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    rehearsal: Rehearsal | None,
 ) -> Any:
     keras = package_of(layer.live) or runtime.load("keras")
     if keras.backend.backend() != "tensorflow":
@@ -70,7 +89,10 @@ def convert_foreign(
         return [*real, *(mask for mask in traced["masks"] if mask is not None)]
 
     specs = [tf.TensorSpec(port.shape, port.dtype) for port in map(_port, operands)]
-    with runtime.reporting("TensorFlow cannot trace it", UnsupportedError):
+    with runtime.reporting("TensorFlow cannot trace it", UnsupportedError), ExitStack() as patches:
+        for part in parts:
+            if rehearsal and not b.is_inference and (noise := rehearsal.noises.get(id(part))):
+                patches.enter_context(replacing_call(part, _with_noise(part.call, noise)))
         function = tf.function(compute, autograph=True).get_concrete_function(*specs)
     weights = getattr(layer.live, "weights", ())
     learned = {id(weight) for weight in getattr(layer.live, "trainable_weights", ())}
@@ -81,6 +103,8 @@ def convert_foreign(
         name = ".".join([*(variable.owner or ["model"]), variable.name])
         own[id(getattr(weight, "_value", weight))] = b.variable(variable, name, role)
     values = iter(bridge.inline_function(b, function, operands, own))
+    if rehearsal:
+        _note_training(b, layer, rehearsal, own, function)
     results = map_nest(lambda _: next(values), traced["results"])
     pairs = zip(flatten(results), flatten(traced["results"]), strict=True)
     b.complex.update(result for result, y in pairs if _is_complex(y))
@@ -88,6 +112,28 @@ def convert_foreign(
         if mask is not None:
             b.masks[result] = next(values)
     return results
+
+
+def _with_noise(call: Callable[..., Any], noise: Training) -> Callable[..., Any]:
+    return functools.wraps(call)(lambda *args, **kwargs: mark(call(*args, **kwargs), noise))
+
+
+def _note_training(
+    b: LayerBuilder, layer: Layer, rehearsal: Rehearsal, weights: dict[int, Value], function: Any
+) -> None:
+    """Give each batch norm its momentum and its mode, and note what the trace lacks."""
+    for part in layer.live._flatten_layers() if package_of(layer.live) else ():
+        is_changing = id(part) in rehearsal.changing and not b.is_inference
+        if (mean := getattr(part, "moving_mean", None)) is not None and not has_own_code(part):
+            readers = weights[id(getattr(mean, "_value", mean))].consumers()
+            reshaped = [x for node in readers if is_op(node, "Reshape") for x in node.successors()]
+            for norm in (x for x in (*readers, *reshaped) if is_op(x, "BatchNormalization")):
+                norm.attributes["momentum"] = ir.AttrFloat32("momentum", part.momentum)
+                set_training(norm, Training(has_fixed_statistics=not is_changing))
+        elif is_changing:
+            note_lost(b.model, f"what {part.name} does only in training mode")
+    if any(map(has_custom_gradient, function.graph.get_operations())):
+        note_lost(b.model, f"the custom gradient in {layer.name}")
 
 
 def _is_complex(result: Any) -> bool:

@@ -175,20 +175,20 @@ class Describer:
 
     def _constant(self, item: Any) -> Any:
         if hasattr(item, "assign"):
-            return self._variables.get(id(item)) or _array(item)
+            return self._variables.get(id(item)) or as_array(item)
         if hasattr(item, "as_numpy_dtype"):
             return dtype_name(item)
         if hasattr(item, "as_list"):
             return item.as_list()
         if isinstance(item, np.generic):
             return item.item()
-        return _array(item) if hasattr(item, "__array__") else item
+        return as_array(item) if hasattr(item, "__array__") else item
 
 
 def _adapted(live: Any, kind: str) -> dict[str, Any]:
     if kind == "Discretization":
         return {"bin_boundaries": [float(boundary) for boundary in live.bin_boundaries]}
-    weights = _array(live.idf_weights_const) if live.output_mode == "tf_idf" else None
+    weights = as_array(live.idf_weights_const) if live.output_mode == "tf_idf" else None
     return {"vocabulary": [int(token) for token in live.get_vocabulary()], "idf_weights": weights}
 
 
@@ -205,7 +205,7 @@ def _leaving_no_nodes(live: Any) -> Iterator[None]:
             del nodes[length:]
 
 
-def _array(tensor: Any) -> Any:
+def as_array(tensor: Any) -> Any:
     return np.asarray(tensor.detach().cpu() if hasattr(tensor, "detach") else tensor)
 
 

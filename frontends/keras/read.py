@@ -24,6 +24,7 @@ from .files import Saved
 from .live import ADAPTED, package_of
 from .network import Description, Layer, Network, Port
 from .reference import open_in_keras
+from .rehearsal import Rehearsal
 from .session import Session
 from .translate import Translation
 
@@ -43,7 +44,8 @@ def read(options: Reading) -> Imported:
         session = Session(source, trust=options.trust)
         description, paths = session.description, []
         name, label = session.model.name, "a Keras model"
-    translation = Translation(description, name, label, session)
+    rehearsal = Rehearsal() if options.is_for_training else None
+    translation = Translation(description, name, label, session, rehearsal)
     model = translation.build(options.input_shapes)
     if not description.inputs and not options.are_shapes_borrowed:  # the user has named them
         start = functools.partial(Translation, description, name, label, session)

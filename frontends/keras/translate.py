@@ -15,13 +15,15 @@ from irconv.graph.build import new_model
 from irconv.graph.dims import Dim, set_dims
 from irconv.graph.read import producer, required
 from irconv.graph.refusals import DOMAIN
+from irconv.graph.training import note_lost
 from irconv.options.values import Shape
 
 from . import layers, ops  # noqa: F401  (they fill the table)
 from .arguments import is_serialised
 from .builder import LayerBuilder, Type, Value, data_type, is_float
-from .foreign import convert_foreign, unfold
+from .foreign import convert_foreign, rehearse, unfold
 from .network import Description, Layer, Port, Variable, flatten, map_nest, pack
+from .rehearsal import Rehearsal
 from .session import Session
 from .states import State
 from .table import TABLE, UnknownError
@@ -39,9 +41,16 @@ _POLICIES = {
 
 
 class Translation(Walk):
-    def __init__(self, description: Description, name: str, source: str, keras: Session) -> None:
+    def __init__(
+        self,
+        description: Description,
+        name: str,
+        source: str,
+        keras: Session,
+        rehearsal: Rehearsal | None = None,
+    ) -> None:
         super().__init__()
-        self._description, self._keras = description, keras
+        self._description, self._keras, self._rehearsal = description, keras, rehearsal
         self._b = LayerBuilder(new_model(name, source), description.version, self._within)
         self._depth = 0
         self._shapes: Mapping[str, Shape] = {}
@@ -122,7 +131,8 @@ class Translation(Walk):
         is_default = (3, 0) <= b.release < (3, 16) and re.search(
             "Dropout|Noise|LSTM|GRU|RNN|Attention", layer.kind
         )
-        b.is_inference |= kwargs.get("training") is False and not is_default
+        follows = self._rehearsal and id(layer.live) in self._rehearsal.following
+        b.is_inference |= kwargs.get("training") is False and not (is_default or follows)
         try:
             yield
         finally:
@@ -219,15 +229,29 @@ class Translation(Walk):
             layer = layer if layer.live is not None else self._keras.revive(layer)
             if layer.is_plain_model:  # a subclass that leaves `call` alone
                 return self.enter(layer, args, kwargs)
+            rehearsal = None if b.is_inference else self._rehearsal
+            if rehearsal:
+                rehearse(rehearsal, layer, args, kwargs)
             if layer.kind not in TABLE and (
                 found := unfold(b, self._keras.describer, layer, args, kwargs)
             ):
                 with self._unnamed():
-                    return self.run(*found, {})
+                    results = self.run(*found, {})
+                return self._as_in_training(rehearsal, layer, results) if rehearsal else results
             with b.layer(layer.name):
-                return convert_foreign(b, layer, args, kwargs)
+                return convert_foreign(b, layer, args, kwargs, self._rehearsal)
         except Error as error:
             raise UnsupportedError(f"{reason}, and {error}") from None
+
+    def _as_in_training(self, rehearsal: Rehearsal, layer: Layer, results: Any) -> Any:
+        """Add what the layer's own code does in training. Its sublayers have added theirs."""
+        if id(layer.live) in rehearsal.changing:
+            note_lost(self._b.model, f"what {layer.name} does only in training mode")
+        if noise := rehearsal.noises.get(id(layer.live)):
+            with self._b.layer(layer.name):
+                dropped = self._b.dropped(results, noise.rate, noise.shared_axes)
+            return self._masked_like(results, dropped)
+        return results
 
     def _autocast(self, x: Any, dtype: Type) -> Any:
         if not isinstance(x, Value) or not is_float(x):

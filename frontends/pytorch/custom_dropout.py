@@ -1,21 +1,20 @@
-"""Recognise dropout written by hand, such as stochastic depth, by what it does to numbers."""
+"""Find dropout written by hand: a submodule of its own, or some lines of a `forward`."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from irconv.graph.dropout import as_dropout, probe_shape
 from irconv.graph.training import Training
 
 from .calls import STOPPING, Call
 
-_PROBES, _PROBED_ROWS, _ENOUGH_DROPS = 2000, 64, 64
 _MASKING = {"mul", "rmul", "imul", "multiply", "masked_fill", "where"}
 
 
@@ -32,7 +31,7 @@ class Skip:
 def module_as_dropout(part: nn.Module, rank: int) -> Training | None:
     if not rank or next(part.children(), None) or next(part.parameters(), None) is not None:
         return None
-    return _as_dropout(part, [_PROBED_ROWS, *[3] * (rank - 1)], torch.float64)
+    return _as_dropout(part, probe_shape(rank))
 
 
 def inline_dropouts(training: Sequence[Call], inference: Sequence[Call]) -> dict[Call, Skip] | None:
@@ -86,7 +85,7 @@ def _block_as_dropout(block: Sequence[Call], masks: set[Tensor]) -> dict[Call, S
     if first is None or x is None:
         return None
     replay = functools.partial(_replay, block, first, x)
-    if not (noise := _as_dropout(replay, first.shape, first.dtype)):
+    if not (noise := _as_dropout(replay, first.shape)):
         return None
     return skips | {chain[-1]: Skip(skips[chain[-1]].position, noise)}
 
@@ -104,24 +103,5 @@ def _replay(block: Sequence[Call], start: Tensor, end: Tensor, probe: Tensor) ->
     return values[end]
 
 
-def _as_dropout(
-    step: Callable[[Tensor], Tensor], shape: Sequence[int], dtype: torch.dtype
-) -> Training | None:
-    """What a step does, if that is to zero some values and to scale up the others to match."""
-    factors, shared = set[float](), {axis for axis, size in enumerate(shape) if size > 1}
-    shares = []
-    with suppress(Exception):  # the user's code may raise anything
-        # Powers of two are scaled without a rounding of their own.
-        x = 2.0 ** torch.randint(4, shape).to(dtype)
-        for _ in range(_PROBES):
-            ratios = step(x.clone()) / x
-            factors.update(torch.unique(ratios).tolist())
-            shared = {axis for axis in shared if (ratios == ratios.narrow(axis, 0, 1)).all()}
-            shares.append(float((ratios == 0).double().mean()))
-            if len(factors) > 2 or sum(map(bool, shares)) >= _ENOUGH_DROPS:
-                break
-        if len(factors) == 2 and min(factors) == 0 and max(factors) > 1:
-            rate, seen = round(1 - 1 / max(factors), 6), torch.tensor(shares)
-            if abs(seen.mean() - rate) <= 5 * seen.std() / len(seen) ** 0.5:
-                return Training(noise="dropout", rate=rate, shared_axes=tuple(sorted(shared)))
-    return None
+def _as_dropout(step: Callable[[Tensor], Tensor], shape: Sequence[int]) -> Training | None:
+    return as_dropout(lambda x: step(torch.from_numpy(x)).detach().float().numpy(), shape)

@@ -19,7 +19,7 @@ import onnx_ir as ir
 from irconv.errors import UnsupportedError
 from irconv.graph import refusals
 from irconv.graph.build import Builder
-from irconv.graph.metadata import Role, layer_name, role, set_layer_name, set_role
+from irconv.graph.metadata import Role, layer_name, set_layer_name, set_role
 from irconv.graph.read import all_values
 from irconv.graph.training import freeze
 
@@ -153,7 +153,7 @@ def inline_function(
             replacements[value] = variables[id(weight.variable)]
         else:
             assert value.const_value is not None
-            replacements[value] = b.stored(value.name or "const", value.const_value, role(value))
+            replacements[value] = b.stored(value.name or "const", value.const_value, Role.CONSTANT)
     for old, new in replacements.items():
         old.replace_all_uses_with(new, replace_graph_outputs=False)
     results, nodes = list(graph.outputs), list(graph)

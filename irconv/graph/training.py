@@ -6,6 +6,7 @@ operators of those; without it they are folded away.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -35,6 +36,15 @@ class Training:
     """For a batch norm that averages all batches alike: how many it has seen."""
     padding_index: int | None = None
     """The row of an embedding that gets no gradient."""
+
+    def to_json(self) -> str:
+        """For an operator that carries the marks through a framework's exporter."""
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Training:
+        fields = json.loads(text)
+        return cls(**fields | {"shared_axes": tuple(fields["shared_axes"])})
 
 
 def training(node: ir.Node) -> Training:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
-
 import onnx_ir as ir
 import torch
 from torch import Tensor
@@ -28,7 +25,7 @@ def _(x: Tensor, facts: str) -> Tensor:
 
 def mark(x: Tensor, facts: Training) -> Tensor:
     """A copy, which becomes an Identity with these marks."""
-    result: Tensor = _mark(x, json.dumps(dataclasses.asdict(facts)))
+    result: Tensor = _mark(x, facts.to_json())
     return result
 
 
@@ -42,8 +39,7 @@ def idle_dropout(x: Tensor, rate: float) -> Tensor:
 
 @translates(torch.ops.irconv.mark.default)
 def marked_identity(b: Builder, x: ir.Value, facts: str) -> ir.Value:
-    fields = json.loads(facts)
-    return marked(b.Identity(x), **fields | {"shared_axes": tuple(fields["shared_axes"])})
+    return marked(b.Identity(x), **vars(Training.from_json(facts)))
 
 
 @translates(aten.detach_copy.default, script_only=True)

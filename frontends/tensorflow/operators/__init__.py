@@ -28,6 +28,7 @@ from . import (  # noqa: F401  (the table)
     quantisation,
     scattering,
     signals,
+    training,
 )
 from .table import TRANSLATIONS
 

@@ -11,8 +11,6 @@ from irconv.graph.contents import contents
 from irconv.graph.expr import BOOL, INT32, INT64, Expr, Ops, total
 from irconv.graph.patterns import match
 from irconv.graph.patterns import op as pattern
-from irconv.graph.read import is_op
-from irconv.graph.training import marked
 from irconv.passes.lowering.rules import NodeOps, Rule
 
 from .table import TRANSLATIONS, translates
@@ -109,11 +107,3 @@ def select(op: Ops, condition: Expr, x: Expr, y: Expr) -> Expr:
 def select_rows(op: Ops, condition: Expr, x: Expr, y: Expr) -> Expr:
     """In TF1's form, a vector of conditions chooses whole rows."""
     return select(op, condition.along(0, x.rank) if condition.rank == 1 else condition, x, y)
-
-
-@translates("StopGradient")
-def stop_gradient(op: NodeOps, x: Expr) -> Expr:
-    """That on the mean of a variance changes no gradient, and would hide the norm around it."""
-    readers = op.node.outputs[0].consumers()
-    is_idle = all(is_op(reader, "Sub") and "moments" in (reader.name or "") for reader in readers)
-    return x if is_idle else op(marked(op.builder.Identity(x), stops_gradient=True))
