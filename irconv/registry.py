@@ -156,6 +156,8 @@ class Backend(Format):
     """Whether it writes a Hugging Face model in the parts that generation runs."""
     is_trainable: ClassVar[bool] = False
     """Whether it writes a model's structure, and what it does in training."""
+    is_thread_safe: ClassVar[bool] = False
+    """Whether `write` may run in a thread of its own while a source runs in its framework."""
     code_is_a_copy: ClassVar[bool] = False
     """Whether the artifact holds the model twice: as data, and as a model.py for `build`."""
 

@@ -38,7 +38,7 @@ class OnnxBackend(Backend):
     name = "onnx"
     description = "one file of standard operators, for onnxruntime and netron"
     suffixes = (".onnx",)
-    takes_opset = True
+    takes_opset = is_thread_safe = True
     precisions = ("fp16", "int8", "int8-dynamic")
 
     def passes(self) -> Sequence[Pass]:

@@ -27,7 +27,7 @@ _PORTS = "irconv.ports"
 class OptimumBackend(Backend):
     name = "optimum"
     description = "a Hugging Face model as the folder of ONNX files that optimum loads"
-    is_folder = takes_opset = is_for_generation = True
+    is_folder = takes_opset = is_for_generation = is_thread_safe = True
     precisions = OnnxBackend.precisions
 
     def __init__(self) -> None:

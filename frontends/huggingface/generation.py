@@ -49,7 +49,7 @@ class Step(Pretrained, ABC):
 
     @abstractmethod
     def context(self, signature: Signature, turn: int, end: int) -> dict[str, Tensor]:
-        """What the model takes without a cache, with a text of `end` tokens."""
+        """What the model takes without a cache, with a text of `end` tokens, and its encoding."""
 
     @abstractmethod
     def window(self, context: Feeds, start: int, end: int) -> dict[str, Tensor]:
@@ -60,6 +60,9 @@ class Step(Pretrained, ABC):
         """Those of the model's `forward`, beside the cache."""
 
     def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> dict[str, Tensor]:
+        return self.step(keywords)
+
+    def step(self, keywords: Feeds) -> dict[str, Tensor]:
         past = {k.removeprefix(PAST): x for k, x in keywords.items() if k.startswith(PAST)}
         filled = cache.restore(self.config, past, has_encoder=self.ids == DECODER_IDS)
         keyword = "cache_params" if "cache_params" in self.parameters else "past_key_values"
@@ -71,8 +74,9 @@ class Step(Pretrained, ABC):
     def signature(self) -> Signature:
         """A run without a past shows what the cache holds."""
         signature = Signature(self.shapes())
+        context = self.context(signature, 0, 2)
         with self.borrowed():
-            results = self.forward((), self.window(self.context(signature, 0, 2), 0, 2))
+            results = self.step(self.window(context, 0, 2))
         shapes = dict(signature.shapes)
         for name, x in _as_past(results).items():
             shape: Shape = "batch", *x.shape[1:]
@@ -110,10 +114,10 @@ class Step(Pretrained, ABC):
             for start, end in zip([0, *ends], ends, strict=False):
                 feeds = self.window(context, start, end) | past
                 steps.append({name: feeds[name] for name in signature.shapes})
-                results = self.forward((), steps[-1])
+                results = self.step(steps[-1])
                 past = _as_past(results)
                 logits.append(results["logits"])
-            whole = self.whole(context)["logits"]
+            whole = self.whole({k: x for k, x in context.items() if k != ENCODER_STATES})["logits"]
         stepwise = torch.cat(logits, 1)
         if not difference(stepwise.numpy(), whole.numpy()).error <= _TOLERANCE:
             raise UnsupportedError("its steps give other logits than one run over the whole text")
@@ -181,13 +185,15 @@ class CrossAttendingStep(Step):
     def context(self, signature: Signature, turn: int, end: int) -> dict[str, Tensor]:
         text = self._text(signature, turn, end, "decoder")
         sizes = signature.sizes_of(turn) | {"batch": len(text)}
-        return draw(self._source, sizes, self.config, turn) | {self.ids: text}
+        source = draw(self._source, sizes, self.config, turn)
+        with self.borrowed():
+            return source | {self.ids: text, ENCODER_STATES: self._encode(source)}
 
     def window(self, context: Feeds, start: int, end: int) -> dict[str, Tensor]:
         source = {name: context[name] for name in self._source}
         feeds = {
             self.ids: context[self.ids][:, start:end].clone(),
-            ENCODER_STATES: self._encode(source),
+            ENCODER_STATES: context[ENCODER_STATES],
         }
         if "attention_mask" in source:
             feeds[ENCODER_MASK] = source["attention_mask"].clone()

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import json
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, cast
 
 import torch
 import transformers
@@ -43,6 +47,7 @@ TASKS = {
     "automatic-speech-recognition": ["AutoModelForSpeechSeq2Seq", "AutoModelForCTC"],
 }
 """The hub's names of tasks, with the auto classes to try."""
+_SOLVERS = "scipy.optimize"
 
 
 def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, set[str]]:
@@ -54,6 +59,7 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
         )
     _require_code(name, settings, trust=options.trust)
     with loading(f"transformers cannot load {name}"):
+        _import_losses_without_scipy()
         config = _config(folder, settings, trust=options.trust)
         kind = _for_task(config, task, name, options) if task else _as_saved(config, name, options)
         model, found = kind.from_pretrained(
@@ -69,6 +75,22 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
         listed = (f"{key} is {list(got)}, not {list(wanted)}" for key, got, wanted in mismatched)
         raise InputError(f"The weights of {name} do not fit its {CONFIG}: {some_of(listed)}.")
     return model, set(found["missing_keys"])
+
+
+def _import_losses_without_scipy() -> None:
+    """Every model imports the detectors' losses, and those scipy's solvers: 30 MB, and 0.3 s."""
+    if _SOLVERS in sys.modules:
+        return
+
+    def solve(*args: object, **kwargs: object) -> object:
+        return importlib.import_module(_SOLVERS).linear_sum_assignment(*args, **kwargs)
+
+    sys.modules[_SOLVERS] = cast(ModuleType, SimpleNamespace(linear_sum_assignment=solve))
+    try:
+        with suppress(ImportError):  # another release may want more of it
+            importlib.import_module("transformers.loss.loss_utils")
+    finally:
+        del sys.modules[_SOLVERS]
 
 
 def _config(folder: Path, settings: dict[str, Any], *, trust: bool) -> Any:

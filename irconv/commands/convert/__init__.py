@@ -13,7 +13,7 @@ import irconv
 from irconv import events, passes, registry
 from irconv.checking.ranks import lacks_ranks, observe_ranks
 from irconv.commands import load
-from irconv.commands.convert.checks import checks_of
+from irconv.commands.convert.checks import write_and_check
 from irconv.commands.convert.places import trace_places
 from irconv.commands.convert.precision import Reducer
 from irconv.commands.inspect import layers_of
@@ -72,10 +72,14 @@ def convert(reading: Reading, editing: Editing, checking: Checking, writing: Wri
                 _describe(report, reduced, reducer.write(reduced, path), path)
                 reducer.check(model, path, job.checklist, report)
             else:
-                with checks_of(imported, edits, model, checking, job.checklist) as check_artifact:
+
+                def write() -> None:
                     _describe(report, model, written := backend.write(model, path), path)
                     report.layers = trace_places(imported.model, model, written.places)
-                    check_artifact(backend, path)
+
+                write_and_check(
+                    imported, edits, model, checking, job.checklist, backend, path, write
+                )
             report.coverage = job.checklist.coverage
             _list_files(report, path, writing.path)
     return report

@@ -39,46 +39,50 @@ _NO_REFERENCE = (
 )
 
 
-@contextmanager
-def checks_of(
+def write_and_check(
     imported: Imported,
     edits: Edits,
     final: ir.Model,
     options: Checking,
     checklist: Checklist,
+    backend: Backend,
+    path: Path,
+    write: Callable[[], None],
     label: str = "the artifact",
-) -> Iterator[Callable[[Backend, Path], None]]:
-    """Begin the checks that need no artifact, so that it can be written in the meantime.
+) -> None:
+    """`write` makes the artifact at `path`. Raises if a check fails.
 
-    What is yielded takes the artifact, and makes the rest. It raises if a check fails.
+    The checks that need no artifact run meanwhile, if either they or `write` can be in a thread.
     """
     if not options.verify:
         last = f"{label.removeprefix('the ')} against rewritten IR"
         for name in _READING, _REWRITING, *[DECODING] * edits.options.decode_boxes, last:
             checklist.skip(name, "--no-verify was given")
-        yield lambda backend, path: None
+        write()
         return
     chain = _Chain(imported, edits, final, options, checklist)
     is_safe = imported.reference is None or imported.is_thread_safe
-    with (in_background if is_safe else nullcontext)(chain.check_graphs) as check_graphs:
-        is_written = False
+    with (in_background if is_safe else nullcontext)(chain.check_graphs) as in_turn:
 
-        def finish(backend: Backend, path: Path) -> None:
-            nonlocal is_written
-            is_written = True
+        def check_graphs() -> None:
             events.step("Checking the graphs")
             with _failures_explained(edits):
-                check_graphs()
-                with artifact(label, backend, final, path) as written:
-                    chain.check_artifact(written, path)
+                in_turn()
 
-        try:
-            yield finish
-        except Exception as error:
-            if not is_written and not isinstance(error, Error | OSError):
-                with _failures_explained(edits):
+        if backend.is_thread_safe and not is_safe:
+            with in_background(write) as wait:
+                check_graphs()
+                wait()
+        else:
+            try:
+                write()
+            except Exception as error:
+                if not isinstance(error, Error | OSError):
                     check_graphs()  # a source that does not run is the likelier cause, and no bug
-            raise
+                raise
+            check_graphs()
+    with _failures_explained(edits), artifact(label, backend, final, path) as written:
+        chain.check_artifact(written, path)
 
 
 @contextmanager

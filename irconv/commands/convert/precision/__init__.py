@@ -23,7 +23,7 @@ from irconv.checking.checklist import Checklist
 from irconv.checking.decisions import QUANTISERS
 from irconv.checking.measures import INT8, HalfMeasure, Measure, QuantisedMeasure
 from irconv.checking.subject import Sample, Subject
-from irconv.commands.convert.checks import checks_of
+from irconv.commands.convert.checks import write_and_check
 from irconv.edits import Edits
 from irconv.errors import InputError, UnsupportedError
 from irconv.files.names import temporary_folder
@@ -83,17 +83,19 @@ class Reducer:
     def check_float32(self, model: ir.Model, name: str, checklist: Checklist) -> int | None:
         """The ordinary checks, to which `--tolerance` does not apply. Returns the size in bytes."""
         checking, checklist.tolerance = self._checking, None
-        label = "the float32 artifact"
-        with (
-            temporary_folder() as scratch,
-            checks_of(self._imported, self._edits, model, checking, checklist, label) as finish,
-        ):
-            if not checking.verify:
-                return None
-            self._backend.write(model, twin := Path(scratch, name))
-            size = folder_size(twin.parent)
-            finish(self._backend, twin)
-        return size
+        with temporary_folder() as scratch:
+            twin, sizes = Path(scratch, name), list[int]()
+
+            def write() -> None:
+                if checking.verify:
+                    self._backend.write(model, twin)
+                    sizes.append(folder_size(twin.parent))
+
+            sides = self._imported, self._edits, model
+            write_and_check(
+                *sides, checking, checklist, self._backend, twin, write, "the float32 artifact"
+            )
+        return sizes[0] if sizes else None
 
     def reduce(self, model: ir.Model, report: Report) -> ir.Model:
         """Settle the ranges and the layers, and return the model that `write` takes."""
