@@ -110,7 +110,7 @@ def tflite_files(folder):
 def huggingface(folder):
     source = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     theirs = yardstick("torch_export", source.removeprefix("hf:"))
-    ours, peer = in_turn(folder, convert(source, "onnx"), theirs)
+    ours, peer = in_turn(folder, convert(source, "onnx"), theirs, rounds=5)
     yield (
         f"DistilBERT to onnx: {ours.seconds:.1f} s, {ours.megabytes:.0f} MB; "
         f"{ours.seconds / peer.seconds:.2f} x the time of torch.onnx.export, "
