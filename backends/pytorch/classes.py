@@ -196,7 +196,8 @@ def _returned(results: Sequence[Variable]) -> str:
     types = [each._annotation or _type(each) for each in results]
     if len(types) == 1:
         return types[0]
-    return "tuple[Tensor, ...]" if set(types) == {"Tensor"} else f"tuple[{', '.join(types)}]"
+    is_long = len(types) > 3 and set(types) == {"Tensor"}
+    return "tuple[Tensor, ...]" if is_long else f"tuple[{', '.join(types)}]"
 
 
 def _joined_sizes(statements: Sequence[Statement]) -> list[Statement]:

@@ -60,6 +60,7 @@ _ATTRIBUTE_WORDS = """
     bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8 double half long to view
     weight bias weight_ih_l0 weight_hh_l0 running_mean running_var requires_grad_ eval
     device dtype ndim shape numel item tolist append count inf compiler is_exporting cond linalg
+    finfo min
     abs acos acosh amax amin any arange argmax argmin argsort asin asinh atan atanh batch_norm
     broadcast_shapes cat ceil celu chunk clamp clone cos cosh cumprod cumsum det div einsum elu erf
     exp expand expm1 flatten flip floor fmod full full_like gather gelu grid_sample group_norm

@@ -45,9 +45,8 @@ def class_name(name: str) -> str:
 
 def function_name(name: str) -> str:
     """`BertSelfAttention` gives `bert_self_attention`."""
-    return identifier(
-        re.sub(r"(?<=\w)(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])", "_", name).lower(), "block"
-    )
+    starts = r"(?<=[^\W_])(?=[A-Z][a-z]|MLP$|FFN$)|(?<=[a-z]{2})(?=[A-Z])"
+    return identifier(re.sub(starts, "_", name).lower(), "block")
 
 
 class Namespace:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.arguments import unless
@@ -140,11 +141,16 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Ex
     return x if low is None and high is None else x.clamp(min=lower, max=upper)
 
 
+_LOWEST = torch.finfo(torch.float32).min
+"""What attention masks add."""
+
+
 @op("Where")
 def where(condition: Tensor, a: Tensor, b: Tensor) -> Expr:
     """Two numbers give the default type. In any other, one stays a tensor, to settle it."""
     first, second = (number_or_tensor(x, condition) for x in (a, b))
     if first is not a and second is not b and a.data_type == ir.DataType.FLOAT:
+        first, second = (_LOWEST if x == np.finfo("f").min else x for x in (first, second))
         return torch.where(condition, first, second).to(dtype_of(a))
     return torch.where(condition, first, second if first is a else b)
 
