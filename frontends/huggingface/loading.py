@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import json
 import sys
 from contextlib import suppress
@@ -104,9 +104,12 @@ def _config(folder: Path, settings: dict[str, Any], *, trust: bool) -> Any:
 
 def _require_code(name: str, settings: dict[str, Any], *, trust: bool) -> None:
     model_type = settings.get("model_type")
-    if "pretrained_cfg" in settings or (
-        isinstance(model_type, str) and model_type in CONFIG_MAPPING
-    ):
+    is_timm = "pretrained_cfg" in settings
+    if is_timm and not importlib.util.find_spec("timm"):
+        raise InputError(
+            f"{name} is a model of timm, which is not installed.\nRun: pip install timm"
+        )
+    if is_timm or (isinstance(model_type, str) and model_type in CONFIG_MAPPING):
         return
     if "auto_map" not in settings:
         raise UnsupportedError(

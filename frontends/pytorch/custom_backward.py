@@ -21,7 +21,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from .calls import tensors_in
 
 _SCALES = 1.0, -30.0, 0.01, 1000.0
-real_apply = inspect.getattr_static(Function, "apply").__func__
+_APPLY = inspect.getattr_static(Function, "apply")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class _Context(torch.autograd.function.FunctionCtx):
 
     def save_for_backward(self, *tensors: Tensor) -> None:
         self.saved_tensors = tensors
+
+
+def real_apply(kind: Any, /, *args: object, **kwargs: object) -> object:
+    return _APPLY.__get__(None, kind)(*args, **kwargs)
 
 
 def replacing_apply(
