@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from irconv import events
 from irconv.concurrency.background import in_background
 from irconv.errors import InputError
 from irconv.files.snapshot import snapshot
@@ -41,6 +42,7 @@ class HuggingFaceFrontend(Frontend):
         from .hub import download
 
         folder = download(source, with_code=options.trust) if isinstance(source, Hub) else source
+        events.step("Reading the source")
         require_config(folder, str(source))
         with snapshot() as sources:
             sources.watch(*(files := all_files(folder)))

@@ -26,7 +26,7 @@ from .reference import run
 from .sums import named_axes
 
 Results = dict[str, torch.Tensor]
-_MOST_ROUNDING = 1e-2
+_MOST_ROUNDING, _DRAWS = 1e-2, 3
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ def check_untraced(
     declared = list(map(named_axes, inputs))
     known = measure(declared, [tuple(x.shape) for x in traced])
     session = functools.cache(lambda: open_session(model))
+    tolerance = functools.cache(lambda: default_tolerance(model))
 
     @functools.cache
     def rounding() -> dict[str, float]:
@@ -102,9 +103,27 @@ def check_untraced(
         return {}
 
     def is_rounding(name: str, error: float) -> bool:
-        if error <= default_tolerance(model):
-            return True
-        return error <= _MOST_ROUNDING and error <= HEADROOM * rounding().get(name, 0)
+        return error <= tolerance() or (
+            error <= _MOST_ROUNDING and error <= HEADROOM * rounding().get(name, 0)
+        )
+
+    @functools.cache
+    def is_other_branch(shapes: tuple[tuple[int, ...], ...]) -> bool:
+        """Another branch shows on every draw. Rounding errors are large on only some."""
+        for seed in range(_DRAWS):
+            pairs = zip(shapes, traced, strict=True)
+            tensors = [drawn(shape, x.dtype, seed) for shape, x in pairs]
+            try:
+                results, _ = run(network, inputs, tensors)
+            except Exception:  # the user's code may raise anything
+                return False
+            if (errors := _errors(model, session(), tensors, results)) is None:
+                return all(size <= network.longest for shape in shapes for size in shape)
+            if all(itertools.starmap(is_rounding, errors.items())):
+                return False
+            if not max(errors.values()) <= _MOST_ROUNDING:
+                break
+        return True
 
     for beyond in sizes:
         port, size = inputs[beyond.port], declared[beyond.port][beyond.axis]
@@ -116,18 +135,11 @@ def check_untraced(
             continue  # a sum is never so small
         if max(map(math.prod, shapes)) > MAX_ELEMENTS:
             continue
-        tensors = [drawn(shape, x.dtype) for shape, x in zip(shapes, traced, strict=True)]
         try:
-            results, _ = run(network, inputs, tensors)
-        except Exception:  # the user's code may raise anything
-            continue
-        try:
-            errors = _errors(model, session(), tensors, results)
+            differs = is_other_branch(tuple(map(tuple, shapes)))
         except CannotRunError:
             return  # it loads at no size, and the checks will say so
-        if errors is None and any(size > network.longest for shape in shapes for size in shape):
-            continue
-        if errors is None or not all(itertools.starmap(is_rounding, errors.items())):
+        if differs:
             raise UnsupportedError(
                 f"Axis {beyond.axis} of {port.name} cannot be dynamic: the module's code does "
                 f"other things at size {beyond.size} than at "

@@ -134,10 +134,10 @@ def examples(inputs: Sequence[Input]) -> Iterator[list[torch.Tensor]]:
     yield [drawn(shape, port.dtype) for port, shape in zip(inputs, tried[0], strict=True)]
 
 
-def drawn(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def drawn(shape: Sequence[int], dtype: torch.dtype, seed: int = 0) -> torch.Tensor:
     if not dtype.is_floating_point:
         return torch.ones(shape, dtype=dtype)
-    return torch.rand(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    return torch.rand(shape, dtype=dtype, generator=torch.Generator().manual_seed(seed))
 
 
 def _sizes(port: Input, chosen: dict[str, int], first: int, step: int) -> Iterator[int]:

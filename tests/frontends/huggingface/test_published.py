@@ -74,3 +74,25 @@ def test_minilm_gives_the_embeddings_of_sentence_transformers(tmp_path):
         [0.0253248, 0.1002834, 0.1207474, 0.0475414],
     ]
     assert_close(embeddings[:, :4], starts)
+
+
+def test_the_chat_model_of_the_manual_generates_the_tokens_of_transformers(tmp_path):
+    """Its rounding errors on some random caches are past the tolerance."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    report = irconv.convert(f"hf:{name}", output=tmp_path / "chat.onnx", kv_cache=True)
+    ids = hf.AutoTokenizer.from_pretrained(name)("The capital of France is")["input_ids"]
+    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    [expected] = model.generate(torch.tensor([ids]), max_new_tokens=6, do_sample=False).tolist()
+    past = {x.name: np.zeros((1, 3, 0, 64), "f") for x in report.inputs if "past" in x.name}
+    start = 0
+    while len(ids) < len(expected):
+        feeds = {
+            "input_ids": np.array([ids[start:]]),
+            "attention_mask": np.ones((1, len(ids)), np.int64),
+            "position_ids": np.arange(start, len(ids))[None],
+        }
+        results = in_onnxruntime(tmp_path / "chat.onnx", feeds | past)
+        past = {key: results[key.replace("past_key_values", "present")] for key in past}
+        start = len(ids)
+        ids.append(int(results["logits"][0, -1].argmax()))
+    assert ids == expected
