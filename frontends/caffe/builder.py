@@ -25,8 +25,18 @@ BLOB = "irconv.caffe.blob"
 class LayerBuilder(Builder):
     """Adds the nodes of one Caffe layer: `b.LeakyRelu(x, alpha=b.param.negative_slope)`."""
 
-    def __init__(self, model: ir.Model, source: Layer, param: Message, weights: Weights) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        source: Layer,
+        param: Message,
+        weights: Weights,
+        *,
+        has_loss: bool = False,
+    ) -> None:
         super().__init__(model)
+        self.has_loss = has_loss
+        """Whether the net is one to train, so that its settings hold in training too."""
         self.op = Ops(self)
         self.source = source
         self.param = param

@@ -58,6 +58,7 @@ class _Translation:
         self.model = new_model(net.message.name or net.path.stem, f"{net.path.name} (Caffe)")
         self.warnings: dict[str, dict[str, None]] = {}
         self.translated = 0
+        self._has_loss = any(layer.kind.endswith("loss") for layer in net.layers)
         self._b, self._scope = Builder(self.model), Scope()
 
         inference = for_inference(layers, weights)
@@ -172,7 +173,7 @@ class _Translation:
         param = translator.param(layer)
         if any(value.shape is None for value in bottoms):
             return None
-        b = LayerBuilder(self.model, layer, param, self._weights)
+        b = LayerBuilder(self.model, layer, param, self._weights, has_loss=self._has_loss)
         with b.layer(layer.name):
             tops = translator(b, bottoms)
         if b.blob_count:

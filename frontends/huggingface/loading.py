@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import json
+import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, cast
@@ -58,7 +60,7 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
             f"--task {task} is unknown.{suggestion(task, TASKS)}\nChoose from {', '.join(TASKS)}."
         )
     _require_code(name, settings, trust=options.trust)
-    with loading(f"transformers cannot load {name}"):
+    with loading(f"transformers cannot load {name}"), _naming_missing_packages(name):
         _import_losses_without_scipy()
         config = _config(folder, settings, trust=options.trust)
         kind = _for_task(config, task, name, options) if task else _as_saved(config, name, options)
@@ -75,6 +77,19 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
         listed = (f"{key} is {list(got)}, not {list(wanted)}" for key, got, wanted in mismatched)
         raise InputError(f"The weights of {name} do not fit its {CONFIG}: {some_of(listed)}.")
     return model, set(found["missing_keys"])
+
+
+@contextmanager
+def _naming_missing_packages(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if not (found := re.search(r"requires the (\S+) library", str(error))):
+            raise
+        raise InputError(
+            f"{name} needs the package {found[1]}, which is not installed.\n"
+            f"Run: pip install {found[1].lower()}"
+        ) from None
 
 
 def _import_losses_without_scipy() -> None:
@@ -104,12 +119,8 @@ def _config(folder: Path, settings: dict[str, Any], *, trust: bool) -> Any:
 
 def _require_code(name: str, settings: dict[str, Any], *, trust: bool) -> None:
     model_type = settings.get("model_type")
-    is_timm = "pretrained_cfg" in settings
-    if is_timm and not importlib.util.find_spec("timm"):
-        raise InputError(
-            f"{name} is a model of timm, which is not installed.\nRun: pip install timm"
-        )
-    if is_timm or (isinstance(model_type, str) and model_type in CONFIG_MAPPING):
+    is_known = isinstance(model_type, str) and model_type in CONFIG_MAPPING
+    if is_known or "pretrained_cfg" in settings:
         return
     if "auto_map" not in settings:
         raise UnsupportedError(

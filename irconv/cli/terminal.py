@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from irconv.report import Check, Coverage, Port, Report
+
+_LAYER_NUMBER = re.compile(r"(?<=\w[._])\d+(?=[._][a-z])")
 
 
 def restore_cursor() -> None:
@@ -23,8 +26,8 @@ def restore_cursor() -> None:
 def print_summary(report: Report, output: Path) -> None:
     print_warnings(report.warnings)
     dialect = f", {report.source['dialect']} dialect" if "dialect" in report.source else ""
-    lines = [("input", describe_port(port)) for port in report.inputs]
-    lines += [("output", describe_port(port)) for port in report.outputs]
+    lines = [("input", text) for text in _by_layer(report.inputs)]
+    lines += [("output", text) for text in _by_layer(report.outputs)]
     if report.size is not None:
         reduced = f" in {report.precision}" if report.precision else ""
         before = f", from {_bytes(report.float_size)}" if report.float_size else ""
@@ -35,6 +38,19 @@ def print_summary(report: Report, output: Path) -> None:
         lines.append(("to load", "import its model.py first, or call model.load()"))
     print(f"Wrote {printable(str(output))} ({report.source['format']}{dialect} to {report.target})")
     print_labelled(lines)
+
+
+def _by_layer(ports: Iterable[Port]) -> Iterator[str]:
+    """A cache has the same tensors for each layer: `present.{0..29}.key` stands for them all."""
+    groups: dict[str, list[Port]] = {}
+    for port in ports:
+        groups.setdefault(_LAYER_NUMBER.sub("#", describe_port(port)), []).append(port)
+    for group in groups.values():
+        numbers = [_LAYER_NUMBER.findall(port.name) for port in group]
+        if len(group) > 2 and numbers == [[str(index)] for index in range(len(group))]:
+            yield _LAYER_NUMBER.sub(f"{{0..{len(group) - 1}}}", describe_port(group[0]))
+        else:
+            yield from map(describe_port, group)
 
 
 def describe_check(check: Check) -> tuple[str, str]:

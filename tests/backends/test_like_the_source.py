@@ -14,6 +14,7 @@ from torch import nn
 
 import irconv
 from tests.frontends.caffe import nets as caffe
+from tests.frontends.caffe import wire
 from tests.frontends.darknet import cases as darknet
 from tests.support.artifacts import generated
 from tests.support.training import Trained, numbers, regenerate, seeded, shared_axes
@@ -263,6 +264,20 @@ def test_a_caffe_blob_with_no_learning_rate_is_frozen(rates, sizes, target, tmp_
     )
     regenerate(path, target, tmp_path)
     assert learned(tmp_path / target, target) == sizes
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("has_loss", [True, False])
+def test_global_statistics_stay_fixed_in_a_caffe_net_that_trains(has_loss, target, tmp_path):
+    norm = caffe.layer("bn", "BatchNorm", "data", "batch_norm_param { use_global_stats: true }")
+    text = caffe.INPUT + norm + caffe.layer("loss", "EuclideanLoss", "bn data") * has_loss
+    weights = wire.layer("bn", np.zeros(3, "f"), np.ones(3, "f"), np.ones(1, "f"))
+    report = irconv.convert(
+        caffe.write(tmp_path, text, weights), target, output=tmp_path / "out", verify=False
+    )
+    new = Trained(generated(tmp_path / "out").load(), report)
+    new(numbers(2, 3, 4, 4))
+    assert new.statistics("mean").any() != has_loss
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -13,6 +13,7 @@ from irconv.graph.allowance import reserve
 from irconv.graph.expr import Expr
 from irconv.graph.metadata import Role
 from irconv.graph.tensors import lazy
+from irconv.graph.training import marked
 
 from ..builder import LayerBuilder
 from ..registry import register_layer
@@ -38,7 +39,11 @@ def batch_norm(b: LayerBuilder, x: ir.Value) -> ir.Value:
         epsilon=b.param.eps,
         momentum=b.param.moving_average_fraction,
     )
-    return reshape(b, y, shape)
+    # A deploy net says `use_global_stats: true` however it was trained.
+    is_fixed = b.has_loss and b.param.has("use_global_stats") and b.param.use_global_stats
+    return reshape(
+        b, marked(y, has_fixed_statistics=is_fixed and not b.source.message.include), shape
+    )
 
 
 @register_layer("BN", "bn_param")
