@@ -13,23 +13,23 @@ def application(name: str, folder: Path) -> tuple[Path, Path, dict[str, Path]]:
     files = {x: folder / f"{name}_{x}.tflite" for x in ("float32", "int8")}
     if not files["int8"].exists():
         folder.mkdir(parents=True, exist_ok=True)
-        pictures = np.random.default_rng(0).uniform(-1, 1, (12, 224, 224, 3)).astype(np.float32)
-        np.save(calibration, pictures)
-        (model := _seeded(name, pictures)).save(source)
+        images = np.random.default_rng(0).uniform(-1, 1, (12, 224, 224, 3)).astype(np.float32)
+        np.save(calibration, images)
+        (model := _seeded(name, images)).save(source)
         converter = tf.lite.TFLiteConverter.from_keras_model(model)
         files["float32"].write_bytes(converter.convert())
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: ([x[None]] for x in pictures)
+        converter.representative_dataset = lambda: ([x[None]] for x in images)
         files["int8"].write_bytes(converter.convert())
     return source, calibration, files
 
 
-def _seeded(name, pictures):
+def _seeded(name, images):
     """As after training, batch norm has seen data."""
     keras.utils.set_random_seed(0)
     model = getattr(keras.applications, name)(weights=None)
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
-    model(pictures, training=True)
+    model(images, training=True)
     return model

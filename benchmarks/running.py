@@ -40,15 +40,15 @@ def in_keras(source: Path, converted: Path) -> tuple[float, float]:
 
 
 def in_tflite(*files: Path) -> tuple[float, ...]:
-    """In the default interpreter, on one picture."""
+    """In the default interpreter, on one image."""
     import numpy as np
     from ai_edge_litert.interpreter import Interpreter
 
-    picture = np.random.default_rng(0).uniform(-1, 1, (1, 224, 224, 3)).astype(np.float32)
+    image = np.random.default_rng(0).uniform(-1, 1, (1, 224, 224, 3)).astype(np.float32)
     models = [Interpreter(str(file)) for file in files]
     for model in models:
         model.allocate_tensors()
-        model.set_tensor(model.get_input_details()[0]["index"], picture)
+        model.set_tensor(model.get_input_details()[0]["index"], image)
     return _medians(*(model.invoke for model in models))
 
 

@@ -57,10 +57,10 @@ class Hourglass(nn.Module):
 
 def _classifier(family, **options):
     config = getattr(hf, f"{family}Config")(**CLASSES, **options)
-    return Entry(lambda: getattr(hf, f"{family}ForImageClassification")(config), PICTURE)
+    return Entry(lambda: getattr(hf, f"{family}ForImageClassification")(config), IMAGE)
 
 
-PICTURE = {"pixel_values": (1, 3, 224, 224)}
+IMAGE = {"pixel_values": (1, 3, 224, 224)}
 TOKENS = dict.fromkeys(["input_ids", "attention_mask"], (1, 128))
 SEQUENCES = ("batch", "sequence")
 ZOO = {
@@ -74,7 +74,7 @@ ZOO = {
         lambda: hf.Dinov2Model(
             hf.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
         ),
-        PICTURE,
+        IMAGE,
     ),
     "minilm": Entry(
         lambda: hf.BertModel(hf.BertConfig(**MINILM), add_pooling_layer=False),

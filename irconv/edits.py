@@ -16,7 +16,7 @@ from irconv.files.mean import read_statistic
 from irconv.graph.read import Array
 from irconv.options import Editing
 from irconv.options.values import PerChannel
-from irconv.passes.channels.pictures import COLOUR, Pictures, find_pictures
+from irconv.passes.channels.images import COLOUR, ImageAxes, find_images
 from irconv.passes.channels.statistics import find_normalised, fitted
 from irconv.passes.set_opset import check_opset
 
@@ -58,16 +58,16 @@ class Edits:
             check_opset(options.opset)
         self._mean = self._read(options.mean, "--mean", 0)
         self._std = self._read(options.std, "--std", 1)
-        self._swapped: Pictures = {}
-        self._normalised: Pictures = {}
+        self._swapped: ImageAxes = {}
+        self._normalised: ImageAxes = {}
         if options.swap_rb:
-            self._swapped = find_pictures(source, "--swap-rb", COLOUR)
+            self._swapped = find_images(source, "--swap-rb", COLOUR)
         if options.mean is not None or options.std is not None:
             self._normalised = find_normalised(source, self._mean, self._std)
         self._preparations = [self._preparation(port) for port in source.graph.inputs]
-        for flag, pictures in ("--swap-rb", self._swapped), ("--mean or --std", self._normalised):
-            if 0 < len(pictures) < len(source.graph.inputs):
-                events.warn(f"Of the inputs, {flag} changes only {', '.join(pictures)}.")
+        for flag, images in ("--swap-rb", self._swapped), ("--mean or --std", self._normalised):
+            if 0 < len(images) < len(source.graph.inputs):
+                events.warn(f"Of the inputs, {flag} changes only {', '.join(images)}.")
 
     def passes(self) -> Iterator[Callable[[ir.Model], object]]:
         """The swap comes after the mean, and so reorders it with the weights."""
@@ -77,10 +77,10 @@ class Edits:
             yield passes.fuse_batch_norm
         if self._normalised:
             yield functools.partial(
-                passes.normalise_input, mean=self._mean, std=self._std, pictures=self._normalised
+                passes.normalise_input, mean=self._mean, std=self._std, images=self._normalised
             )
         if self._swapped:
-            yield functools.partial(passes.swap_rb, pictures=self._swapped)
+            yield functools.partial(passes.swap_rb, images=self._swapped)
 
     @property
     def thresholds(self) -> dict[str, Any]:

@@ -118,7 +118,7 @@ class PassRecord:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerRow:
     """A row of the table of layers."""
 
     name: str

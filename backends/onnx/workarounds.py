@@ -14,7 +14,7 @@ from irconv.graph.dims import dims, rank
 from irconv.graph.edit import remove_unused, rewrite
 from irconv.graph.metadata import KEEPS_TINY
 from irconv.graph.moves import origin
-from irconv.graph.read import attr, behind, is_op, operand, producer, required, scalar
+from irconv.graph.read import attr, is_op, operand, producer, required, scalar, upstream_of
 from irconv.passes.older.forms import CannotLowerError, pad_all_axes, resize_all_axes
 from irconv.runtime.bfloat16 import has_bfloat16, widen_bfloat16
 from irconv.runtime.unsigned import INTEGER_OPERATORS, to_unsigned
@@ -128,7 +128,7 @@ def _scaled_axis(weight: ir.Value) -> int | None:
 
 
 def _dequantiser(node: ir.Node, index: int) -> ir.Node | None:
-    return producer(behind(required(node, index), *_SEEN_THROUGH), "DequantizeLinear")
+    return producer(upstream_of(required(node, index), *_SEEN_THROUGH), "DequantizeLinear")
 
 
 def _grid(node: ir.Node) -> tuple[float | None, float | None]:

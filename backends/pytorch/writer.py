@@ -20,7 +20,7 @@ from irconv.graph.dims import rank
 from irconv.graph.metadata import role
 from irconv.graph.modules import Scope, classes, to_scope
 from irconv.graph.moves import MOVES
-from irconv.graph.read import behind
+from irconv.graph.read import upstream_of
 
 from . import loader, operators  # noqa: F401  (it fills the table)
 from .classes import write_classes
@@ -156,4 +156,4 @@ class TorchWriter(Writer):
 
 def _may_view_weight(value: ir.Value) -> bool:
     """Whether a caller who changed this result in place might change the model."""
-    return role(behind(value, *MOVES, "Expand", "Gather", "Dropout")) is not None
+    return role(upstream_of(value, *MOVES, "Expand", "Gather", "Dropout")) is not None

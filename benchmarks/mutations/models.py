@@ -7,7 +7,7 @@ from onnx import TensorProto
 from .builder import port
 
 
-def pictures(rng, count, size, objects):
+def images(rng, count, size, objects):
     """Bright rectangles on a dim slope, with a camera's noise, in 0..1."""
     height, width = size
     images = np.zeros((count, 3, height, width)) + np.linspace(0.05, 0.25, width)
@@ -48,7 +48,7 @@ def cnn(g):
     x = g.Gemm(x, g.kernel(10, 12) / 2, g.normal(10, std=0.2), transB=1)
     model = g.model(probabilities=(g.Softmax(x, axis=1), float32, "batch", 10))
     sizes = (2, (32, 32)), (1, (48, 64)), (1, (75, 50))
-    return model, [[pictures(g.rng, count, size, 3)] for count, size in sizes]
+    return model, [[images(g.rng, count, size, 3)] for count, size in sizes]
 
 
 def detector(g):
@@ -92,7 +92,7 @@ def detector(g):
         scores=(g.GatherND(scores, kept), float32, "found"),
         labels=(labels, int64, "found"),
     )
-    return model, [[pictures(g.rng, 1, (64, 64), objects)] for objects in (1, 2, 4, 12)]
+    return model, [[images(g.rng, 1, (64, 64), objects)] for objects in (1, 2, 4, 12)]
 
 
 def transformer(g):
@@ -299,7 +299,7 @@ def quantised(g):
     g.scope = "head"
     x = rounded(g.Gemm(x, *parameters(0.015, 10, 16), transB=1), 0.03, 131)
     model = g.model(probabilities=(g.Softmax(x, axis=1), float32, "batch", 10))
-    return model, [[pictures(g.rng, count, (32, 32), 3)] for count in (1, 4)]
+    return model, [[images(g.rng, count, (32, 32), 3)] for count in (1, 4)]
 
 
 MODELS = {

@@ -15,7 +15,7 @@ from irconv.graph.training import freeze
 
 from .blobs import Blob
 from .message import Message
-from .net import Layer
+from .net import CaffeLayer
 from .weights import Weights, shared_name
 
 BLOB = "irconv.caffe.blob"
@@ -28,7 +28,7 @@ class LayerBuilder(Builder):
     def __init__(
         self,
         model: ir.Model,
-        source: Layer,
+        source: CaffeLayer,
         param: Message,
         weights: Weights,
         *,

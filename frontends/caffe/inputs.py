@@ -12,7 +12,7 @@ from irconv.graph.dims import Dims
 from .layers.sizes import BATCH
 from .layers.sources import dummy_shapes, is_constant
 from .message import Message
-from .net import Layer, Net
+from .net import CaffeLayer, Net
 from .registry import find_translator
 from .weights import Weights
 
@@ -25,14 +25,14 @@ _LISTS = {"roipooling": "regions", "batchreindex": "picks"}
 class Input:
     name: str
     shape: Dims | None
-    data_layer: Layer | None = None
+    data_layer: CaffeLayer | None = None
     is_given: bool = False
     """Whether the shape is the user's."""
 
 
 def find_inputs(
-    net: Net, layers: Sequence[Layer], weights: Weights, given: Mapping[str, Dims]
-) -> tuple[list[Input], list[Layer]]:
+    net: Net, layers: Sequence[CaffeLayer], weights: Weights, given: Mapping[str, Dims]
+) -> tuple[list[Input], list[CaffeLayer]]:
     """The inputs, and the layers that are left to compute."""
     inputs = {port.name: port for port in _declared(net.message)}
     sources = [layer for layer in layers if _is_source(layer)]
@@ -45,7 +45,7 @@ def find_inputs(
     channels = _channels_read(net, layers, weights)
 
     @functools.cache
-    def supplied(layer: Layer) -> dict[str, Input]:
+    def supplied(layer: CaffeLayer) -> dict[str, Input]:
         return {port.name: port for port in _supplied(layer, channels)}
 
     for layer in sources:
@@ -66,7 +66,7 @@ def find_inputs(
     return [_with_shape(port, given.get(port.name)) for port in inputs.values()], rest
 
 
-def free_batch(inputs: Sequence[Input], layers: Sequence[Layer]) -> list[Input]:
+def free_batch(inputs: Sequence[Input], layers: Sequence[CaffeLayer]) -> list[Input]:
     """The inputs, with a dynamic batch axis on those that declare the same batch size."""
     shapes = {port.name: port.shape for port in inputs if port.shape and not port.is_given}
     lists = {name: _LISTS[x.kind] for x in layers if x.kind in _LISTS for name in x.bottoms[1:]}
@@ -89,7 +89,7 @@ def free_batch(inputs: Sequence[Input], layers: Sequence[Layer]) -> list[Input]:
     ]
 
 
-def unapplied_transform(layer: Layer) -> str | None:
+def unapplied_transform(layer: CaffeLayer) -> str | None:
     """What a data layer does to its numbers, in words."""
     messages = [getattr(layer.message, name) for name in ("transform_param", *_READERS)]
     steps = [
@@ -105,7 +105,7 @@ def _numbers(value: float | list[float]) -> str:
     return ",".join(f"{number:g}" for number in (value if isinstance(value, list) else [value]))
 
 
-def _is_source(layer: Layer) -> bool:
+def _is_source(layer: CaffeLayer) -> bool:
     return not layer.bottoms and find_translator(layer) is None
 
 
@@ -121,7 +121,7 @@ def _declared(net: Message) -> Iterator[Input]:
         yield Input(name, _usable(shapes[index]) if shapes else None)
 
 
-def _supplied(layer: Layer, channels: Mapping[str, int]) -> Iterator[Input]:
+def _supplied(layer: CaffeLayer, channels: Mapping[str, int]) -> Iterator[Input]:
     count = len(layer.tops)
     shapes: Sequence[Sequence[int]]
     if layer.kind == "input":
@@ -138,7 +138,7 @@ def _supplied(layer: Layer, channels: Mapping[str, int]) -> Iterator[Input]:
         yield Input(name, shape, None if layer.kind == "input" else layer)
 
 
-def _channels_read(net: Net, layers: Sequence[Layer], weights: Weights) -> dict[str, int]:
+def _channels_read(net: Net, layers: Sequence[CaffeLayer], weights: Weights) -> dict[str, int]:
     """How many channels a data layer's top has, as told by the first convolution that reads it."""
     tops = {name for x in net.layers if _is_source(x) and x.kind != "input" for name in x.tops}
     return {
@@ -149,7 +149,7 @@ def _channels_read(net: Net, layers: Sequence[Layer], weights: Weights) -> dict[
     }
 
 
-def _image_shape(layer: Layer, channels: int) -> list[int]:
+def _image_shape(layer: CaffeLayer, channels: int) -> list[int]:
     """The shape of a data layer's first top, with 0 for what only its data set could tell."""
     message = layer.message
     if layer.kind == "memorydata":

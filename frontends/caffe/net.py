@@ -41,7 +41,7 @@ def kind_of(type_name: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class CaffeLayer:
     name: str
     type: str
     bottoms: Sequence[str]
@@ -80,7 +80,7 @@ class Layer:
     def is_from_snapshot(self) -> bool:
         return self.message.line is None
 
-    def renaming(self, names: dict[str, str]) -> Layer:
+    def renaming(self, names: dict[str, str]) -> CaffeLayer:
         bottoms, tops = ([names.get(n, n) for n in blobs] for blobs in (self.bottoms, self.tops))
         return replace(self, bottoms=bottoms, tops=tops)
 
@@ -89,7 +89,7 @@ class Layer:
 class Net:
     path: Path
     message: Message
-    layers: Sequence[Layer]
+    layers: Sequence[CaffeLayer]
 
     @classmethod
     def of(cls, path: Path, message: Message) -> Net:
@@ -103,19 +103,19 @@ class Net:
         """Whether the layers come from a caffemodel, as Caffe had them in memory."""
         return self.message.line is None
 
-    def test_layers(self) -> list[Layer]:
+    def test_layers(self) -> list[CaffeLayer]:
         """What Caffe runs in the TEST phase. A snapshot holds one phase only, so all of it."""
         if self.is_snapshot:
             return list(_without_added_splits(self.layers))
         stages = set(self.message.state.stage)
         return [layer for layer in self.layers if _is_included(layer.message, stages)]
 
-    def locate(self, layer: Layer) -> str:
+    def locate(self, layer: CaffeLayer) -> str:
         line = f", line {layer.message.line}" if layer.message.line else ""
         return f"{self.path.name}{line}: {layer.name} ({layer.type})"
 
 
-def _new_layer(message: Message) -> Layer:
+def _new_layer(message: Message) -> CaffeLayer:
     return _layer(
         message,
         message.name,
@@ -127,15 +127,15 @@ def _new_layer(message: Message) -> Layer:
 
 def _layer(
     message: Message, name: str, type_name: str, shared_names: Sequence[str], rates: Sequence[float]
-) -> Layer:
+) -> CaffeLayer:
     tops = message.top
     name = name or next(iter(tops), type_name)
-    return Layer(
+    return CaffeLayer(
         name, type_name, message.bottom, tops, shared_names, message, [*message.unknown()], rates
     )
 
 
-def _old_layers(messages: Sequence[Message]) -> Iterator[Layer]:
+def _old_layers(messages: Sequence[Message]) -> Iterator[CaffeLayer]:
     paddings: dict[str, Message] = {}
     for message in messages:
         if not message.has("layer"):
@@ -154,7 +154,7 @@ def _v1_type(symbol: str | int) -> str:
     return schema.V1_TYPES[symbol] if symbol < len(schema.V1_TYPES) else f"type {symbol}"
 
 
-def _v0_layer(outer: Message, padding: Message | None) -> Layer:
+def _v0_layer(outer: Message, padding: Message | None) -> CaffeLayer:
     """V0 has one flat list of fields for all types, and pads in a layer of its own."""
     inner = outer.layer
     layer = _layer(outer, inner.name, inner.type, (), inner.blobs_lr)
@@ -184,7 +184,7 @@ def _is_included(message: Message, stages: set[str]) -> bool:
     return not any(map(holds, message.exclude))
 
 
-def _without_added_splits(layers: Sequence[Layer]) -> Iterator[Layer]:
+def _without_added_splits(layers: Sequence[CaffeLayer]) -> Iterator[CaffeLayer]:
     """Caffe gives each reader of a blob a copy, named after a Split layer that it adds."""
     originals: dict[str, str] = {}
     for layer in layers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .net import Layer
+from .net import CaffeLayer
 from .registry import find_translator
 from .weights import Weights
 
@@ -14,12 +14,12 @@ _SCORERS = ("accuracy", "detectionevaluate", "hdf5output")
 
 @dataclass(frozen=True)
 class Inference:
-    layers: Sequence[Layer]
-    dropped: Sequence[Layer]
+    layers: Sequence[CaffeLayer]
+    dropped: Sequence[CaffeLayer]
     outputs: Sequence[str]
 
 
-def for_inference(layers: Sequence[Layer], weights: Weights) -> Inference:
+def for_inference(layers: Sequence[CaffeLayer], weights: Weights) -> Inference:
     """The outputs are the tops that nothing reads, and the predictions that a loss read."""
     kept, dropped = [], []
     is_output: dict[str, bool] = {}  # in the order in which the blobs were last written
@@ -51,7 +51,7 @@ def for_inference(layers: Sequence[Layer], weights: Weights) -> Inference:
     return Inference(kept, dropped, outputs)
 
 
-def _is_scorer(layer: Layer) -> bool:
+def _is_scorer(layer: CaffeLayer) -> bool:
     if find_translator(layer):
         return False
     kind = layer.message.python_param.layer.lower() if layer.kind == "python" else layer.kind

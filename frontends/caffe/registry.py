@@ -17,7 +17,7 @@ from irconv.wording import some_of
 from . import schema
 from .builder import LayerBuilder
 from .message import Entry, Message
-from .net import Layer, kind_of
+from .net import CaffeLayer, kind_of
 
 Function = TypeVar("Function", bound=Callable[..., Tensor | Sequence[Tensor]])
 
@@ -41,7 +41,7 @@ class Translator:
             raise InputError(f"it should have {len(tops)} tops, and has {len(b.source.tops)}.")
         return tops
 
-    def param(self, layer: Layer) -> Message:
+    def param(self, layer: CaffeLayer) -> Message:
         """The layer's own message, unless the layer has a field that irconv cannot follow."""
         entries, number = self._entries(layer)
         if len(entries) > 1:
@@ -59,7 +59,7 @@ class Translator:
         _require_known_choices(param)
         return param
 
-    def _entries(self, layer: Layer) -> tuple[Sequence[Entry], int | None]:
+    def _entries(self, layer: CaffeLayer) -> tuple[Sequence[Entry], int | None]:
         message = layer.message
         field = message.schema.get(self.param_name)
         if message.has(self.param_name):
@@ -123,7 +123,7 @@ def register_layer(
     return register
 
 
-def find_translator(layer: Layer) -> Translator | None:
+def find_translator(layer: CaffeLayer) -> Translator | None:
     if layer.kind == "python":
         # Many a Python layer is named like a built-in one, and does something else.
         found = _translators.get(kind_of(layer.message.python_param.layer))

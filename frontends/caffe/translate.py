@@ -21,7 +21,7 @@ from .builder import LayerBuilder
 from .files import naming
 from .inputs import Input, find_inputs, free_batch, unapplied_transform
 from .layers.sizes import require, require_blob
-from .net import Layer, Net
+from .net import CaffeLayer, Net
 from .outputs import for_inference
 from .registry import find_translator, unknown_fields_error
 from .scope import Scope
@@ -30,7 +30,9 @@ from .weights import Weights
 _VIEWS = ("split", "flatten", "reshape")
 
 
-def translate(net: Net, layers: Sequence[Layer], weights: Weights, options: Reading) -> ir.Model:
+def translate(
+    net: Net, layers: Sequence[CaffeLayer], weights: Weights, options: Reading
+) -> ir.Model:
     """The graph with a dynamic batch axis, unless some layer works only with the declared size."""
     with naming(net.path):
         inputs, layers = find_inputs(net, layers, weights, options.input_shapes)
@@ -52,7 +54,7 @@ class _Translation:
         weights: Weights,
         options: Reading,
         inputs: Sequence[Input],
-        layers: Sequence[Layer],
+        layers: Sequence[CaffeLayer],
     ) -> None:
         self._net, self._weights, self._options = net, weights, options
         self.model = new_model(net.message.name or net.path.stem, f"{net.path.name} (Caffe)")
@@ -91,8 +93,8 @@ class _Translation:
         self.warnings.setdefault(warning, {})[layer] = None
 
     def _find_starts(
-        self, inputs: Sequence[Input], layers: Sequence[Layer]
-    ) -> dict[tuple[Layer, str], Dims]:
+        self, inputs: Sequence[Input], layers: Sequence[CaffeLayer]
+    ) -> dict[tuple[CaffeLayer, str], Dims]:
         """The tops at which --inputs starts the network with a shape of the user's."""
         tops = {layer.name: (layer, layer.tops[0]) for layer in layers if layer.tops}
         tops |= {name: (layer, name) for layer in layers for name in layer.tops}
@@ -133,7 +135,7 @@ class _Translation:
                 refused.type, refused.shape = value.type, value.shape
                 self._scope.write(name, refused, place)
 
-    def _add_layer(self, layer: Layer) -> None:
+    def _add_layer(self, layer: CaffeLayer) -> None:
         b, scope = self._b, self._scope
         require(all(layer.tops), f"a top of {layer.name} has no name.")
         bottoms = [scope.read(b, name) for name in layer.bottoms if name in scope]
@@ -164,7 +166,9 @@ class _Translation:
             else:
                 scope.write(name, value, layer.name)
 
-    def _translate(self, layer: Layer, bottoms: Sequence[ir.Value]) -> Sequence[ir.Value] | None:
+    def _translate(
+        self, layer: CaffeLayer, bottoms: Sequence[ir.Value]
+    ) -> Sequence[ir.Value] | None:
         """The layer's tops; None if it comes after a layer that was refused."""
         if (translator := find_translator(layer)) is None:
             raise _unsupported(layer)
@@ -183,7 +187,7 @@ class _Translation:
         return tops
 
 
-def _unsupported(layer: Layer) -> UnsupportedError:
+def _unsupported(layer: CaffeLayer) -> UnsupportedError:
     advice = "describe it with irconv.frontends.caffe.register_layer"
     if layer.kind == "python":
         param = layer.message.python_param

@@ -12,13 +12,13 @@ from irconv.wording import some_of
 
 from .blobs import Blob, Blobs
 from .files import own_weights, read_weights, weights_beside
-from .net import Layer, Net
+from .net import CaffeLayer, Net
 
 _OTHER_NETWORK = "Are these the weights of another network?"
 
 
 class Weights:
-    def __init__(self, net: Net, layers: Sequence[Layer], path: Path | None) -> None:
+    def __init__(self, net: Net, layers: Sequence[CaffeLayer], path: Path | None) -> None:
         """With no `path`, the weights are looked for beside the prototxt."""
         self._net, self.path, self._absence = net, path, ""
         try:
@@ -28,7 +28,7 @@ class Weights:
         self._stored = own_weights(net)
         if self.path and self.path != net.path:
             self._stored |= read_weights(self.path)
-        self._users: dict[str, Layer] = {}
+        self._users: dict[str, CaffeLayer] = {}
         # Caffe loads every sharer into the same memory, so the last in the file wins.
         order = {name: position for position, name in enumerate(self._stored)}
         holders = sorted(filter(self.holds, layers), key=lambda layer: order[layer.name])
@@ -40,17 +40,17 @@ class Weights:
             if name and index in self._stored[layer.name]
         }
 
-    def holds(self, layer: Layer) -> bool:
+    def holds(self, layer: CaffeLayer) -> bool:
         return layer.name in self._stored
 
-    def is_learned(self, layer: Layer) -> bool:
+    def is_learned(self, layer: CaffeLayer) -> bool:
         return self.holds(layer) or any(name in self._shared for name in layer.shared_names)
 
-    def first_shape(self, layer: Layer) -> tuple[int, ...]:
+    def first_shape(self, layer: CaffeLayer) -> tuple[int, ...]:
         blob = self._stored.get(layer.name, {}).get(0)
         return blob.shape if blob else ()
 
-    def blob(self, layer: Layer, index: int, shape: Sequence[int]) -> Blob:
+    def blob(self, layer: CaffeLayer, index: int, shape: Sequence[int]) -> Blob:
         shared = self._shared.get(shared_name(layer, index))
         holder, blob = shared or (layer.name, self._own(layer).get(index))
         if blob is None:
@@ -69,7 +69,7 @@ class Weights:
             )
         return blob
 
-    def check_count(self, layer: Layer, count: int) -> None:
+    def check_count(self, layer: CaffeLayer, count: int) -> None:
         if (held := max(self._stored.get(layer.name, ()), default=-1) + 1) > count:
             raise InputError(
                 f"it has {count} blob{'s' * (count > 1)}, and {self._name} holds {held}.\n"
@@ -81,35 +81,35 @@ class Weights:
         return (self.path or self._net.path).name
 
     @functools.cached_property
-    def _spare(self) -> list[str]:
+    def _unclaimed(self) -> list[str]:
         """The layers that have weights, and are not in the net."""
         names = {layer.name for layer in self._net.layers}
         return [name for name in self._stored if name not in names]
 
-    def _own(self, layer: Layer) -> Blobs:
+    def _own(self, layer: CaffeLayer) -> Blobs:
         if self._net.is_snapshot:
             return layer.blobs
         if self._users.setdefault(layer.name, layer) is not layer:
             raise InputError("an earlier layer with weights has the same name. Rename one.")
         return self._stored.get(layer.name, {})
 
-    def _lacks(self, layer: Layer, index: int) -> str:
+    def _lacks(self, layer: CaffeLayer, index: int) -> str:
         if self.holds(layer):
             return f"it needs blob {index}, which {self._name} lacks.\n{_OTHER_NETWORK}"
         if self.path is None:
             return f"it needs weights. {self._absence}"
-        spare = self._spare
-        listed = some_of(spare, 5)
-        if spare and len(spare) == len(self._stored):
+        unclaimed = self._unclaimed
+        listed = some_of(unclaimed, 5)
+        if unclaimed and len(unclaimed) == len(self._stored):
             return (
                 f"{self._name} has no weights for it, nor for any other layer; "
                 f"it holds {listed}.\n{_OTHER_NETWORK}"
             )
         return (
-            f"{self._name} has no weights for it{f', and spare ones for {listed}' * bool(spare)}.\n"
+            f"{self._name} has no weights for it{f', and unused ones for {listed}' * bool(unclaimed)}.\n"
             "Was the layer renamed? If these are a backbone's weights, cut with --outputs."
         )
 
 
-def shared_name(layer: Layer, index: int) -> str:
+def shared_name(layer: CaffeLayer, index: int) -> str:
     return layer.shared_names[index] if index < len(layer.shared_names) else ""

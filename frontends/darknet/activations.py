@@ -12,13 +12,13 @@ from irconv.graph.expr import Expr, Ops
 
 from .cfg import without_comment
 from .dialects import Dialect
-from .layer import Layer
+from .layer import DarknetLayer
 
 _Activation = Callable[[Ops, Expr], Expr]
 _EPSILON = 1e-4
 
 
-def activate(layer: Layer, x: ir.Value, default: str) -> ir.Value:
+def activate(layer: DarknetLayer, x: ir.Value, default: str) -> ir.Value:
     if not check_activation(layer, default):
         return x
     written = layer.options.text("activation", default)
@@ -30,7 +30,7 @@ def activate(layer: Layer, x: ir.Value, default: str) -> ir.Value:
     return _available(layer)[name](layer.op, layer.op(x)).value
 
 
-def check_activation(layer: Layer, default: str = "linear") -> bool:
+def check_activation(layer: DarknetLayer, default: str = "linear") -> bool:
     """Whether the layer's activation is supported. If it is not, the layer fails."""
     name = without_comment(layer.options.text("activation", default))
     if name not in _available(layer):
@@ -38,7 +38,7 @@ def check_activation(layer: Layer, default: str = "linear") -> bool:
     return name in _available(layer)
 
 
-def _available(layer: Layer) -> dict[str, _Activation]:
+def _available(layer: DarknetLayer) -> dict[str, _Activation]:
     if layer.dialect is Dialect.SINGLESHOTPOSE:
         return {name: _ORIGINAL[name] for name in ("leaky", "linear", "relu")}
     if layer.dialect is Dialect.PJREDDIE:
@@ -47,7 +47,7 @@ def _available(layer: Layer) -> dict[str, _Activation]:
     return _ORIGINAL | _ADDED | by_section.get(layer.kind, {})
 
 
-def _why_not(layer: Layer, name: str) -> str:
+def _why_not(layer: DarknetLayer, name: str) -> str:
     if name in _ALL:
         return f"the {layer.dialect} dialect does not compute activation={name} in [{layer.kind}]"
     meant = "".join(

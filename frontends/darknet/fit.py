@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from irconv import events
 from irconv.errors import InputError
 
-from .layer import Layer, Network
+from .layer import DarknetLayer, Network
 from .layers import HEADS
 
 _CHECK_ORIGIN = "Make sure that it was trained with the layers that are kept."
@@ -47,7 +47,7 @@ def check_weights(network: Network, *, is_cut: bool) -> None:
             events.warn(f"{weights.path.name} is too long: {_lengths(network)}. {_CHECK_ORIGIN}")
 
 
-def _fail(layers: Iterable[Layer], error: InputError, after: int = -1) -> None:
+def _fail(layers: Iterable[DarknetLayer], error: InputError, after: int = -1) -> None:
     for layer in layers:
         if layer.index > after:
             layer.error = layer.error or error
@@ -86,7 +86,7 @@ def _surplus(network: Network) -> InputError:
     return InputError(f"{network.weights.path.name} is too long: {_lengths(network)}.\n{advice}")
 
 
-def _foreign(network: Network, garbled: Layer) -> InputError:
+def _foreign(network: Network, garbled: DarknetLayer) -> InputError:
     weights = network.weights
     lengths = "" if weights.offset == weights.size else f", and {_lengths(network)}"
     advice = _header_advice(network) or (
@@ -99,7 +99,7 @@ def _foreign(network: Network, garbled: Layer) -> InputError:
     )
 
 
-def _lost(network: Network, uncounted: Layer) -> InputError:
+def _lost(network: Network, uncounted: DarknetLayer) -> InputError:
     return InputError(
         f"Where the weights after {uncounted.name} start in {network.weights.path.name} is "
         "unknown, for irconv cannot count that layer's.\nCut the network before it with --outputs."

@@ -19,7 +19,7 @@ from irconv.options import Reading
 from irconv.options.values import Shape
 
 from .cfg import Section
-from .layer import INPUT, Layer, sizes
+from .layer import INPUT, DarknetLayer, sizes
 from .weights import MAX_ELEMENTS
 
 _TRIAL_SIZE = 128  # for a free axis whose size nothing tells
@@ -34,7 +34,7 @@ class Inputs:
         declared = _declared(net, is_needed=INPUT not in options.input_shapes)
         self._enter(self.image, INPUT, declared)
 
-    def restart_at(self, layer: Layer) -> None:
+    def restart_at(self, layer: DarknetLayer) -> None:
         """Go on from the given shape, where `--inputs` is to cut the network."""
         if layer.name in self._options.inputs and layer.name in self._options.input_shapes:
             known = () if layer.result.shape is None else sizes(layer.result)
@@ -42,7 +42,7 @@ class Inputs:
             layer.result.type = self.image.type
             self._enter(layer.result, layer.name, known)
 
-    def free_sizes(self, layers: Sequence[Layer]) -> None:
+    def free_sizes(self, layers: Sequence[DarknetLayer]) -> None:
         """Free the axes that were given as words, and fail the layers that need them fixed."""
         if not self.is_free:
             return

@@ -41,13 +41,13 @@ class Network:
     has_free_size: bool
     """Whether the height or width is to be freed afterwards."""
     files: list[Path]
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[DarknetLayer] = field(default_factory=list)
     trees: dict[Path, list[int]] = field(default_factory=dict)
     """The word trees that were read."""
 
 
 @dataclass(eq=False)
-class Layer:
+class DarknetLayer:
     network: Network
     index: int
     result: ir.Value = field(init=False)
@@ -104,7 +104,7 @@ class Layer:
         x = x or self.previous()
         return x if len(sizes(x)) == 1 else self.b.Flatten(x)
 
-    def earlier(self, key: str) -> list[Layer]:
+    def earlier(self, key: str) -> list[DarknetLayer]:
         """The layers that an option lists, by index or, if negative, by distance."""
         layers = []
         for number in self.options.integers(key):
@@ -119,7 +119,7 @@ class Layer:
     def sources(self, key: str) -> list[ir.Value]:
         return self._results(self.earlier(key))
 
-    def _results(self, layers: Sequence[Layer]) -> list[ir.Value]:
+    def _results(self, layers: Sequence[DarknetLayer]) -> list[ir.Value]:
         results = [layer.result for layer in layers]
         self.inputs += results
         if any(result.shape is None for result in results):
@@ -153,7 +153,7 @@ class Layer:
         return sizes(x)
 
 
-Translator = Callable[[Layer], ir.Value]
+Translator = Callable[[DarknetLayer], ir.Value]
 
 
 def sizes(x: ir.Value) -> tuple[int, ...]:

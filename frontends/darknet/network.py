@@ -22,7 +22,7 @@ from .cfg import read_cfg
 from .dialects import Dialect
 from .fit import check_weights
 from .inputs import Inputs
-from .layer import LOSSES, Layer, Network, UnknownShapeError, describe, sizes
+from .layer import LOSSES, DarknetLayer, Network, UnknownShapeError, describe, sizes
 from .layers import HEADS, TRANSLATORS, WEIGHTED
 from .weights import MAX_ELEMENTS, Weights
 
@@ -52,7 +52,7 @@ def translate(cfg: Path, weights: Path, options: Reading) -> Imported:
         [cfg, weights],
     )
     for index in range(len(sections)):
-        network.layers.append(layer := Layer(network, index))
+        network.layers.append(layer := DarknetLayer(network, index))
         with b.layer(layer.name):
             layer.result = _result(layer)
             inputs.restart_at(layer)
@@ -72,7 +72,7 @@ def translate(cfg: Path, weights: Path, options: Reading) -> Imported:
     return Imported(b.model, network.files, {"dialect": dialect.value})
 
 
-def _result(layer: Layer) -> ir.Value:
+def _result(layer: DarknetLayer) -> ir.Value:
     """A value of the layer's own: a stand-in without a shape if it cannot be translated."""
     b, options = layer.b, layer.options
     options.ignore(layer.dialect.ignored_options(layer.kind), f"{layer.dialect} does not read it.")
@@ -93,7 +93,7 @@ def _result(layer: Layer) -> ir.Value:
     return b.refuse(None, layer.inputs)[0]
 
 
-def _require_support(layer: Layer) -> None:
+def _require_support(layer: DarknetLayer) -> None:
     kind, options = layer.kind, layer.options
     if kind in _RECURRENT:
         raise UnsupportedError(f"[{kind}] keeps a state from one call to the next")
@@ -114,13 +114,13 @@ def _require_support(layer: Layer) -> None:
             layer.error = UnsupportedError(f"{key}, which only Darknet's GPU code applies")
 
 
-def _may_store_weights(layer: Layer) -> bool:
+def _may_store_weights(layer: DarknetLayer) -> bool:
     return (
         layer.kind in WEIGHTED or layer.kind not in TRANSLATORS or "weights_type" in layer.options
     )
 
 
-def _output_layers(layers: list[Layer], *, is_cut: bool) -> list[Layer]:
+def _output_layers(layers: list[DarknetLayer], *, is_cut: bool) -> list[DarknetLayer]:
     """The heads, else the last layer. An unknown section that nothing reads may be a head."""
     last = next((layer for layer in reversed(layers) if layer.kind not in LOSSES), layers[-1])
     heads = [
@@ -133,7 +133,7 @@ def _output_layers(layers: list[Layer], *, is_cut: bool) -> list[Layer]:
     return heads or [last]
 
 
-def _stand_in(layer: Layer) -> None:
+def _stand_in(layer: DarknetLayer) -> None:
     """Put the layer's error between it and its readers."""
     b = Builder(layer.b.model, layer.result.producer())
     (refused,) = b.refuse(layer.error, layer.inputs)

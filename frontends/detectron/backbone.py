@@ -88,5 +88,5 @@ def _coarser(net: Net, below: ir.Value, top_stage: ir.Value, level: int) -> ir.V
             x = top_stage if is_first else net.b.Relu(below)
             return net.conv(x, f"fpn_{level}", 3, width=channels(below), stride=2)
         if not is_first:
-            raise net.misfit(f"only FPN.EXTRA_CONV_LEVELS gives a level {level}")
+            raise net.mismatch(f"only FPN.EXTRA_CONV_LEVELS gives a level {level}")
         return net.b.MaxPool(below, kernel_shape=[1, 1], strides=[2, 2])

@@ -73,7 +73,7 @@ def classify(net: Net, x: ir.Value) -> tuple[ir.Value, ir.Value]:
         x = net.dense(net.dense(x, "fc6", relu=True), "fc7", relu=True)
     logits = net.dense(x, "cls_score")
     if channels(logits) < 2:
-        raise net.misfit("cls_score has no class but the background")
+        raise net.mismatch("cls_score has no class but the background")
     with net.b.layer("cls_prob"):
         probabilities = named(net.b.Softmax(logits, axis=1), "cls_prob")
     classes = 2 if cfg.flag("MODEL.CLS_AGNOSTIC_BBOX_REG") else channels(logits)
@@ -81,7 +81,7 @@ def classify(net: Net, x: ir.Value) -> tuple[ir.Value, ir.Value]:
 
 
 def refine(net: Net, rois: ir.Value, deltas: ir.Value, classes: int, image: Image) -> ir.Value:
-    """A box for each region and class, in the pixels of the picture before it was resized."""
+    """A box for each region and class, in the pixels of the image before it was resized."""
     op, cfg = net.op, net.cfg
     with net.b.layer("pred_boxes"):
         found = (op(rois).slice(1, 1, 5) / image.scale).unsqueeze(1)

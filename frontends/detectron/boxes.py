@@ -19,7 +19,7 @@ class Image:
     size: Expr
     """Width and height."""
     scale: Expr
-    """By which the user's picture was resized to it."""
+    """By which the user's image was resized to it."""
 
 
 def anchors(stride: int, size: float, ratios: Sequence[float]) -> np.ndarray:

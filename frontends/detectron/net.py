@@ -39,18 +39,20 @@ class Net:
     def blob(self, name: str, shape: Sequence[int | None]) -> ir.Value:
         """None stands for any size."""
         if name not in self._blobs:
-            raise self.misfit(f"the blob {name} is missing")
+            raise self.mismatch(f"the blob {name} is missing")
         value = self._blobs[name]
         sizes = static_dims(value)
-        fits = all(size and want in (None, size) for size, want in zip(sizes, shape, strict=False))
+        fits = all(
+            size and expected in (None, size) for size, expected in zip(sizes, shape, strict=False)
+        )
         if not fits or len(sizes) != len(shape):
             wanted = ", ".join("any" if size is None else str(size) for size in shape)
-            raise self.misfit(f"the blob {name} is {list(sizes)}, and should be [{wanted}]")
+            raise self.mismatch(f"the blob {name} is {list(sizes)}, and should be [{wanted}]")
         if value.dtype != ir.DataType.FLOAT:
             raise InputError(f"{self._path}: the blob {name} is {value.dtype}, and not FLOAT.")
         return value
 
-    def misfit(self, fault: str) -> InputError:
+    def mismatch(self, fault: str) -> InputError:
         return InputError(
             f"{self._path} does not fit {self.cfg.origin}: {fault}.\n"
             "Is that the cfg which it was trained with?"
@@ -74,7 +76,7 @@ class Net:
         weight = self.blob(f"{blobs}_w", [width, None, kernel, kernel])
         width, inputs = static_dims(weight)[:2]
         if inputs * group != channels(x) or width % group:
-            raise self.misfit(
+            raise self.mismatch(
                 f"the blob {blobs}_w is {list(static_dims(weight))}, and should read "
                 f"{channels(x)} channels in {group} group{'s' * (group != 1)}"
             )
@@ -105,7 +107,7 @@ class Net:
         size = cfg.integer("GROUP_NORM.DIM_PER_GP")
         groups = width / size if size > 0 else cfg.integer("GROUP_NORM.NUM_GROUPS", least=1)
         if groups % 1 or width % groups:
-            raise self.misfit(f"the {width} channels of {name} do not make {groups:g} groups")
+            raise self.mismatch(f"the {width} channels of {name} do not make {groups:g} groups")
         epsilon = cfg.number("GROUP_NORM.EPSILON")
         return b.GroupNormalization(x, scale, shift, num_groups=int(groups), epsilon=epsilon)
 

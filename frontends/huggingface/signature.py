@@ -86,7 +86,7 @@ def renamed(shape: Shape, bindings: Mapping[str, Dim]) -> Shape:
 def signatures(network: Pretrained, folder: Path, options: Reading) -> Iterator[Signature]:
     """The likeliest first. A config does not tell all, so the caller tries them."""
     model, trust = network.model, options.trust
-    takes = [name for name in network.parameters if name not in options.spare_inputs]
+    takes = [name for name in network.parameters if name not in options.unused_inputs]
     modalities, main = [name for name in _MODALITIES if name in takes], model.main_input_name
     if "decoder_input_ids" in takes and main in modalities:
         modalities = [main]

@@ -30,7 +30,7 @@ def is_serialised(item: Any) -> bool:
 Serialised = Annotated[dict[str, Any], is_serialised]
 
 
-class MisfitError(Exception):
+class ArgumentTypeError(Exception):
     """A value is not of its annotated type."""
 
 
@@ -56,7 +56,7 @@ def conform(value: Any, hint: Any) -> Any:
     else:
         fits = isinstance(value, origin or hint)
     if not fits:
-        raise MisfitError
+        raise ArgumentTypeError
     return value
 
 
@@ -71,9 +71,9 @@ def _conform_to_any(value: Any, hints: Sequence[Any]) -> Any:
     for hint in hints:
         try:
             return conform(value, hint)
-        except MisfitError:
+        except ArgumentTypeError:
             continue
-    raise MisfitError
+    raise ArgumentTypeError
 
 
 def _number(value: Any, kind: type) -> Any:
@@ -85,4 +85,4 @@ def _number(value: Any, kind: type) -> Any:
         return float(value)
     if kind is int and isinstance(value, int | float) and abs(value) <= _MAX_INT and not value % 1:
         return int(value)
-    raise MisfitError
+    raise ArgumentTypeError

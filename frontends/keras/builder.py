@@ -19,11 +19,11 @@ from irconv.graph.dims import Dim, Dims, dims
 from irconv.graph.expr import Ops
 from irconv.graph.metadata import Role
 from irconv.graph.moves import MOVES
-from irconv.graph.read import behind, is_stored
+from irconv.graph.read import is_stored, upstream_of
 from irconv.graph.training import NoiseKind, freeze, is_frozen, marked
 
 from .arguments import Ints
-from .network import Layer, Variable, Version, release_of
+from .network import LayerSpec, Variable, Version, release_of
 from .states import State
 from .table import UnknownError
 
@@ -113,14 +113,14 @@ def at_most(limit: int, count: int, what: str) -> int:
 
 @dataclass
 class _Scope:
-    layer: Layer
+    layer: LayerSpec
     dtype: Type
     taken: int = 0
 
 
 class LayerBuilder(Builder):
     def __init__(
-        self, model: ir.Model, version: str, call: Callable[[Layer, Sequence[Any], Any], Any]
+        self, model: ir.Model, version: str, call: Callable[[LayerSpec, Sequence[Any], Any], Any]
     ) -> None:
         super().__init__(model)
         self.op = Ops(self)
@@ -130,7 +130,7 @@ class LayerBuilder(Builder):
         """Translates a layer within this one."""
         self.masks: dict[Value, Value] = {}
         """For a sequence, which of its steps count."""
-        self.states: dict[tuple[Layer, str], list[State]] = {}
+        self.states: dict[tuple[LayerSpec, str], list[State]] = {}
         """For each stateful layer, and each side of a Bidirectional one."""
         self.complex: set[Value] = set()
         """Those whose last axis, which Keras does not have, holds real and imaginary parts."""
@@ -142,7 +142,7 @@ class LayerBuilder(Builder):
         self._arranged: set[Value] = set()
 
     @contextmanager
-    def translating(self, layer: Layer, dtype: Type) -> Iterator[None]:
+    def translating(self, layer: LayerSpec, dtype: Type) -> Iterator[None]:
         self._scopes.append(scope := _Scope(layer, dtype))
         try:
             with self.layer(layer.name):
@@ -153,7 +153,7 @@ class LayerBuilder(Builder):
             raise UnknownError(f"it has {len(layer.variables)} weights, not {scope.taken}")
 
     @property
-    def current(self) -> Layer:
+    def current(self) -> LayerSpec:
         return self._scopes[-1].layer
 
     @property
@@ -216,13 +216,15 @@ class LayerBuilder(Builder):
             )
         variable = scope.layer.variables[scope.taken]
         scope.taken += 1
-        have = variable.tensor.shape.numpy()
-        want = have if shape is None else tuple(s if isinstance(s, int) else None for s in shape)
-        if len(want) != len(have) or any(
-            a not in (b, None) for a, b in zip(want, have, strict=True)
+        stored = variable.tensor.shape.numpy()
+        expected = (
+            stored if shape is None else tuple(s if isinstance(s, int) else None for s in shape)
+        )
+        if len(expected) != len(stored) or any(
+            a not in (b, None) for a, b in zip(expected, stored, strict=True)
         ):
             raise InputError(
-                f"The {name} of {scope.layer.name} has the shape {have}, where {want} is needed."
+                f"The {name} of {scope.layer.name} has the shape {stored}, where {expected} is needed."
                 "\nAre these the model's weights, and does --input-shape suit them?"
             )
         return self.tensor(self.variable(variable, f"{self._layer}.{name}", role), scope.dtype)
@@ -244,7 +246,7 @@ class LayerBuilder(Builder):
         if like not in self._initializers:
             zeros = np.zeros(like.shape.numpy() if like.shape else (), self.dtype.numpy())
             self._initializers[like] = freeze(
-                self.parameter(name, zeros), is_frozen(behind(like, *MOVES))
+                self.parameter(name, zeros), is_frozen(upstream_of(like, *MOVES))
             )
             self._arranged.add(self._initializers[like])
         return self._initializers[like]

@@ -16,7 +16,7 @@ from irconv.files.stored import checked_shape
 from .network import (
     Call,
     Description,
-    Layer,
+    LayerSpec,
     Network,
     Port,
     Result,
@@ -120,11 +120,11 @@ def _text(item: Json) -> str:
 class _Parser:
     def __init__(self, release: Version) -> None:
         self._release, self._major = release, release[0]
-        self._shared: dict[int, Layer] = {}
-        self._calls: dict[Layer, int] = {}
-        self._nesting: dict[Layer, int] = {}
+        self._shared: dict[int, LayerSpec] = {}
+        self._calls: dict[LayerSpec, int] = {}
+        self._nesting: dict[LayerSpec, int] = {}
 
-    def layer(self, entry: Json, path: tuple[str, ...]) -> Layer:
+    def layer(self, entry: Json, path: tuple[str, ...]) -> LayerSpec:
         if (identity := entry.get("shared_object_id")) in self._shared:
             return self._shared[identity]
         class_name, config = _text(entry["class_name"]), entry["config"]
@@ -133,13 +133,17 @@ class _Parser:
         module = module_of(entry, self._release)
         if "output_layers" in config:
             kind = "Functional" if is_built_in(module) else f"{module}.{class_name}"
-            layer = Layer(kind, path, inner=self._network(config, path))
+            layer = LayerSpec(kind, path, inner=self._network(config, path))
         elif class_name in ("Sequential", "Pipeline") and is_built_in(module):
-            layer = Layer(class_name, path, inner=[self._child(e, path) for e in config["layers"]])
+            layer = LayerSpec(
+                class_name, path, inner=[self._child(e, path) for e in config["layers"]]
+            )
         else:
             config = {key: decoded(item) for key, item in config.items()}
             is_op = self._major > 2 and class_name != "InputLayer" and "trainable" not in config
-            layer = Layer(kind_of(class_name, config, module or "keras.ops" * is_op), path, config)
+            layer = LayerSpec(
+                kind_of(class_name, config, module or "keras.ops" * is_op), path, config
+            )
             if layer.kind == "TimeDistributed":
                 layer.inner = [self._child(entry["config"]["layer"], path)]
         if config.get("trainable") is False:
@@ -149,7 +153,7 @@ class _Parser:
             self._shared[identity] = layer
         return layer
 
-    def _measure(self, layer: Layer) -> None:
+    def _measure(self, layer: LayerSpec) -> None:
         parts = Counter(layer.children)
         if isinstance(layer.inner, Network):
             parts |= Counter(call.layer for call in layer.inner.calls())
@@ -159,7 +163,7 @@ class _Parser:
             raise limits.LimitError.past("nodes", f"it calls layers over {MAX_CALLS:,} times")
         limits.check_depth(self._nesting[layer])
 
-    def _child(self, entry: Json, path: tuple[str, ...]) -> Layer:
+    def _child(self, entry: Json, path: tuple[str, ...]) -> LayerSpec:
         config = entry["config"] if isinstance(entry["config"], dict) else {}
         name = entry.get("name") or config.get("name", "sequential")
         return self.layer(entry, (*path, _text(name)))
@@ -198,7 +202,7 @@ class _Parser:
             raise TypeError("an input or output is no result of a layer")
         return Network(list(layers.values()), inputs, outputs)
 
-    def _counts_own_node(self, layer: Layer, *, is_port: bool) -> bool:
+    def _counts_own_node(self, layer: LayerSpec, *, is_port: bool) -> bool:
         """Whether node 0 of a nested model is the one that links its own inputs and outputs."""
         if isinstance(layer.inner, Network):
             return is_port or self._major == 2
@@ -229,7 +233,7 @@ def _keras2_arguments(node: Json, argument: Callable[[Json], Any]) -> tuple[list
     return [first[0] if is_single else first], kwargs
 
 
-def _ports(model: Layer, root: Json) -> list[Port]:
+def _ports(model: LayerSpec, root: Json) -> list[Port]:
     if isinstance(model.inner, Network):
         return [_port(result.call.layer) for result in flatten(model.inner.inputs)]
     config = root["config"] if isinstance(root["config"], dict) else {}
@@ -244,7 +248,7 @@ def _ports(model: Layer, root: Json) -> list[Port]:
     return [Port(f"{first.path[-1]}_input", declared.shape or _shape(decoded(built)), dtype)]
 
 
-def _port(layer: Layer) -> Port:
+def _port(layer: LayerSpec) -> Port:
     shape = next(filter(None, map(layer.config.get, _SHAPE_KEYS)), None)
     dtype = layer.config.get("dtype")
     is_dense = not layer.config.get("sparse") and not layer.config.get("ragged")

@@ -19,12 +19,12 @@ from ..tensorflow import bridge, runtime
 from ..tensorflow.operators.training import has_custom_gradient, mark
 from .builder import LayerBuilder, Value, data_type, is_float
 from .live import Describer, dtype_name, has_own_code, overrides, package_of, takes_training
-from .network import Layer, Network, Port, flatten, map_nest
+from .network import LayerSpec, Network, Port, flatten, map_nest
 from .rehearsal import Arguments, Rehearsal, replacing_call
 
 
 def rehearse(
-    rehearsal: Rehearsal, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
+    rehearsal: Rehearsal, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> None:
     inputs, refill = _tensors(args, kwargs)
     if package_of(layer.live):
@@ -33,7 +33,11 @@ def rehearse(
 
 
 def unfold(
-    b: LayerBuilder, describer: Describer, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]
+    b: LayerBuilder,
+    describer: Describer,
+    layer: LayerSpec,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
 ) -> tuple[Network, list[Value]] | None:
     """The graph that a custom layer's `call` builds from symbolic tensors, and its inputs."""
     inputs, refill = _tensors(args, kwargs)
@@ -53,7 +57,7 @@ def unfold(
 
 def convert_foreign(
     b: LayerBuilder,
-    layer: Layer,
+    layer: LayerSpec,
     args: Sequence[Any],
     kwargs: dict[str, Any],
     rehearsal: Rehearsal | None,
@@ -119,7 +123,11 @@ def _with_noise(call: Callable[..., Any], noise: Training) -> Callable[..., Any]
 
 
 def _note_training(
-    b: LayerBuilder, layer: Layer, rehearsal: Rehearsal, weights: dict[int, Value], function: Any
+    b: LayerBuilder,
+    layer: LayerSpec,
+    rehearsal: Rehearsal,
+    weights: dict[int, Value],
+    function: Any,
 ) -> None:
     """Give each batch norm its momentum and its mode, and note what the trace lacks."""
     for part in layer.live._flatten_layers() if package_of(layer.live) else ():

@@ -16,7 +16,17 @@ from irconv.errors import InputError
 from irconv.graph.tensors import lazy
 
 from .config import decoded, is_built_in, kind_of
-from .network import Call, Description, Layer, Network, Port, Result, Variable, flatten, map_nest
+from .network import (
+    Call,
+    Description,
+    LayerSpec,
+    Network,
+    Port,
+    Result,
+    Variable,
+    flatten,
+    map_nest,
+)
 
 _COMPUTING = ("call", "__call__", "compute_mask")
 ADAPTED = {"IntegerLookup": "vocabulary", "Discretization": "bin_boundaries"}
@@ -64,7 +74,7 @@ def _has_own_parts(live: Any) -> bool:
 
 
 def find_layer(model: Any, path: Sequence[str]) -> Any:
-    """The layer of a live model that `Layer.path` or `Variable.owner` names."""
+    """The layer of a live model that `LayerSpec.path` or `Variable.owner` names."""
     for name in path:
         parts = [*getattr(model, "operations", ()), *model._flatten_layers(False, False)]
         if (model := next((part for part in parts if part.name == name), None)) is None:
@@ -76,19 +86,19 @@ class Describer:
     """One serves a whole model, so that a layer or weight is the same wherever it is met."""
 
     def __init__(self) -> None:
-        self._layers: dict[int, Layer] = {}
+        self._layers: dict[int, LayerSpec] = {}
         self._variables: dict[int, Variable] = {}
 
     def describe(self, model: Any) -> Description:
         layer = self.layer(model, ())
         return Description(layer, _ports(model, layer), package_of(model).__version__)
 
-    def layer(self, live: Any, path: tuple[str, ...]) -> Layer:
+    def layer(self, live: Any, path: tuple[str, ...]) -> LayerSpec:
         if id(live) not in self._layers:
             self._layers[id(live)] = self._describe(live, path)
         return self._layers[id(live)]
 
-    def unfolded(self, layer: Layer, ports: Sequence[Port], arguments: Any) -> Network | None:
+    def unfolded(self, layer: LayerSpec, ports: Sequence[Port], arguments: Any) -> Network | None:
         """What a custom layer's `call` does, if it only calls layers and `keras.ops`.
 
         `arguments` turns symbolic tensors for the ports into the call's args and kwargs.
@@ -106,8 +116,8 @@ class Describer:
             return network if reached.issuperset(layer.variables) else None
         return None
 
-    def _describe(self, live: Any, path: tuple[str, ...]) -> Layer:
-        layer = Layer(type(live).__name__, path, live=live)
+    def _describe(self, live: Any, path: tuple[str, ...]) -> LayerSpec:
+        layer = LayerSpec(type(live).__name__, path, live=live)
         module = type(live).__module__
         caller = None if overrides(live, *_COMPUTING) else type(live).call.__qualname__
         if caller in ("Sequential.call", "Pipeline.call"):
@@ -220,7 +230,7 @@ def _tensor(weight: Any) -> ir.TensorProtocol:
     return lazy(weight.numpy, tuple(weight.shape), dtype)
 
 
-def _ports(model: Any, layer: Layer) -> list[Port]:
+def _ports(model: Any, layer: LayerSpec) -> list[Port]:
     built = getattr(model, "_build_shapes_dict", None) or {}
     shapes = [shape for shape in built.values() if shape is not None][:1]
     with suppress(AttributeError, ValueError):

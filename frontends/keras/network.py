@@ -24,8 +24,8 @@ class Variable:
 
 
 @dataclass(eq=False)
-class Layer:
-    """A layer, a nested model or a `keras.ops` node. One that is called twice is one `Layer`."""
+class LayerSpec:
+    """A layer, a nested model or a `keras.ops` node. One that is called twice is one of these."""
 
     kind: str
     """`Conv2D`, `ops.Add`, `tf.math.add`; for a class that Keras does not ship, `module.Class`."""
@@ -33,7 +33,7 @@ class Layer:
     """Its name, after those of the models and wrappers around it."""
     config: dict[str, Any] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
-    inner: Network | Sequence[Layer] | None = None
+    inner: Network | Sequence[LayerSpec] | None = None
     """A Functional model's graph, a Sequential model's layers, or what TimeDistributed wraps."""
     live: Any = None
 
@@ -47,10 +47,10 @@ class Layer:
         return self.kind in ("Functional", "Sequential", "Pipeline") and self.inner is not None
 
     @property
-    def children(self) -> Sequence[Layer]:
+    def children(self) -> Sequence[LayerSpec]:
         return self.inner.layers if isinstance(self.inner, Network) else self.inner or ()
 
-    def walk(self) -> Iterator[Layer]:
+    def walk(self) -> Iterator[LayerSpec]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -60,7 +60,7 @@ class Layer:
 class Call:
     """One use of a layer. Its arguments are nested lists and dicts of `Result`s and constants."""
 
-    layer: Layer
+    layer: LayerSpec
     args: Sequence[Any] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
 
@@ -76,7 +76,7 @@ class Result:
 
 @dataclass(eq=False)
 class Network:
-    layers: Sequence[Layer]
+    layers: Sequence[LayerSpec]
     inputs: Any
     outputs: Any
 
@@ -86,7 +86,7 @@ class Network:
         That order shows, since attention takes the mask off the tensors that it reads.
         """
         needed = self._needed()
-        depths, layer_depths = dict[Call, int](), dict[Layer, int]()
+        depths, layer_depths = dict[Call, int](), dict[LayerSpec, int]()
         for call in reversed(needed):
             depth = max(depths.get(call, 0), layer_depths.get(call.layer, 0))
             depths[call] = layer_depths[call.layer] = depth
@@ -120,7 +120,7 @@ class Port:
 
 @dataclass
 class Description:
-    model: Layer
+    model: LayerSpec
     inputs: Sequence[Port]
     version: str
     """Of the Keras that made it. A bare 2 or 3 is all that some files tell."""
@@ -160,7 +160,7 @@ def map_nest(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
-def pack(model: Layer, ports: Sequence[Port], inputs: Sequence[Any]) -> Any:
+def pack(model: LayerSpec, ports: Sequence[Port], inputs: Sequence[Any]) -> Any:
     """The inputs, nested as the model takes them."""
     remaining = iter(inputs)
     if isinstance(model.inner, Network):

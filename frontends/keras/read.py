@@ -22,7 +22,7 @@ from . import files
 from .custom import replaced_built_in
 from .files import Saved
 from .live import ADAPTED, package_of
-from .network import Description, Layer, Network, Port
+from .network import Description, LayerSpec, Network, Port
 from .reference import open_in_keras
 from .rehearsal import Rehearsal
 from .session import Session
@@ -112,11 +112,11 @@ def _describe(saved: Saved, session: Session) -> Description:
     return dataclasses.replace(description, inputs=ports, version=saved.version)
 
 
-def _is_adapted(layer: Layer) -> bool:
+def _is_adapted(layer: LayerSpec) -> bool:
     return layer.kind in ADAPTED and not isinstance(layer.config.get(ADAPTED[layer.kind]), list)
 
 
-def _without_its_class(root: Layer, saved: Saved) -> str:
+def _without_its_class(root: LayerSpec, saved: Saved) -> str:
     if root.is_plain_model or not isinstance(root.inner, Network):
         return ""
     name = saved.root.get("registered_name") or saved.root["class_name"]

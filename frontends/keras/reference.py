@@ -18,7 +18,7 @@ from irconv.wording import some_of
 
 from ..tensorflow import runtime
 from .live import package_of, takes_training
-from .network import Description, Layer, Port, flatten, pack
+from .network import Description, LayerSpec, Port, flatten, pack
 from .session import Session
 from .states import State, restored
 from .walk import Walk
@@ -90,7 +90,7 @@ def open_in_keras(
     return run
 
 
-def _is_old_bilinear(layer: Layer) -> bool:
+def _is_old_bilinear(layer: LayerSpec) -> bool:
     return layer.kind == "UpSampling2D" and layer.config.get("interpolation") == "bilinear"
 
 
@@ -116,7 +116,7 @@ class _Trace(Walk):
         self._tensors = tensors
         self.complaint = ""
 
-    def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if any(x is _ABSENT for x in flatten([args, kwargs])):
             return _ABSENT
         if takes_training(layer.live):

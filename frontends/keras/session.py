@@ -16,7 +16,7 @@ from .config import objects
 from .custom import CustomObjects, registry_restored
 from .files import Saved
 from .live import Describer, find_layer
-from .network import Description, Layer, release_of
+from .network import Description, LayerSpec, release_of
 from .table import TABLE
 
 _CODE = frozenset(
@@ -47,7 +47,7 @@ class Session:
         with runtime.quiet():
             return self.describer.describe(self.model)
 
-    def revive(self, layer: Layer) -> Layer:
+    def revive(self, layer: LayerSpec) -> LayerSpec:
         """The live form of a layer that was read from the file."""
         return self.describer.layer(find_layer(self.model, layer.path), layer.path)
 

@@ -10,12 +10,12 @@ from typing import Any
 import onnx_ir as ir
 
 from .live import find_layer
-from .network import Layer, flatten
+from .network import LayerSpec, flatten
 
 
 @dataclass
 class State:
-    layer: Layer
+    layer: LayerSpec
     side: str
     """`forward` or `backward` in a Bidirectional, else empty."""
     index: int

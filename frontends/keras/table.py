@@ -23,7 +23,7 @@ from irconv.errors import UnsupportedError
 from irconv.graph.build import unwrap
 from irconv.graph.expr import ExprError
 
-from .arguments import MisfitError, conform
+from .arguments import ArgumentTypeError, conform
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -68,7 +68,7 @@ class Entry:
             try:
                 if (hint := signature.parameters[name].annotation) is not signature.empty:
                     bound.arguments[name] = conform(value, hint)
-            except MisfitError:
+            except ArgumentTypeError:
                 raise _unknown_option(name, value) from None
         try:
             return unwrap(self.function(*bound.args, **bound.kwargs))

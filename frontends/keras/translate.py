@@ -22,7 +22,7 @@ from . import layers, ops  # noqa: F401  (they fill the table)
 from .arguments import is_serialised
 from .builder import LayerBuilder, Type, Value, data_type, is_float
 from .foreign import convert_foreign, rehearse, unfold
-from .network import Description, Layer, Port, Variable, flatten, map_nest, pack
+from .network import Description, LayerSpec, Port, Variable, flatten, map_nest, pack
 from .rehearsal import Rehearsal
 from .session import Session
 from .states import State
@@ -119,12 +119,12 @@ class Translation(Walk):
             names.append(f"{name}_{index}" if is_taken else name)
         return names
 
-    def call(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self._modes_of(layer, kwargs):
             return super().call(layer, args, kwargs)
 
     @contextmanager
-    def _modes_of(self, layer: Layer, kwargs: dict[str, Any]) -> Iterator[None]:
+    def _modes_of(self, layer: LayerSpec, kwargs: dict[str, Any]) -> Iterator[None]:
         """Earlier releases of Keras 3 save these layers' default `training=False` as if given."""
         b, outer = self._b, (self._b.is_frozen, self._b.is_inference)
         b.is_frozen |= not getattr(layer.live, "trainable", layer.config.get("trainable", True))
@@ -161,7 +161,7 @@ class Translation(Walk):
     def missing(self, first: Any) -> Any:
         return first if _is_refused(first) else super().missing(first)
 
-    def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         b = self._b
         args, kwargs = map_nest(self._operand, [args, kwargs])
         inputs = [item for item in flatten([args, kwargs]) if isinstance(item, Value)]
@@ -193,11 +193,11 @@ class Translation(Walk):
         finally:
             self._depth -= 1
 
-    def _within(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _within(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with self._unnamed():
             return self.call(layer, args, kwargs)
 
-    def _from_table(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _from_table(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if (entry := TABLE.get(layer.kind)) is None:
             raise UnknownError("irconv does not know it")
         b, keys = self._b, layer.config | kwargs
@@ -220,7 +220,7 @@ class Translation(Walk):
         return results
 
     def _from_keras(
-        self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any], reason: str
+        self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any], reason: str
     ) -> Any:
         if any(isinstance(x, Value) and _is_refused(x) for x in flatten([args, kwargs])):
             raise UnsupportedError(reason)
@@ -243,7 +243,7 @@ class Translation(Walk):
         except Error as error:
             raise UnsupportedError(f"{reason}, and {error}") from None
 
-    def _as_in_training(self, rehearsal: Rehearsal, layer: Layer, results: Any) -> Any:
+    def _as_in_training(self, rehearsal: Rehearsal, layer: LayerSpec, results: Any) -> Any:
         """Add what the layer's own code does in training. Its sublayers have added theirs."""
         if id(layer.live) in rehearsal.changing:
             note_lost(self._b.model, f"what {layer.name} does only in training mode")

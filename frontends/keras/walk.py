@@ -9,7 +9,7 @@ from typing import Any
 
 from irconv.errors import InputError
 
-from .network import Layer, Network, Result, flatten, map_nest
+from .network import LayerSpec, Network, Result, flatten, map_nest
 
 
 class Walk(ABC):
@@ -19,7 +19,7 @@ class Walk(ABC):
         self._uses = Counter[str]()
 
     @abstractmethod
-    def apply(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Compute a layer that is no model."""
 
     @abstractmethod
@@ -34,7 +34,7 @@ class Walk(ABC):
         """Stands for a further result of a layer that gave only `first`."""
         raise InputError("The model reads a result that its layer does not give.")
 
-    def call(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, layer: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         results = (self.enter if layer.is_plain_model else self.apply)(layer, args, kwargs)
         repeats = self._uses[layer.name]
         self._uses[layer.name] += 1
@@ -42,7 +42,7 @@ class Walk(ABC):
         names = (f"{stem}:{index}" if index else stem for index in range(len(flatten(results))))
         return map_nest(lambda tensor: self.record(next(names), tensor), results)
 
-    def enter(self, model: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def enter(self, model: LayerSpec, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         x = args[0] if args else kwargs.get("inputs")
         for tensor, mask in zip(flatten(x), flatten(kwargs.get("mask")), strict=False):
             if mask is not None:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from irconv.errors import InputError, UnsupportedError
 
 from .hdf5 import Hdf5, text
-from .network import Description, Layer, Variable
+from .network import Description, LayerSpec, Variable
 
 _PARTS = (
     *("cell", "forward_layer", "backward_layer"),
@@ -33,7 +33,7 @@ def fill(description: Description, source: Hdf5) -> None:
             raise InputError(f"{source.path} is an HDF5 file that holds no Keras weights.")
 
 
-def _give(layer: Layer, weights: Sequence[tuple[str, ir.TensorProtocol]]) -> None:
+def _give(layer: LayerSpec, weights: Sequence[tuple[str, ir.TensorProtocol]]) -> None:
     layer.variables = [Variable(*weight, layer.path, i) for i, weight in enumerate(weights)]
 
 
@@ -42,10 +42,10 @@ class _FiledByClass:
 
     def __init__(self, source: Hdf5, major: int) -> None:
         self._source, self._major = source, major
-        self._filled: set[Layer] = set()
-        self._firsts: dict[object, Layer] = {}
+        self._filled: set[LayerSpec] = set()
+        self._firsts: dict[object, LayerSpec] = {}
 
-    def fill(self, layer: Layer, group: Any) -> None:
+    def fill(self, layer: LayerSpec, group: Any) -> None:
         self._filled.add(layer)
         self._firsts.setdefault(_likeness(layer), layer)
         if layer.kind == "TimeDistributed":
@@ -55,7 +55,7 @@ class _FiledByClass:
         else:
             self._fill_model(layer, group)
 
-    def _fill_model(self, model: Layer, group: Any) -> None:
+    def _fill_model(self, model: LayerSpec, group: Any) -> None:
         lists = ("layers", "_layer_checkpoint_dependencies", "_pipeline_layers", "_layers")
         holder = next(filter(None, (self._source.child(group, name) for name in lists)), None)
         counts = Counter[str]()
@@ -68,8 +68,8 @@ class _FiledByClass:
             if layer in self._filled:
                 continue
             if own is None and (twin := self._firsts.get(_likeness(layer))):
-                for mine, theirs in zip(layer.walk(), twin.walk(), strict=True):
-                    mine.variables = theirs.variables
+                for described, loaded in zip(layer.walk(), twin.walk(), strict=True):
+                    described.variables = loaded.variables
             else:
                 self.fill(layer, own)
 
@@ -83,12 +83,12 @@ class _FiledByClass:
                 yield from self._weights(part, depth - 1)
 
 
-def _likeness(layer: Layer) -> object:
+def _likeness(layer: LayerSpec) -> object:
     """A layer that several models share is in each one's config, but filed only once."""
     return layer.kind, layer.path[-1:]
 
 
-def _class_name(layer: Layer) -> str:
+def _class_name(layer: LayerSpec) -> str:
     return layer.kind.rpartition(".")[2].rpartition(">")[2]
 
 
@@ -103,7 +103,7 @@ def _listed(group: Any, key: str) -> list[str]:
     return [text(name) for part in keys for name in group.attrs[part]]
 
 
-def _fill_by_name(model: Layer, source: Hdf5, root: Any) -> None:
+def _fill_by_name(model: LayerSpec, source: Hdf5, root: Any) -> None:
     """`.h5`: a group for each of the model's own layers, which lists the names of its weights."""
     if text(root.attrs.get("backend")) == "theano":
         raise UnsupportedError(
@@ -125,21 +125,23 @@ def _fill_by_name(model: Layer, source: Hdf5, root: Any) -> None:
         _distribute(layers[name], stored[name])
 
 
-def _distribute(layer: Layer, weights: Sequence[tuple[str, ir.TensorProtocol]]) -> None:
+def _distribute(layer: LayerSpec, weights: Sequence[tuple[str, ir.TensorProtocol]]) -> None:
     """A nested model's weights are one list, in which only their names tell the layers apart."""
     leaves = [leaf for leaf in dict.fromkeys(layer.walk()) if leaf.inner is None]
     if len(leaves) == 1:
         _give(leaves[0], weights)
         return
     routes = dict(_routes(layer, ()))
-    owned: dict[Layer, list[tuple[str, ir.TensorProtocol]]] = {}
+    owned: dict[LayerSpec, list[tuple[str, ir.TensorProtocol]]] = {}
     for weight in weights:
         owned.setdefault(_owner(routes, weight[0]) or layer, []).append(weight)
     for leaf, own in owned.items():
         _give(leaf, own)
 
 
-def _routes(layer: Layer, outer: tuple[str, ...]) -> Iterator[tuple[Layer, tuple[str, ...]]]:
+def _routes(
+    layer: LayerSpec, outer: tuple[str, ...]
+) -> Iterator[tuple[LayerSpec, tuple[str, ...]]]:
     """For each layer that holds weights, the names that it and the models around it have."""
     route = (*outer, layer.path[-1])
     if layer.inner is None:
@@ -151,7 +153,7 @@ def _routes(layer: Layer, outer: tuple[str, ...]) -> Iterator[tuple[Layer, tuple
             yield from _routes(child, route)
 
 
-def _owner(routes: dict[Layer, tuple[str, ...]], weight: str) -> Layer | None:
+def _owner(routes: dict[LayerSpec, tuple[str, ...]], weight: str) -> LayerSpec | None:
     """The one layer that a weight's name points to. TensorFlow 1 may have numbered the scope."""
     scope = weight.rpartition("/")[0]
     for spelling in scope, re.sub(r"_\d+(?=/|$)", "", scope, count=1), re.sub(r"_\d+$", "", scope):

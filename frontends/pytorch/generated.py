@@ -82,11 +82,11 @@ _CONVERSIONS = "half", "bfloat16", "double"
 _BASES = ["nn.Module"], ["nn.Sequential"]
 
 
-def first_stranger(source: bytes) -> str | None:
+def first_unknown_code(source: bytes) -> str | None:
     """The first thing in the code that irconv does not write, or None if there is nothing."""
     try:
         tree = ast.parse(source)
-        return next(_File(tree).strangers(tree), None)
+        return next(_File(tree).unknown_code(tree), None)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return "what is no Python"
 
@@ -110,14 +110,14 @@ class _File:
         self._members = {x.attr for x in stores if not x.attr.startswith("__")} - _machinery()
         self._modules = self._members - {x.attr for x in stores if x not in built}
 
-    def strangers(self, node: ast.AST, *, is_method: bool = False) -> Iterator[str]:
+    def unknown_code(self, node: ast.AST, *, is_method: bool = False) -> Iterator[str]:
         if _is_fixed_line(node):
             return
         if not isinstance(node, _SYNTAX) or not self._is_allowed(node, is_method):
             yield f"`{ast.unparse(node).splitlines()[0][:60]}`"
         for child in ast.iter_child_nodes(node):
             if not (isinstance(node, ast.Call) and child is node.func and _is_super_init(child)):
-                yield from self.strangers(child, is_method=isinstance(node, ast.ClassDef))
+                yield from self.unknown_code(child, is_method=isinstance(node, ast.ClassDef))
 
     def _is_new_module(self, node: ast.expr) -> bool:
         match node:

@@ -175,7 +175,7 @@ _MAKERS: Makers = {
 
 
 class _TorchUnpickler(Unpickler):
-    skips_strangers = True  # an optimiser's classes, argparse's, the user's own
+    skips_unknown_names = True  # an optimiser's classes, argparse's, the user's own
 
     def __init__(self, data: memoryview) -> None:
         super().__init__(data, _MAKERS)

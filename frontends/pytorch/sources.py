@@ -17,7 +17,7 @@ from irconv.report import FILE_NAME, read_report
 
 from .checkpoint import USUAL_PLACES, NeedsTrustError, choose_module, read_checkpoint, unpickle
 from .code import Environment, Factory
-from .generated import first_stranger
+from .generated import first_unknown_code
 from .kinds import Kind, kind_of
 from .network import Input, Network
 from .program import open_program
@@ -116,8 +116,8 @@ def _open_folder(folder: Path, *, trust: bool) -> Network:
     code = Code(file := folder / "model.py", "load")
     if trust:
         return build_network(code)
-    if stranger := first_stranger(file.read_bytes()):
-        what = f"{file} has {stranger}, which irconv does not write"
+    if unknown := first_unknown_code(file.read_bytes()):
+        what = f"{file} has {unknown}, which irconv does not write"
         raise NeedsTrustError(what, f"Or name the code itself: {code}")
     # It may have been edited, and so may fail.
     with loading(f"{code} fails"), torch.random.fork_rng(devices=[]), utf8_path(file) as alias:

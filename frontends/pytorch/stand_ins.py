@@ -84,7 +84,7 @@ def script_symbolics(opset: int) -> dict[str, Callable[..., Any]]:
 
 
 def _symbolic(original: Any, by_count: dict[int, tuple[str, Any]], graph: Any, *args: Any) -> Any:
-    def theirs() -> Any:
+    def by_exporter() -> Any:
         if original is None:
             raise UnsupportedError(
                 f"the exporter has no translation of {graph.original_node.kind()}"
@@ -92,14 +92,14 @@ def _symbolic(original: Any, by_count: dict[int, tuple[str, Any]], graph: Any, *
         return original(graph, *args)
 
     if len(args) not in by_count:
-        return theirs()
+        return by_exporter()
     name, operator = by_count[len(args)]
     arguments = list(map(_literal, args, operator._schema.arguments))
     for index, value in enumerate(graph.original_node.inputs()):
         if str(value.type()) == "List[float]" and (numbers := value.toIValue()):
             arguments[index] = numbers  # the exporter's own constant is in float32
     if not TRANSLATIONS[name].when(*arguments):
-        return theirs()
+        return by_exporter()
     tensors, text = _encode(arguments, torch.Value, _free_sizes)
     if not tensors:  # the exporter needs to know such numbers, for a kernel's size say
         first = symbolic_helper._maybe_get_const(args[0], "t")
@@ -111,7 +111,7 @@ def _symbolic(original: Any, by_count: dict[int, tuple[str, Any]], graph: Any, *
     stand_in = graph.op(f"{_DOMAIN}::{name}", *tensors, outputs=count, **{f"{_ARGUMENTS}_s": text})
     results = [stand_in] if count == 1 else stand_in
     try:  # the exporter's own translation tells the types, which those of later nodes need
-        typed = theirs()
+        typed = by_exporter()
     except (UnsupportedError, RuntimeError, AssertionError):
         typed = None
     if typed is None:

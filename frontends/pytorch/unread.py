@@ -27,14 +27,14 @@ def refuse_unread(
         return
     parameters, names = parameters_of(network.module), [port.name for port in inputs]
     is_named = any(name in parameters.names for name in names)
-    spare = [x for x in parameters.names if x not in names] if is_named else []
+    unfilled = [x for x in parameters.names if x not in names] if is_named else []
     held = npz_names(options.sample) if options.sample else []
-    if is_named and set(held) & set(names) and (spare or parameters.takes_any):
+    if is_named and set(held) & set(names) and (unfilled or parameters.takes_any):
         keyword = " If forward takes it by **, name it with --input-shape too."
         for name in unknown_tensors(model, held):
             raise InputError(
                 f"{options.sample} holds {name}, which is no input or result of "
-                f"{network.description}.{suggestion(name, spare)}\n"
+                f"{network.description}.{suggestion(name, unfilled)}\n"
                 f"Rename the array, or take it out of the file.{keyword * parameters.takes_any}"
             )
 
@@ -51,7 +51,7 @@ def refuse_unread(
         if parameter in parameters.required:
             remedy = f"Give {parameter} a default in forward, and leave the input out."
         raise InputError(
-            f"{network.description} never reads the input {name}.{suggestion(name, spare)}\n"
+            f"{network.description} never reads the input {name}.{suggestion(name, unfilled)}\n"
             + remedy
         )
 

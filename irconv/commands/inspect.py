@@ -20,7 +20,7 @@ from irconv.graph.costs import multiply_adds
 from irconv.graph.metadata import Role, layer_name, role, side_files
 from irconv.graph.read import reads, subgraphs
 from irconv.options import Reading
-from irconv.report import Layer, Port, describe_port, describe_shape
+from irconv.report import LayerRow, Port, describe_port, describe_shape
 
 VERSION = 1
 
@@ -41,7 +41,7 @@ class Inspection:
     source: dict[str, object]
     inputs: list[Port]
     outputs: list[Port]
-    layers: list[Layer]
+    layers: list[LayerRow]
     tensors: list[Tensor]
     """For a file of weights alone."""
     targets: dict[str, str | None]
@@ -99,7 +99,7 @@ def _obstacle(backend: registry.Backend, model: ir.Model) -> str | None:
     return None
 
 
-def layers_of(source: ir.Model) -> list[Layer]:
+def layers_of(source: ir.Model) -> list[LayerRow]:
     """The rows of `inspect`, for a model as it was read."""
     model = source.clone()
     for apply in passes.TIDYING if len(model.graph) else ():
@@ -107,7 +107,7 @@ def layers_of(source: ir.Model) -> list[Layer]:
     return layer_table(model)
 
 
-def layer_table(model: ir.Model) -> list[Layer]:
+def layer_table(model: ir.Model) -> list[LayerRow]:
     """One row for each layer of the source, in the order in which they finish."""
     layers: dict[str, list[ir.Node]] = {}
     for node in model.graph:
@@ -116,12 +116,14 @@ def layer_table(model: ir.Model) -> list[Layer]:
     return [_layer(name, nodes, model, counted) for name, nodes in layers.items()]
 
 
-def _layer(name: str, nodes: Sequence[ir.Node], model: ir.Model, counted: set[ir.Value]) -> Layer:
+def _layer(
+    name: str, nodes: Sequence[ir.Node], model: ir.Model, counted: set[ir.Value]
+) -> LayerRow:
     weights = {value for node in nodes for value in reads(node) if role(value) == Role.PARAMETER}
     parameters = sum(value.const_value.size for value in weights - counted if value.const_value)
     counted |= weights
     costs = [None if subgraphs(node) else multiply_adds(node, model) for node in nodes]
-    return Layer(
+    return LayerRow(
         name=name,
         operators=list(dict.fromkeys(node.op_type for node in nodes)),
         shape=describe_shape(nodes[-1].outputs[0]),

@@ -93,7 +93,7 @@ def _part_text(part: Any) -> str:
 class Unpickler:
     """Gives plain Python data. Bytes come as views on `data`, sets as lists, and keys as text."""
 
-    skips_strangers: ClassVar[bool] = False
+    skips_unknown_names: ClassVar[bool] = False
     """Whether a name that is not on the allow-list gives an `Inert`, and not an error."""
 
     def __init__(self, data: memoryview, makers: Makers) -> None:
@@ -166,7 +166,7 @@ class Unpickler:
 
     def _global(self, module: str, name: str) -> Global:
         dotted = f"{module[:100]}.{name[:100]}"
-        if not (self._is_allowed(dotted) or self.skips_strangers):
+        if not (self._is_allowed(dotted) or self.skips_unknown_names):
             raise ForbiddenGlobalError(dotted)
         return Global(dotted)
 

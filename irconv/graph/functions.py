@@ -36,7 +36,7 @@ def _attending(masking: str) -> str:
     return f"""
         factor = Constant<value_float: float = @scale>()  zero = Constant<value_float=0.0>()
         t = Transpose<perm=[0, 1, 3, 2]>(k)  p = MatMul(q, t)  s = Mul(p, factor)  {masking}
-        w = Softmax(m)  blind = IsNaN(w)  g = Where(blind, zero, w)  y = MatMul(g, v)"""
+        w = Softmax(m)  nan = IsNaN(w)  g = Where(nan, zero, w)  y = MatMul(g, v)"""
 
 
 def _attention(sharing: str, operand: str, masking: str) -> str:

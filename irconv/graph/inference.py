@@ -33,7 +33,7 @@ def infer(node: ir.Node, model: ir.Model) -> None:
     """Set the type and shape of a node's outputs from those of its inputs."""
     opset = model.opset_imports[""]
     if not node.domain and (violation := next(violations(node), None)):
-        raise _misfit(node, violation)
+        raise _shape_error(node, violation)
     if node.domain == functions.LAYERS:
         _infer_layer(node)
     elif rank := functions.channels_last_rank(node):
@@ -51,7 +51,7 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
     try:
         answers = ask(node, opset)
     except RejectedError as error:
-        raise _misfit(node, str(error)) from None
+        raise _shape_error(node, str(error)) from None
     for output, answer in zip(node.outputs, answers, strict=True):
         output.type = ir.serde.deserialize_type_proto_for_type(answer.type) or output.type
         sizes = refine(node, answer.sizes)
@@ -59,9 +59,9 @@ def _infer_standard(node: ir.Node, opset: int) -> None:
             sizes = [None] * len(output.shape)  # as declared; the sizes may be for other inputs
         set_dims(output, sizes)
     if any(isinstance(size, int) and size < 0 for size in dims(node.outputs[0]) or ()):
-        raise _misfit(node, "its input is too small")
+        raise _shape_error(node, "its input is too small")
     if not is_countable(node.outputs[0]):
-        raise _misfit(node, "no tensor can have as many elements as its output")
+        raise _shape_error(node, "no tensor can have as many elements as its output")
 
 
 def has_settled_rank(node: ir.Node) -> bool:
@@ -72,7 +72,7 @@ def has_settled_rank(node: ir.Node) -> bool:
     return all(value.shape is not None for value in tensors)
 
 
-def _misfit(node: ir.Node, reason: str) -> ShapeError:
+def _shape_error(node: ir.Node, reason: str) -> ShapeError:
     shapes = ", ".join(str(value.shape) for value in node.inputs if value is not None)
     return ShapeError(
         f"{layer_name(node)} ({node.op_type}) cannot take inputs of the shapes {shapes}: {reason}"

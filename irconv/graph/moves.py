@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.graph.dims import dims, is_static, static_dims
-from irconv.graph.read import Array, attr, behind, ints, is_stored, operand, required
+from irconv.graph.read import Array, attr, ints, is_stored, operand, required, upstream_of
 from irconv.graph.tensors import derived
 
 MOVES = frozenset(
@@ -46,7 +46,7 @@ def moved_inputs(node: ir.Node) -> list[ir.Value]:
 
 def origin(value: ir.Value) -> ir.Node | None:
     """The node that computed a tensor's elements, however they were arranged since."""
-    return behind(value, *MOVES - {"Concat", "Cast"}).producer()
+    return upstream_of(value, *MOVES - {"Concat", "Cast"}).producer()
 
 
 def moved(node: ir.Node) -> list[ir.TensorProtocol] | None:

@@ -42,7 +42,7 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     return node if is_op(node, *op_types) else None
 
 
-def behind(value: ir.Value, *op_types: str) -> ir.Value:
+def upstream_of(value: ir.Value, *op_types: str) -> ir.Value:
     """Where a value comes from, following the first inputs of these operators."""
     while node := producer(value, *op_types):
         value = required(node)

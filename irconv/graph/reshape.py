@@ -26,18 +26,18 @@ def axis_groups(source: Dims, target: Dims) -> list[tuple[list[int], list[int]]]
     groups = []
     while left and right:
         old, new = [left.pop(0)], [right.pop(0)]
-        while (have := product(source[a] for a in old)) != (
-            want := product(target[a] for a in new)
+        while (old_size := product(source[a] for a in old)) != (
+            new_size := product(target[a] for a in new)
         ):
-            if isinstance(have, int) and isinstance(want, int):
-                is_short = have < want
+            if isinstance(old_size, int) and isinstance(new_size, int):
+                is_short = old_size < new_size
             else:
-                is_short = quotient(want, have) is not None
+                is_short = quotient(new_size, old_size) is not None
             run, rest = (old, left) if is_short else (new, right)
             if not rest:
                 return None
             run.append(rest.pop(0))
-        if have is None:
+        if old_size is None:
             return None
         groups.append((old, new))
     return None if left or right else groups

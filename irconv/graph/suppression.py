@@ -63,11 +63,11 @@ def _turn(model: ir.Model, threshold: float, beta: float) -> ir.Graph:
         first = op.ArgMax(ones, axis=2)
         best = [_Span(*(op.GatherElements(x, first, axis=2) for x in span)) for span in spans]
         is_rival = is_open & (op.CumSum(ones, 2) > 1)
-        is_spared = op.Not(is_rival & (_distance_iou(op, best, spans, beta) > threshold))
-        is_open = is_rival & is_spared
+        survives = op.Not(is_rival & (_distance_iou(op, best, spans, beta) > threshold))
+        is_open = is_rival & survives
         b.output(op.ReduceMax(is_open.cast(INT32), keepdims=0) > 0, "nms_goes_on")
         b.output(is_open, "nms_still_open")
-        b.output(is_alive & is_spared, "nms_still_alive")
+        b.output(is_alive & survives, "nms_still_alive")
         for corner in corners:
             b.output(corner, f"{corner.value.name}_again")
     for index, node in enumerate(body):  # automatic names would repeat the outer graph's

@@ -39,7 +39,7 @@ from irconv.options.values import (
 )
 
 if TYPE_CHECKING:
-    from irconv.files.pictures import Pixels
+    from irconv.files.images import Pixels
 
 _SHAPE = "NAME=1,3,H,W[:TYPE]"
 _SAMPLE = Option(PATH, "Real inputs: .npz, .npy or an image.", "FILE")
@@ -74,7 +74,7 @@ class Reading:
     """Tells the inputs of a source that does not record them."""
     trust: bool = switch("Let the source's files run code.")
     untrained: bool = switch("Take PyTorch code with its random weights.")
-    spare_inputs: tuple[str, ...] = ()
+    unused_inputs: tuple[str, ...] = ()
     """Those that a model is to be read without, if it can be."""
     are_shapes_borrowed: bool = False
     """Whether `input_shapes` are another model's, and not the user's."""

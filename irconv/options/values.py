@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from irconv.errors import InputError
 
 if TYPE_CHECKING:
-    from irconv.files.pictures import Pixels
+    from irconv.files.images import Pixels
 
 FilePath = str | PathLike[str]
 IoType = Literal["int8", "uint8"]
@@ -80,7 +80,7 @@ def parse_reproducer(given: FilePath) -> Path:
 
 
 def parse_pixels(text: str) -> Pixels:
-    from irconv.files.pictures import Pixels  # which imports numpy
+    from irconv.files.images import Pixels  # which imports numpy
 
     return Pixels.parse(text)
 

@@ -13,7 +13,7 @@ from irconv.checking.results import Comparison
 from irconv.page.depth import Depth
 from irconv.page.markup import Child, Markup, tag
 from irconv.page.plot import plot
-from irconv.report import Check, Coverage, Layer, PassRecord, Port, Report
+from irconv.report import Check, Coverage, LayerRow, PassRecord, Port, Report
 
 Outcome = Literal["agrees", "differs", "unchecked"]
 
@@ -34,7 +34,7 @@ class Page:
     comparisons: Sequence[Comparison]
     """Those of the checks that were made."""
     coverage: Coverage | None
-    layers: Sequence[Layer]
+    layers: Sequence[LayerRow]
     warnings: Sequence[str]
     conversion: Report | None = None
     """Tells the inputs, the outputs and the passes."""
@@ -102,7 +102,7 @@ class Page:
             yield "To load it", tag("pre", self.usage)
 
 
-def _layer(layer: Layer, depth: Depth) -> Markup:
+def _layer(layer: LayerRow, depth: Depth) -> Markup:
     is_marked = depth.marked is not None and depth.layers[depth.marked] == layer.name
     cells = tag("code", layer.name), " ".join(layer.operators), _shape(layer.shape)
     return tag(

@@ -19,7 +19,7 @@ from irconv.graph.quantisation import quantisation_of
 from irconv.graph.read import Array, array, attr, is_op, is_stored, producer, required, sole_reader
 from irconv.passes.channels.changes import Changes
 from irconv.passes.channels.flow import RESHAPES, Place, carried, per_channel
-from irconv.passes.channels.layer import Layer
+from irconv.passes.channels.layer import MixingLayer
 from irconv.passes.fold import fold_constants
 from irconv.wording import some_of
 
@@ -61,7 +61,7 @@ def fuse_batch_norm(model: ir.Model, only: Collection[ir.Node] | None = None) ->
         fold_constants(model)
     changes = Changes(model, "fused")
     for node in model.graph.all_nodes() if only is None else only:
-        if (layer := Layer.of(node)) and layer.is_foldable:
+        if (layer := MixingLayer.of(node)) and layer.is_foldable:
             _fuse(changes, layer)
         elif layer and is_op(node, "Conv", "Gemm"):
             _fuse_into_scales(changes, layer)
@@ -74,7 +74,7 @@ def fuse_batch_norm(model: ir.Model, only: Collection[ir.Node] | None = None) ->
         )
 
 
-def _fuse(changes: Changes, layer: Layer) -> None:
+def _fuse(changes: Changes, layer: MixingLayer) -> None:
     chain = list(_chain(layer))
     is_bias_alone = len(chain) == 1 and is_op(chain[0].node, "Add") and is_op(layer.node, "MatMul")
     if not chain or is_bias_alone:
@@ -86,7 +86,7 @@ def _fuse(changes: Changes, layer: Layer) -> None:
     _remove(changes, chain, layer)
 
 
-def _fuse_into_scales(changes: Changes, layer: Layer) -> None:
+def _fuse_into_scales(changes: Changes, layer: MixingLayer) -> None:
     """A quantised weight keeps its levels. Quantisation-aware training leaves this form."""
     node, weight = layer.node, producer(layer.weight, "DequantizeLinear")
     own, axis = quantisation_of(weight), int(layer.is_input_first)
@@ -107,14 +107,14 @@ def _fuse_into_scales(changes: Changes, layer: Layer) -> None:
     _remove(changes, chain, layer)
 
 
-def _composed(chain: Sequence[_Affine], layer: Layer) -> tuple[Array, Array]:
+def _composed(chain: Sequence[_Affine], layer: MixingLayer) -> tuple[Array, Array]:
     scale, shift = np.ones(layer.outputs), np.zeros(layer.outputs)
     for step in chain:
         scale, shift = step.scale * scale, step.scale * shift + step.shift
     return scale, shift
 
 
-def _remove(changes: Changes, chain: Sequence[_Affine], layer: Layer) -> None:
+def _remove(changes: Changes, chain: Sequence[_Affine], layer: MixingLayer) -> None:
     value = layer.node.outputs[0]
     while value is not chain[-1].node.outputs[0]:
         changes.alters(value)
@@ -129,7 +129,7 @@ def _bypass(model: ir.Model, step: _Affine) -> None:
     replace_node(model, step.node, [x])
 
 
-def _chain(layer: Layer) -> Iterator[_Affine]:
+def _chain(layer: MixingLayer) -> Iterator[_Affine]:
     """The scales and shifts that follow a layer, also behind a Transpose or a Squeeze."""
     value, axis = layer.node.outputs[0], layer.output_axis
     while (node := sole_reader(value)) and node.graph is layer.node.graph:

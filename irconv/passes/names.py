@@ -12,7 +12,7 @@ from irconv.graph.build import Builder
 from irconv.graph.dims import rank
 from irconv.graph.metadata import LAYER, Role, role, set_layer_name
 from irconv.graph.moves import MOVES
-from irconv.graph.read import behind
+from irconv.graph.read import upstream_of
 
 _WEIGHT_SUFFIX = re.compile(
     r"[._/](weight|kernel|depthwise_kernel|gamma|scale|slope|alpha|embeddings|w|W|bias|beta|b|B)"
@@ -46,7 +46,7 @@ def _best_name(node: ir.Node) -> str | None:
     is_chosen = not _GENERATED.fullmatch(own) and not own.startswith("/")
     if is_chosen:
         return own
-    origins = [behind(value, *MOVES) for value in node.inputs if value]
+    origins = [upstream_of(value, *MOVES) for value in node.inputs if value]
     weights = [value for value in origins if role(value) == Role.PARAMETER]
     if node.op_type in MOVES or not weights:
         return None

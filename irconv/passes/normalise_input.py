@@ -16,8 +16,8 @@ from irconv.graph.tensors import derived
 from irconv.graph.window import Window
 from irconv.passes.channels.changes import CannotFoldError, Changes, insert_after
 from irconv.passes.channels.flow import RESHAPES, along, carried, per_channel
-from irconv.passes.channels.layer import Layer
-from irconv.passes.channels.pictures import Pictures
+from irconv.passes.channels.images import ImageAxes
+from irconv.passes.channels.layer import MixingLayer
 from irconv.passes.channels.statistics import find_normalised, fitted
 
 
@@ -31,7 +31,7 @@ class _Pending:
 
 
 def normalise_input(
-    model: ir.Model, mean: ArrayLike = 0, std: ArrayLike = 1, pictures: Pictures | None = None
+    model: ir.Model, mean: ArrayLike = 0, std: ArrayLike = 1, images: ImageAxes | None = None
 ) -> None:
     """Make the model compute `model((x - mean) / std)`, folding as much as is exact.
 
@@ -40,11 +40,11 @@ def normalise_input(
     Or:     x -> Sub(mean) -> Conv(W / std, b)            if the Conv pads
 
     Each is a number, one for each channel, or an image. Padding adds zeros to the normalised
-    picture, which no bias can stand for, so there the mean stays a node of its own.
+    image, which no bias can stand for, so there the mean stays a node of its own.
     """
-    pictures = pictures or find_normalised(model, mean, std)
-    ports = [port for port in model.graph.inputs if port.name in pictures]
-    axes = {port: pictures[port.name or ""] for port in ports}
+    images = images or find_normalised(model, mean, std)
+    ports = [port for port in model.graph.inputs if port.name in images]
+    axes = {port: images[port.name or ""] for port in ports}
     means = {port: fitted(mean, "--mean", port, axes[port]) for port in ports}
     stds = {port: fitted(std, "--std", port, axes[port]) for port in ports}
 
@@ -53,7 +53,7 @@ def normalise_input(
         for port, axis in axes.items():
             offset = per_channel(means[port] if with_mean else np.zeros(()), port, axis)
             scale = per_channel(stds[port], port, axis)
-            # In float16, folded weights would be rounded far more than the picture is.
+            # In float16, folded weights would be rounded far more than the image is.
             if offset is None or scale is None or not port.dtype or port.dtype.bitwidth < 32:
                 return False
             starts[port] = _Pending(axis, offset, scale)
@@ -115,7 +115,7 @@ def _through(changes: Changes, node: ir.Node, given: _Pending) -> _Pending | Non
     key = mean.tobytes(), std.tobytes()
     if (place := carried(node, given.axis)) and _commutes(node, given):
         return _Pending(place.axis, place.spread(mean), place.spread(std))
-    layer = Layer.of(node)
+    layer = MixingLayer.of(node)
     if layer and layer.is_foldable and layer.input_axis == given.axis:
         if mean.any():
             if is_op(node, "ConvTranspose") or _pads(node):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from irconv.graph.metadata import ROLE, Role, set_role
 from irconv.graph.moves import MOVES
-from irconv.graph.read import behind, is_stored
+from irconv.graph.read import is_stored, upstream_of
 
 _WEIGHT_INPUTS = {
     **dict.fromkeys(["Conv", "ConvTranspose", "BatchNormalization"], (1, 2)),
@@ -89,4 +89,4 @@ def final_uses(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
 
 
 def _is_weight(value: ir.Value | None) -> bool:
-    return value is not None and is_stored(behind(value, *MOVES))
+    return value is not None and is_stored(upstream_of(value, *MOVES))

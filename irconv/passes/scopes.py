@@ -24,7 +24,7 @@ from irconv.graph.modules import (
     to_scope,
 )
 from irconv.graph.moves import MOVES
-from irconv.graph.read import behind, is_op, is_stored, reads
+from irconv.graph.read import is_op, is_stored, reads, upstream_of
 from irconv.passes.names import exported_scope
 
 MAX_DEPTH = 24
@@ -58,7 +58,9 @@ def _set_scopes(model: ir.Model, found: dict[ir.Node, str | None], kinds: dict[S
 
 
 def _owner_of_weights(node: ir.Node) -> str | None:
-    origins = (behind(value, *MOVES) for value in node.inputs if value and not is_op(node, *MOVES))
+    origins = (
+        upstream_of(value, *MOVES) for value in node.inputs if value and not is_op(node, *MOVES)
+    )
     for weight in (value for value in origins if role(value) == Role.PARAMETER):
         owner, _, last = (weight.name or "").rpartition(".")
         if last in ("weight", "bias") or last.startswith(("weight_", "bias_")):

@@ -18,8 +18,8 @@ from irconv.graph.read import Array, array, attr, ints, is_op, is_stored, operan
 from irconv.graph.tensors import derived
 from irconv.passes.channels.changes import CannotFoldError, Changes, insert_after
 from irconv.passes.channels.flow import Place, carried, named_axes
-from irconv.passes.channels.layer import Layer
-from irconv.passes.channels.pictures import COLOUR, Pictures, channel_count, find_pictures
+from irconv.passes.channels.images import COLOUR, ImageAxes, channel_count, find_images
+from irconv.passes.channels.layer import MixingLayer
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class _Swap:
         return bool(other and self.axis == other.axis and np.array_equal(self.order, other.order))
 
 
-def swap_rb(model: ir.Model, pictures: Pictures | None = None) -> None:
+def swap_rb(model: ir.Model, images: ImageAxes | None = None) -> None:
     """Swap the first and third channel of each colour input, by reordering weights.
 
     Before: bgr -> Sub(mean)       -> Conv(W)
@@ -45,11 +45,11 @@ def swap_rb(model: ir.Model, pictures: Pictures | None = None) -> None:
     The swap follows the data until a layer mixes the channels. If on any path it meets an output,
     or an operator that it cannot pass, a Gather at the input does it, and no weight changes.
     """
-    pictures = pictures or find_pictures(model, "--swap-rb", COLOUR)
+    images = images or find_images(model, "--swap-rb", COLOUR)
     swaps = {
         port: _Swap(axis, _swapped_order(channel_count(port, axis)))
         for port in model.graph.inputs
-        if (axis := pictures.get(port.name or "")) is not None
+        if (axis := images.get(port.name or "")) is not None
     }
     with suppress(CannotFoldError):
         _follow(model, swaps)  # together, so that weights which they share stay shared
@@ -105,7 +105,7 @@ def _through(changes: Changes, node: ir.Node, given: Sequence[_Swap | None]) -> 
         raise CannotFoldError(node)
     if place := carried(node, swap.axis):
         return swap.moved(place)
-    if (layer := Layer.of(node)) and layer.input_axis == swap.axis:
+    if (layer := MixingLayer.of(node)) and layer.input_axis == swap.axis:
         return _layer(changes, layer, swap)
     if is_op(node, "BatchNormalization", "InstanceNormalization") and swap.axis == 1:
         for index in range(1, len(node.inputs)):
@@ -180,7 +180,7 @@ def _concat(node: ir.Node, given: Sequence[_Swap | None]) -> _Swap:
     return _Swap(swap.axis, np.concatenate(orders))
 
 
-def _layer(changes: Changes, layer: Layer, swap: _Swap) -> _Swap | None:
+def _layer(changes: Changes, layer: MixingLayer, swap: _Swap) -> _Swap | None:
     """One group takes the swap up. Groups that move as wholes take their outputs along."""
     node = layer.node
     if layer.groups == 1:

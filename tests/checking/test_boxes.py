@@ -149,7 +149,7 @@ def test_a_fault_in_the_pass_is_caught(tmp_path, monkeypatch, kind):
 
 
 def test_another_edit_is_still_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "swap_rb", lambda model, pictures: None)
+    monkeypatch.setattr(passes, "swap_rb", lambda model, images: None)
     with pytest.raises(MismatchError, match="The rewritten IR differs from the IR"):
         convert(tmp_path, "yolo", swap_rb=True)
 

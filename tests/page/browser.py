@@ -41,8 +41,8 @@ def render(address, folder, size=(1040, 1070), ready="true"):
                 assert time.monotonic() < deadline, tab.evaluate("document.body.innerText")
                 time.sleep(0.2)
             tab.evaluate("Promise.allSettled(document.getAnimations().map(each => each.finished))")
-            picture = tab.call("Page.captureScreenshot")["data"]
-            (folder / "page.png").write_bytes(base64.b64decode(picture))
+            image = tab.call("Page.captureScreenshot")["data"]
+            (folder / "page.png").write_bytes(base64.b64decode(image))
             page = parse(tab.evaluate("document.documentElement.outerHTML"))
             tab.call("Browser.close")
         except BaseException:

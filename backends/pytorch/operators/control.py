@@ -11,7 +11,7 @@ from irconv.codegen.operands import Tensor
 from irconv.codegen.statements import Statement, Variable
 from irconv.codegen.writer import Writer
 from irconv.graph.dims import dims
-from irconv.graph.read import behind, scalar
+from irconv.graph.read import scalar, upstream_of
 
 from ..words import Device, dtype_of, helpers, op, torch
 
@@ -72,7 +72,7 @@ def loop(*inputs: Tensor | None, writer: Writer, body: ir.Graph) -> list[Expr]:
 
 
 def _stays_true(body: ir.Graph) -> bool:
-    flag = behind(body.outputs[0], "Identity")
+    flag = upstream_of(body.outputs[0], "Identity")
     return flag is body.inputs[1] or scalar(flag) == 1
 
 

@@ -61,8 +61,8 @@ def function(x: Tensor, *, node: ir.Node) -> Expr:
 def relu(x: Tensor, *, node: ir.Node) -> Expr:
     """It overwrites a sum that nothing else reads. A layer's result it keeps, for hooks to see."""
     addition = producer(x.value, "Add") if sole_reader(x.value) else None
-    is_spare = x.is_float and addition is not None and addition.graph is node.graph
-    return F.relu(x, inplace=is_spare or None)
+    may_overwrite = x.is_float and addition is not None and addition.graph is node.graph
+    return F.relu(x, inplace=may_overwrite or None)
 
 
 @op(*_SYMBOLS)

@@ -9,7 +9,7 @@ from irconv.codegen.expr import Expr
 from irconv.codegen.operands import Integer, Layer, Refusal, Tensor
 from irconv.graph.dims import FAR
 from irconv.graph.metadata import NATURAL_INDICES
-from irconv.graph.read import array, behind, producer, scalar
+from irconv.graph.read import array, producer, scalar, upstream_of
 from irconv.graph.training import training
 
 from ..words import F, are_learned, helpers, nn, op, torch
@@ -75,7 +75,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0, node: ir.Node) -> Expr:
 
 def _is_natural(value: ir.Value) -> bool:
     """Whether indices are known not to count from the end."""
-    value = behind(value, "Slice", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Cast")
+    value = upstream_of(value, "Slice", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Cast")
     if node := producer(value, "Range"):
         return scalar(node.inputs[0]) == 0 and scalar(node.inputs[2]) == 1
     elements = array(value)

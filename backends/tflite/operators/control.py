@@ -10,7 +10,7 @@ import onnx_ir as ir
 from irconv.codegen.operands import Refusal
 from irconv.graph.dims import FAR, Dim, dims
 from irconv.graph.expr import BOOL, INT64
-from irconv.graph.read import behind, reads
+from irconv.graph.read import reads, upstream_of
 
 from .. import words
 from ..graph import Builder, Graph, Shape, Tensor
@@ -165,7 +165,7 @@ def loop(
 ) -> list[Tensor]:
     b = writer.b
     count = FAR if most is None else words.integers(most)[0]
-    stays_true = behind(body.outputs[0], "Identity") is body.inputs[1]
+    stays_true = upstream_of(body.outputs[0], "Identity") is body.inputs[1]
     is_counted = condition is None or (condition.number() == 1 and stays_true)
     rows = words.larger(count, 0) if isinstance(count, Tensor) else max(count, 0)
     known = rows if is_counted and most is not None else None

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from irconv.codegen.operands import Refusal
 from irconv.graph.dims import broadcast, is_static, total
 from irconv.graph.expr import FLOAT
-from irconv.graph.read import behind, is_op, operand, required, scalar
+from irconv.graph.read import is_op, operand, required, scalar, upstream_of
 from irconv.graph.window import Window
 
 from .. import words
@@ -215,7 +215,7 @@ def pool(
 
 
 def _is_rectified(value: ir.Value) -> bool:
-    node = behind(value, "QuantizeLinear", "DequantizeLinear", "Transpose").producer()
+    node = upstream_of(value, "QuantizeLinear", "DequantizeLinear", "Transpose").producer()
     if node is None or not is_op(node, "Relu", "Clip"):
         return False
     return node.op_type == "Relu" or (

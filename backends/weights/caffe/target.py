@@ -15,7 +15,7 @@ from irconv.errors import NoShapesError
 from irconv.frontends.caffe import files
 from irconv.frontends.caffe.blobs import Blob
 from irconv.frontends.caffe.builder import BLOB
-from irconv.frontends.caffe.net import Layer, Net
+from irconv.frontends.caffe.net import CaffeLayer, Net
 from irconv.frontends.caffe.translate import translate
 from irconv.frontends.caffe.weights import Weights
 from irconv.graph import refusals
@@ -31,19 +31,19 @@ _COLOURS = 3
 class _OptionalWeights(Weights):
     """Stands in for the blobs that there is no file for, or that the file lacks."""
 
-    def __init__(self, net: Net, layers: Sequence[Layer], path: Path | None) -> None:
+    def __init__(self, net: Net, layers: Sequence[CaffeLayer], path: Path | None) -> None:
         super().__init__(net, layers, path or net.path)
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.held: set[str] = set()
 
-    def is_learned(self, layer: Layer) -> bool:
+    def is_learned(self, layer: CaffeLayer) -> bool:
         return super().is_learned(layer) or layer.kind in ("convolution", "innerproduct")
 
-    def first_shape(self, layer: Layer) -> tuple[int, ...]:
+    def first_shape(self, layer: CaffeLayer) -> tuple[int, ...]:
         """A data layer does not tell its channels. A grey data set needs --into-shape."""
         return super().first_shape(layer) or (1, _COLOURS, 1, 1)
 
-    def blob(self, layer: Layer, index: int, shape: Sequence[int]) -> Blob:
+    def blob(self, layer: CaffeLayer, index: int, shape: Sequence[int]) -> Blob:
         self.shapes[f"{layer.name}/{index}"] = tuple(shape)
         if super().is_learned(layer):
             self.held.add(layer.name)

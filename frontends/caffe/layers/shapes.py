@@ -50,19 +50,19 @@ def reshape_layer(b: LayerBuilder, x: ir.Value) -> ir.Value:
     shape, wanted = shape_of(x), b.param.shape.dim
     start = b.param.axis if b.param.axis >= 0 else len(shape) + b.param.axis + 1
     stop = len(shape) if b.param.num_axes == -1 else start + b.param.num_axes
-    misfit = f"it cannot reshape {shown(shape)} with {wanted} from axis {start} on."
-    require(0 <= start <= stop <= len(shape) and 0 not in wanted[len(shape) - start :], misfit)
-    require(wanted.count(-1) <= 1 and min(wanted, default=0) >= -1, misfit)
+    complaint = f"it cannot reshape {shown(shape)} with {wanted} from axis {start} on."
+    require(0 <= start <= stop <= len(shape) and 0 not in wanted[len(shape) - start :], complaint)
+    require(wanted.count(-1) <= 1 and min(wanted, default=0) >= -1, complaint)
     if start == 0 < stop and wanted and wanted[0] > 0 and is_batch(shape[0]):
         raise not_fixed(shape[:1])  # `dim: 1 dim: -1` would run a batch's images into one
     middle: list[Dim] = [size or shape[start + axis] for axis, size in enumerate(wanted)]
     sizes = [*shape[:start], *middle, *shape[stop:]]
     if -1 in sizes:
         rest = quotient(product(shape), product(size for size in sizes if size != -1))
-        require(rest or not all(isinstance(n, int) or is_batch(n) for n in shape), misfit)
+        require(rest or not all(isinstance(n, int) or is_batch(n) for n in shape), complaint)
         sizes[sizes.index(-1)] = rest or anonymous()
     elif product(sizes) != product(shape):
-        raise InputError(misfit) if is_static(shape) else not_fixed(shape)
+        raise InputError(complaint) if is_static(shape) else not_fixed(shape)
     return reshape(b, x, sizes)
 
 
@@ -106,8 +106,10 @@ def crop(b: LayerBuilder, x: ir.Value, like: ir.Value) -> ir.Value:
     starts = {axis: start for axis, start in starts.items() if start or shape[axis] != wanted[axis]}
     for axis, start in starts.items():
         if is_static(pair := [shape[axis], wanted[axis]]) or any(map(is_batch, pair)):
-            have, want = fixed(pair)
-            require(start + want <= have, f"{shown(wanted)} at {offsets} leaves {shown(shape)}.")
+            available, needed = fixed(pair)
+            require(
+                start + needed <= available, f"{shown(wanted)} at {offsets} leaves {shown(shape)}."
+            )
     if not starts:
         return x
     sizes = b.op(like).shape

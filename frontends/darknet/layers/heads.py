@@ -11,7 +11,7 @@ import onnx_ir as ir
 from irconv.graph.heads import Head
 
 from ..dialects import Dialect
-from ..layer import INPUT, Layer, sizes
+from ..layer import INPUT, DarknetLayer, sizes
 from .softmax import read_tree, softmax_of_siblings
 
 _Squash = Callable[[ir.Value], ir.Value]
@@ -24,7 +24,7 @@ _ORIGINS = {"center": 0.5, "left_top": 0.0, "right_bottom": 1.0}
 _NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
 
 
-def yolo(layer: Layer) -> ir.Value:
+def yolo(layer: DarknetLayer) -> ir.Value:
     x, classes = layer.image(), layer.options.integer("classes", 20, least=0)
     head = _masked_head(layer, x, classes, 5)
     logistic: _Squash | None = layer.b.Sigmoid
@@ -35,7 +35,7 @@ def yolo(layer: Layer) -> ir.Value:
     return _squash(layer, x, [(2, _stretched(layer, logistic)), (2, None), (1 + classes, logistic)])
 
 
-def gaussian_yolo(layer: Layer) -> ir.Value:
+def gaussian_yolo(layer: DarknetLayer) -> ir.Value:
     """Each of x, y, width and height is followed by its uncertainty."""
     x, classes = layer.image(), layer.options.integer("classes", 20, least=0)
     layer.head = replace(
@@ -50,7 +50,7 @@ def gaussian_yolo(layer: Layer) -> ir.Value:
     return _squash(layer, x, [*position, *position, *size, *size, (1 + classes, logistic)])
 
 
-def region(layer: Layer) -> ir.Value:
+def region(layer: DarknetLayer) -> ir.Value:
     b, options, x = layer.b, layer.options, layer.image()
     classes, coords = options.integer("classes", 20, least=0), options.integer("coords", 4, least=4)
     count, has_background = _anchor_count(layer), options.flag("background")
@@ -82,7 +82,7 @@ def region(layer: Layer) -> ir.Value:
     return _squash(layer, x, [(2, logistic), (coords - 2, None), *scores])
 
 
-def detection(layer: Layer) -> ir.Value:
+def detection(layer: DarknetLayer) -> ir.Value:
     """YOLOv1's vector: all cells' class scores, then all objectnesses, then all boxes."""
     b, options, x = layer.b, layer.options, layer.vector()
     classes, coords = options.integer("classes", 1, least=1), options.integer("coords", 1, least=1)
@@ -110,7 +110,7 @@ def detection(layer: Layer) -> ir.Value:
     )
 
 
-def _masked_head(layer: Layer, x: ir.Value, classes: int, others: int) -> Head:
+def _masked_head(layer: DarknetLayer, x: ir.Value, classes: int, others: int) -> Head:
     """A head that uses those of the network's anchors, in pixels, that its `mask` picks."""
     options = layer.options
     mask: Sequence[int] = range(_anchor_count(layer))
@@ -125,11 +125,11 @@ def _masked_head(layer: Layer, x: ir.Value, classes: int, others: int) -> Head:
     return _with_anchors(layer, head, mask)
 
 
-def _anchor_count(layer: Layer) -> int:
+def _anchor_count(layer: DarknetLayer) -> int:
     return layer.options.integer("num", 1, least=1, most=MAX_ANCHORS)
 
 
-def _with_anchors(layer: Layer, head: Head, mask: Sequence[int]) -> Head:
+def _with_anchors(layer: DarknetLayer, head: Head, mask: Sequence[int]) -> Head:
     numbers = layer.options.reals("anchors")[: 2 * layer.options.integer("num", 1)]
     pairs = dict(enumerate(zip(numbers[::2], numbers[1::2], strict=False)))
     if missing := [index for index in mask if index not in pairs]:
@@ -137,7 +137,7 @@ def _with_anchors(layer: Layer, head: Head, mask: Sequence[int]) -> Head:
     return replace(head, anchors=[pairs[index] for index in mask])
 
 
-def _region_obstacle(layer: Layer, coords: int) -> str:
+def _region_obstacle(layer: DarknetLayer, coords: int) -> str:
     if layer.dialect is Dialect.SINGLESHOTPOSE:
         return "it predicts keypoints"
     if "tree" in layer.options:
@@ -149,7 +149,9 @@ def _region_obstacle(layer: Layer, coords: int) -> str:
     return ""
 
 
-def _require_channels(layer: Layer, x: ir.Value, anchors: int, others: int, classes: int) -> None:
+def _require_channels(
+    layer: DarknetLayer, x: ir.Value, anchors: int, others: int, classes: int
+) -> None:
     if (needed := anchors * (others + classes)) != sizes(x)[0]:
         raise layer.options.error(
             f"It needs {anchors} x ({others} + {classes} classes) = {needed} channels, "
@@ -158,7 +160,7 @@ def _require_channels(layer: Layer, x: ir.Value, anchors: int, others: int, clas
         )
 
 
-def _stretched(layer: Layer, squash: _Squash | None) -> _Squash | None:
+def _stretched(layer: DarknetLayer, squash: _Squash | None) -> _Squash | None:
     """`scale_x_y` stretches an offset about 0.5, so that it can reach the edges of its cell."""
     scale = layer.options.real("scale_x_y", 1.0)
     if scale == 1:
@@ -166,7 +168,7 @@ def _stretched(layer: Layer, squash: _Squash | None) -> _Squash | None:
     return lambda x: (layer.op(squash(x) if squash else x) * scale - (scale - 1) / 2).value
 
 
-def _tree_softmax(layer: Layer, classes: int) -> _Squash:
+def _tree_softmax(layer: DarknetLayer, classes: int) -> _Squash:
     b, counts = layer.b, read_tree(layer, classes)
 
     def squash(x: ir.Value) -> ir.Value:
@@ -178,7 +180,7 @@ def _tree_softmax(layer: Layer, classes: int) -> _Squash:
     return squash
 
 
-def _squash(layer: Layer, x: ir.Value, fields: _Fields) -> ir.Value:
+def _squash(layer: DarknetLayer, x: ir.Value, fields: _Fields) -> ir.Value:
     """Split the channels into runs that are treated alike, treat them, and join them again.
 
     No softmax stands next to another, so joining neighbours never widens one.

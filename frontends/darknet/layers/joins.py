@@ -14,14 +14,14 @@ from irconv.graph.read import Array
 
 from ..activations import activate
 from ..dialects import Dialect
-from ..layer import Layer, describe, sizes
+from ..layer import DarknetLayer, describe, sizes
 from .shapes import repeat_pixels
 
 _READERS_OF_VECTORS = ("connected", "cost", "dropout", "softmax")
 _SIZE_ADVICE = "Most detectors need a height and a width that are multiples of 32."
 
 
-def route(layer: Layer) -> ir.Value:
+def route(layer: DarknetLayer) -> ir.Value:
     sources = layer.sources("layers")
     if len({sizes(source)[1:] for source in sources}) > 1:
         sources = _alike(layer, sources)
@@ -33,18 +33,18 @@ def route(layer: Layer) -> ir.Value:
     return layer.b.Concat(*parts, axis=1) if len(parts) > 1 else parts[0]
 
 
-def _alike(layer: Layer, sources: list[ir.Value]) -> list[ir.Value]:
+def _alike(layer: DarknetLayer, sources: list[ir.Value]) -> list[ir.Value]:
     """Images of different sizes join into a vector, which only some layers can read."""
     if all(math.prod(sizes(source)[1:]) == 1 for source in sources):
         return [layer.image(source) for source in sources]
     reader = next(layer.later_sections(), None)
     if reader is not None and reader.kind not in _READERS_OF_VECTORS:
-        raise _misfit(layer, sources, _SIZE_ADVICE)
+        raise _shape_mismatch(layer, sources, _SIZE_ADVICE)
     layer.sized += sources
     return [layer.vector(source) for source in sources]
 
 
-def _group(layer: Layer, x: ir.Value, group: int, groups: int) -> ir.Value:
+def _group(layer: DarknetLayer, x: ir.Value, group: int, groups: int) -> ir.Value:
     count, rest = divmod(sizes(x)[0], groups)
     if rest:
         raise layer.options.error(f"groups={groups} does not divide {describe(x)}.", "groups")
@@ -55,7 +55,7 @@ def _channels(b: Builder, x: ir.Value, start: int, stop: int) -> ir.Value:
     return x if stop - start >= sizes(x)[0] else b.Slice(x, [start], [stop], [1])
 
 
-def shortcut(layer: Layer) -> ir.Value:
+def shortcut(layer: DarknetLayer) -> ir.Value:
     """A sum in the previous layer's shape: a source's surplus channels are dropped."""
     sources = layer.sources("from")
     terms = [layer.previous(), *sources]
@@ -65,7 +65,7 @@ def shortcut(layer: Layer) -> ir.Value:
         return activate(layer, _overlay(layer, *terms[:2]), "linear")
     if len({sizes(term)[1:] for term in terms}) > 1:
         advice = f"Only --dialect pjreddie adds images of different sizes. {_SIZE_ADVICE}"
-        raise _misfit(layer, terms, advice)
+        raise _shape_mismatch(layer, terms, advice)
     terms = [_with_channels(layer.b, term, sizes(terms[0])[0]) for term in terms]
     return activate(layer, functools.reduce(layer.b.Add, _weighted(layer, terms)), "linear")
 
@@ -78,7 +78,7 @@ def _with_channels(b: Builder, x: ir.Value, count: int) -> ir.Value:
     return b.Pad(x, [0, 0, *others, 0, count - channels, *others])
 
 
-def _weighted(layer: Layer, terms: list[ir.Value]) -> list[ir.Value]:
+def _weighted(layer: DarknetLayer, terms: list[ir.Value]) -> list[ir.Value]:
     b, op, (channels, *lengths) = layer.b, layer.op, sizes(terms[0])
     counts = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": channels}
     count = counts[layer.options.choice("weights_type", list(counts))]
@@ -95,7 +95,7 @@ def _weighted(layer: Layer, terms: list[ir.Value]) -> list[ir.Value]:
     return [b.Mul(term, weights.slice(0, i, i + 1)) for i, term in enumerate(terms)]
 
 
-def _overlay(layer: Layer, x: ir.Value, source: ir.Value) -> ir.Value:
+def _overlay(layer: DarknetLayer, x: ir.Value, source: ir.Value) -> ir.Value:
     """pjreddie's `alpha x + beta source` where the two overlap, and `x` elsewhere.
 
     A larger source is subsampled. A smaller one is spread out, and meets only some pixels.
@@ -114,13 +114,15 @@ def _overlay(layer: Layer, x: ir.Value, source: ir.Value) -> ir.Value:
     return b.Add(x, source)
 
 
-def _resampled(layer: Layer, source: ir.Value, x: ir.Value) -> tuple[ir.Value, Array]:
+def _resampled(layer: DarknetLayer, source: ir.Value, x: ir.Value) -> tuple[ir.Value, Array]:
     """`source` at the size of `x`, and which pixels it reaches."""
     b = layer.b
     (_, height, width), (_, rows, columns) = sizes(x), sizes(source)
     stride, spread = columns // width, width // columns
     if (stride, spread) != (rows // height, height // rows):
-        raise _misfit(layer, [x, source], "Their heights and widths must be in the same ratio.")
+        raise _shape_mismatch(
+            layer, [x, source], "Their heights and widths must be in the same ratio."
+        )
     if stride:
         ends = [size * stride for size in layer.fixed_sizes(x)[1:]]
         return b.Slice(source, [0, 0], ends, [2, 3], [stride, stride]), np.array(True)
@@ -134,22 +136,24 @@ def _resampled(layer: Layer, source: ir.Value, x: ir.Value) -> tuple[ir.Value, A
     return b.Mul(source, pixels.astype(np.float32)), pixels
 
 
-def scale_channels(layer: Layer) -> ir.Value:
+def scale_channels(layer: DarknetLayer) -> ir.Value:
     """The previous layer holds a factor for each channel or, with `scale_wh`, for each pixel."""
     x, factors = layer.image(layer.sources("from")[0]), layer.image()
     channels, height, width = sizes(x)
     wanted = (1, height, width) if layer.options.flag("scale_wh") else (channels, 1, 1)
     if sizes(factors) != wanted:
-        raise _misfit(layer, [factors, x], f"The first must be {' x '.join(map(str, wanted))}.")
+        raise _shape_mismatch(
+            layer, [factors, x], f"The first must be {' x '.join(map(str, wanted))}."
+        )
     return activate(layer, layer.b.Mul(x, factors), "linear")
 
 
-def sam(layer: Layer) -> ir.Value:
+def sam(layer: DarknetLayer) -> ir.Value:
     x, factors = layer.image(layer.sources("from")[0]), layer.image()
     if sizes(factors) != sizes(x):
-        raise _misfit(layer, [factors, x], "Their shapes must be equal.")
+        raise _shape_mismatch(layer, [factors, x], "Their shapes must be equal.")
     return activate(layer, layer.b.Mul(x, factors), "linear")
 
 
-def _misfit(layer: Layer, values: list[ir.Value], advice: str) -> InputError:
+def _shape_mismatch(layer: DarknetLayer, values: list[ir.Value], advice: str) -> InputError:
     return layer.options.error(f"It cannot join {' and '.join(map(describe, values))}.\n{advice}")

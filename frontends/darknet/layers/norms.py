@@ -10,7 +10,7 @@ from irconv.graph.read import Array
 from irconv.graph.tensors import lazy
 
 from ..dialects import Dialect
-from ..layer import Layer, sizes
+from ..layer import DarknetLayer, sizes
 
 _PJREDDIE_OFFSET = 1e-6
 _EPSILONS = {
@@ -21,7 +21,7 @@ _EPSILONS = {
 _OPERANDS = ("scale", "shift", "mean", "variance")
 
 
-def batchnorm(layer: Layer) -> ir.Value:
+def batchnorm(layer: DarknetLayer) -> ir.Value:
     x = layer.previous()
     channels = sizes(x)[0]
     if layer.dialect is Dialect.ALEXEYAB:
@@ -32,7 +32,7 @@ def batchnorm(layer: Layer) -> ir.Value:
     return apply_batch_norm(layer, x)
 
 
-def take_batch_norm(layer: Layer, shift: Array) -> None:
+def take_batch_norm(layer: DarknetLayer, shift: Array) -> None:
     """Read the scale, mean and variance, which the file holds apart from the shift."""
     b, weights = layer.b, layer.network.weights
     scale, mean, variance = layer.take(3, len(shift))
@@ -44,7 +44,7 @@ def take_batch_norm(layer: Layer, shift: Array) -> None:
     layer.stored.update(zip(_OPERANDS, values, strict=True))
 
 
-def apply_batch_norm(layer: Layer, x: ir.Value) -> ir.Value:
+def apply_batch_norm(layer: DarknetLayer, x: ir.Value) -> ir.Value:
     operands = [layer.stored[name] for name in _OPERANDS]
     momentum = 0.99 if layer.dialect == Dialect.PJREDDIE else None  # the others have ONNX's 0.9
     with layer.b.layer(_name(layer)):
@@ -53,11 +53,11 @@ def apply_batch_norm(layer: Layer, x: ir.Value) -> ir.Value:
         )
 
 
-def _name(layer: Layer) -> str:
+def _name(layer: DarknetLayer) -> str:
     return layer.name if layer.kind == "batchnorm" else f"{layer.name}_bn"
 
 
-def _fit(layer: Layer, variance: Array) -> Array | ir.TensorProtocol:
+def _fit(layer: DarknetLayer, variance: Array) -> Array | ir.TensorProtocol:
     """pjreddie's divides by `sqrt(v) + e`, which is `sqrt(v + 2 e sqrt(v) + e^2)`."""
     if layer.dialect is not Dialect.PJREDDIE:
         return variance
@@ -68,7 +68,7 @@ def _fit(layer: Layer, variance: Array) -> Array | ir.TensorProtocol:
     )
 
 
-def normalization(layer: Layer) -> ir.Value:
+def normalization(layer: DarknetLayer) -> ir.Value:
     """Not quite LRN: Darknet's running sum never adds channel `size // 2`, yet subtracts it."""
     b, options, x = layer.b, layer.options, layer.image()
     size, channels = options.integer("size", 5, least=1), sizes(x)[0]
@@ -90,6 +90,6 @@ def normalization(layer: Layer) -> ir.Value:
     return b.Mul(x, b.Pow(norms, b.constant(-beta)))
 
 
-def l2norm(layer: Layer) -> ir.Value:
+def l2norm(layer: DarknetLayer) -> ir.Value:
     x = layer.previous()
     return layer.b.Div(x, layer.b.ReduceL2(x, [1]))

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from irconv.errors import UnsupportedError
 
 from ..dialects import Dialect
-from ..layer import Layer, sizes
+from ..layer import DarknetLayer, sizes
 from .windows import blur, require_fit, strides
 
 
-def maxpool(layer: Layer) -> ir.Value:
+def maxpool(layer: DarknetLayer) -> ir.Value:
     x, options = layer.image(), layer.options
     steps, channels = strides(layer), options.integer("out_channels", 1, least=1)
     is_blurred = options.flag("antialiasing")
@@ -26,16 +26,16 @@ def maxpool(layer: Layer) -> ir.Value:
     return _pool(layer, "MaxPool", x, steps)
 
 
-def local_avgpool(layer: Layer) -> ir.Value:
+def local_avgpool(layer: DarknetLayer) -> ir.Value:
     return _pool(layer, "AveragePool", layer.image(), strides(layer))
 
 
-def avgpool(layer: Layer) -> ir.Value:
+def avgpool(layer: DarknetLayer) -> ir.Value:
     y = layer.b.GlobalAveragePool(layer.image())
     return layer.vector(y) if layer.dialect is Dialect.SINGLESHOTPOSE else y
 
 
-def _size_and_padding(layer: Layer) -> tuple[int, int]:
+def _size_and_padding(layer: DarknetLayer) -> tuple[int, int]:
     """The padding counts both sides."""
     stride = layer.options.integer("stride", 1)
     size = layer.options.integer("size", stride, least=1)
@@ -44,7 +44,7 @@ def _size_and_padding(layer: Layer) -> tuple[int, int]:
     return size, layer.options.integer("padding", size - 1, least=0)
 
 
-def _pool(layer: Layer, op_type: str, x: ir.Value, steps: list[int]) -> ir.Value:
+def _pool(layer: DarknetLayer, op_type: str, x: ir.Value, steps: list[int]) -> ir.Value:
     size, padding = _size_and_padding(layer)
     before, after = padding // 2, padding - padding // 2
     if after >= size:
@@ -59,7 +59,7 @@ def _pool(layer: Layer, op_type: str, x: ir.Value, steps: list[int]) -> ir.Value
     return layer.b.node(op_type, x, kernel_shape=[size, size], strides=steps, pads=pads).outputs[0]
 
 
-def _across_channels(layer: Layer, x: ir.Value, count: int) -> ir.Value:
+def _across_channels(layer: DarknetLayer, x: ir.Value, count: int) -> ir.Value:
     """Output channel `g` is the largest of the channels `g`, `g + count`, `g + 2 count`..."""
     b, channels = layer.b, sizes(x)[0]
     if count > channels:

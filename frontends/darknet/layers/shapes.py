@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ..dialects import Dialect
-from ..layer import Layer, describe, sizes
+from ..layer import DarknetLayer, describe, sizes
 
 
-def crop(layer: Layer) -> ir.Value:
+def crop(layer: DarknetLayer) -> ir.Value:
     """Takes the centre, and maps 0..1 to -1..1."""
     b, options, x = layer.b, layer.options, layer.image()
     wanted = [options.integer(key, 1, least=1) for key in ("crop_height", "crop_width")]
@@ -23,7 +23,7 @@ def crop(layer: Layer) -> ir.Value:
     return x if options.flag("noadjust") else (layer.op(x) * 2 - 1).value
 
 
-def upsample(layer: Layer) -> ir.Value:
+def upsample(layer: DarknetLayer) -> ir.Value:
     """Repeats each pixel or, with a negative stride, sums each block of them."""
     b, x = layer.b, layer.image()
     stride, scale = layer.options.integer("stride", 2), layer.options.real("scale", 1.0)
@@ -38,7 +38,7 @@ def upsample(layer: Layer) -> ir.Value:
     return (layer.op(y) * scale).value
 
 
-def repeat_pixels(layer: Layer, x: ir.Value, times: int) -> ir.Value:
+def repeat_pixels(layer: DarknetLayer, x: ir.Value, times: int) -> ir.Value:
     return layer.b.Resize(
         x,
         None,
@@ -49,7 +49,7 @@ def repeat_pixels(layer: Layer, x: ir.Value, times: int) -> ir.Value:
     )
 
 
-def reorg(layer: Layer) -> ir.Value:
+def reorg(layer: DarknetLayer) -> ir.Value:
     """YOLOv2's SpaceToDepth, which takes its input's memory for an image of another shape."""
     b, options, x = layer.b, layer.options, layer.image()
     stride, is_reverse = options.integer("stride", 1, least=1), options.flag("reverse")
@@ -70,7 +70,7 @@ def reorg(layer: Layer) -> ir.Value:
     return _as_deeper(layer, y, stride)
 
 
-def reorg3d(layer: Layer) -> ir.Value:
+def reorg3d(layer: DarknetLayer) -> ir.Value:
     """A true SpaceToDepth. Here it is the reverse that mistakes its input's shape."""
     b, x = layer.b, layer.image()
     stride = layer.options.integer("stride", 1, least=1)
@@ -82,7 +82,7 @@ def reorg3d(layer: Layer) -> ir.Value:
     return _as_deeper(layer, y, stride)
 
 
-def _transposed(layer: Layer, x: ir.Value, stride: int, *, is_reverse: bool) -> ir.Value:
+def _transposed(layer: DarknetLayer, x: ir.Value, stride: int, *, is_reverse: bool) -> ir.Value:
     """Channels-last memory, or with `reverse` the way back, in the shape that reorg gives."""
     b, (channels, height, width) = layer.b, layer.fixed_sizes(x)
     if is_reverse:
@@ -94,15 +94,17 @@ def _transposed(layer: Layer, x: ir.Value, stride: int, *, is_reverse: bool) -> 
     return b.Reshape(b.Transpose(b.Reshape(x, [0, *matrix]), perm=[0, 2, 1]), [0, *shape])
 
 
-def _as_shallower(layer: Layer, x: ir.Value, stride: int) -> ir.Value:
+def _as_shallower(layer: DarknetLayer, x: ir.Value, stride: int) -> ir.Value:
     return _reshape(layer, x, [1, stride, stride], [stride**2, 1, 1])
 
 
-def _as_deeper(layer: Layer, x: ir.Value, stride: int) -> ir.Value:
+def _as_deeper(layer: DarknetLayer, x: ir.Value, stride: int) -> ir.Value:
     return _reshape(layer, x, [stride**2, 1, 1], [1, stride, stride])
 
 
-def _reshape(layer: Layer, x: ir.Value, times: Sequence[int], over: Sequence[int]) -> ir.Value:
+def _reshape(
+    layer: DarknetLayer, x: ir.Value, times: Sequence[int], over: Sequence[int]
+) -> ir.Value:
     b = layer.b
     shape = [size * m // d for size, m, d in zip(sizes(x), times, over, strict=True)]
     if not layer.network.has_free_size:
@@ -111,7 +113,7 @@ def _reshape(layer: Layer, x: ir.Value, times: Sequence[int], over: Sequence[int
     return b.Reshape(x, b.Concat([0, shape[0]], lengths, axis=0))
 
 
-def _require_blocks(layer: Layer, x: ir.Value, depth: int, side: int) -> None:
+def _require_blocks(layer: DarknetLayer, x: ir.Value, depth: int, side: int) -> None:
     channels, height, width = sizes(x)
     if channels % depth or height % side or width % side:
         raise layer.options.error(

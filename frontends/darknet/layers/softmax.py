@@ -18,10 +18,10 @@ from irconv.files.text import read_text
 from irconv.graph.build import Builder
 
 from ..cfg import MAX_TEXT_BYTES, without_comment
-from ..layer import Layer, sizes
+from ..layer import DarknetLayer, sizes
 
 
-def softmax(layer: Layer) -> ir.Value:
+def softmax(layer: DarknetLayer) -> ir.Value:
     b, options, x = layer.b, layer.options, layer.vector()
     groups, temperature = options.integer("groups", 1, least=1), options.real("temperature", 1.0)
     if temperature <= 0:
@@ -50,7 +50,7 @@ def softmax_of_siblings(b: Builder, x: ir.Value, counts: Sequence[int]) -> ir.Va
     return b.Gather(b.Concat(*parts, axis=1), np.argsort(order), axis=1)
 
 
-def read_tree(layer: Layer, classes: int) -> list[int]:
+def read_tree(layer: DarknetLayer, classes: int) -> list[int]:
     """The length of each run of classes that have the same parent."""
     path, network = _find_tree(layer), layer.network
     if (key := path.resolve()) not in network.trees:
@@ -66,7 +66,7 @@ def read_tree(layer: Layer, classes: int) -> list[int]:
     return counts
 
 
-def _find_tree(layer: Layer) -> Path:
+def _find_tree(layer: DarknetLayer) -> Path:
     """A cfg may name only files in its own folder, so `data/9k.tree` may also be `9k.tree`."""
     folder = layer.options.path.parent
     named = PureWindowsPath(without_comment(layer.options.text("tree")))

@@ -13,13 +13,13 @@ from irconv.graph.tensors import lazy
 
 from ..activations import activate
 from ..dialects import Dialect
-from ..layer import Layer, UnknownShapeError, sizes
+from ..layer import DarknetLayer, UnknownShapeError, sizes
 from ..weights import MAX_ELEMENTS
 from .norms import apply_batch_norm, take_batch_norm
 from .windows import blur, require_fit, strides
 
 
-def convolutional(layer: Layer) -> ir.Value:
+def convolutional(layer: DarknetLayer) -> ir.Value:
     b, options, x = layer.b, layer.options, layer.image()
     filters, size = options.integer("filters", 1, least=1), options.integer("size", 1, least=1)
     channels, groups = sizes(x)[0], _groups(layer, sizes(x)[0], filters)
@@ -57,7 +57,7 @@ def convolutional(layer: Layer) -> ir.Value:
     return blur(layer, y, steps) if is_blurred else y
 
 
-def deconvolutional(layer: Layer) -> ir.Value:
+def deconvolutional(layer: DarknetLayer) -> ir.Value:
     options, x = layer.options, layer.image()
     filters, size = options.integer("filters", 1, least=1), options.integer("size", 1, least=1)
     _take_shift(layer, filters)
@@ -72,7 +72,7 @@ def deconvolutional(layer: Layer) -> ir.Value:
     return _finish(layer, y)
 
 
-def connected(layer: Layer) -> ir.Value:
+def connected(layer: DarknetLayer) -> ir.Value:
     b, x = layer.b, layer.vector()
     (inputs,), outputs = layer.fixed_sizes(x), layer.options.integer("output", 1, least=1)
     shift = layer.take(outputs)
@@ -85,7 +85,7 @@ def connected(layer: Layer) -> ir.Value:
     return _finish(layer, b.Gemm(x, weight, b.parameter("bias", shift), transB=1))
 
 
-def local(layer: Layer) -> ir.Value:
+def local(layer: DarknetLayer) -> ir.Value:
     """A convolution with filters of its own at each position."""
     b, options, x = layer.b, layer.options, layer.image()
     filters, size = options.integer("filters", 1, least=1), options.integer("size", 1, least=1)
@@ -114,12 +114,12 @@ def local(layer: Layer) -> ir.Value:
     return _finish(layer, y)
 
 
-def _finish(layer: Layer, y: ir.Value) -> ir.Value:
+def _finish(layer: DarknetLayer, y: ir.Value) -> ir.Value:
     y = apply_batch_norm(layer, y) if "variance" in layer.stored else y
     return activate(layer, y, "logistic")
 
 
-def _groups(layer: Layer, channels: int, filters: int) -> int:
+def _groups(layer: DarknetLayer, channels: int, filters: int) -> int:
     groups = max(layer.options.integer("groups", 1), 1)
     if layer.options.flag("xnor") and layer.dialect is Dialect.ALEXEYAB:
         return 1
@@ -131,7 +131,7 @@ def _groups(layer: Layer, channels: int, filters: int) -> int:
     return groups
 
 
-def _padding(layer: Layer, size: int) -> int:
+def _padding(layer: DarknetLayer, size: int) -> int:
     """`pad` is a flag, and overrides `padding`."""
     padding = layer.options.integer("padding", 0, least=0)
     if not layer.options.flag("pad"):
@@ -140,7 +140,7 @@ def _padding(layer: Layer, size: int) -> int:
 
 
 def _require_sound_window(
-    layer: Layer, size: int, steps: list[int], dilation: int, padding: int
+    layer: DarknetLayer, size: int, steps: list[int], dilation: int, padding: int
 ) -> None:
     """Refuse the windows for which Darknet reads its input with the wrong row length."""
     skips_unfolding = (
@@ -164,7 +164,7 @@ def _require_sound_window(
     raise UnsupportedError(f"the {layer.dialect} dialect scrambles the input of {fault}")
 
 
-def _gives_only_signs(layer: Layer) -> bool:
+def _gives_only_signs(layer: DarknetLayer) -> bool:
     """Whether it makes no difference that `bin_output` skips the activation."""
     following = next(layer.later_sections(), None)
     reader = next((other for other in layer.later_sections() if other.kind != "maxpool"), None)
@@ -173,11 +173,11 @@ def _gives_only_signs(layer: Layer) -> bool:
     return is_turned_off or (keeps_signs and reader is not None and reader.flag("xnor"))
 
 
-def _is_normalised(layer: Layer) -> bool:
+def _is_normalised(layer: DarknetLayer) -> bool:
     return any([layer.options.flag("batch_normalize"), layer.options.flag("cbn")])
 
 
-def _take_shift(layer: Layer, filters: int) -> None:
+def _take_shift(layer: DarknetLayer, filters: int) -> None:
     shift = layer.take(filters)
     if _is_normalised(layer):
         take_batch_norm(layer, shift)
@@ -185,7 +185,7 @@ def _take_shift(layer: Layer, filters: int) -> None:
         layer.stored["bias"] = layer.b.parameter("bias", shift)
 
 
-def _take_weights(layer: Layer, shape: tuple[int, ...]) -> None:
+def _take_weights(layer: DarknetLayer, shape: tuple[int, ...]) -> None:
     _take_shift(layer, shape[0])
     if layer.options.flag("flipped"):
         filters = np.moveaxis(layer.take(*shape[1:], shape[0]), -1, 0)
@@ -206,7 +206,7 @@ def _binarised(filters: Array) -> ir.TensorProtocol:
     return lazy(compute, filters.shape, ir.DataType.FLOAT)
 
 
-def _share_weights(layer: Layer, shape: tuple[int, ...]) -> None:
+def _share_weights(layer: DarknetLayer, shape: tuple[int, ...]) -> None:
     owner = layer.earlier("share_index")[0]
     if owner.kind == "convolutional" and "weight" not in owner.stored:
         raise UnknownShapeError

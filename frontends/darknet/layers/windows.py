@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..layer import Layer, describe, sizes
+from ..layer import DarknetLayer, describe, sizes
 
 
-def strides(layer: Layer) -> list[int]:
+def strides(layer: DarknetLayer) -> list[int]:
     stride = layer.options.integer("stride", 1, least=1)
     return [layer.options.integer(key, stride, least=1) for key in ("stride_y", "stride_x")]
 
 
-def require_fit(layer: Layer, x: ir.Value, extent: int, padding: int) -> None:
+def require_fit(layer: DarknetLayer, x: ir.Value, extent: int, padding: int) -> None:
     """`padding` counts both sides."""
     if min(sizes(x)[1:]) + padding < extent:
         raise layer.options.error(
@@ -22,7 +22,7 @@ def require_fit(layer: Layer, x: ir.Value, extent: int, padding: int) -> None:
         )
 
 
-def blur(layer: Layer, x: ir.Value, steps: list[int]) -> ir.Value:
+def blur(layer: DarknetLayer, x: ir.Value, steps: list[int]) -> ir.Value:
     """With `antialiasing`, a layer runs at stride 1, and a fixed filter takes the strides."""
     taps = np.array([1, 1] if layer.options.integer("antialiasing", 0) == 2 else [1, 2, 1])
     kernel = (np.outer(taps, taps) / taps.sum() ** 2).astype(np.float32)

@@ -12,7 +12,7 @@ from irconv.errors import UnsupportedError
 from irconv.graph.dims import total_size
 from irconv.graph.expr import Expr, Ops
 from irconv.graph.metadata import Role
-from irconv.graph.read import Array, behind, is_stored
+from irconv.graph.read import Array, is_stored, upstream_of
 from irconv.graph.tensors import derived
 
 from .table import MICROSOFT, operator, plus
@@ -31,7 +31,7 @@ _CODES = np.concatenate([_FP4, -_FP4]), np.array(_NF4.split(), np.float32)
 
 def _stored(x: Expr, count: int) -> ir.Value:
     """A tensor of so many elements. A tied embedding is the last layer's weight, reshaped."""
-    value = behind(x.value, "Reshape", "Identity")
+    value = upstream_of(x.value, "Reshape", "Identity")
     if not is_stored(value):
         raise UnsupportedError(f"{x.value.name} is computed, and must be stored")
     if total_size([value]) != count:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from irconv.graph import formulas
 from irconv.graph.build import Builder
-from irconv.graph.read import array, behind, is_op
+from irconv.graph.read import array, is_op, upstream_of
 
 from .table import Operand, aten, cast, is_float, promoted, translates
 
@@ -167,7 +167,9 @@ def floor_divide(b: Builder, x: Operand, y: Operand) -> ir.Value:
 
 def _is_size(value: ir.Value) -> bool:
     """Whether it is made of sizes and positive numbers, in ways that give nothing negative."""
-    value = behind(value, "Cast", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+    value = upstream_of(
+        value, "Cast", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"
+    )
     if (node := value.producer()) is None:
         elements = array(value)
         return elements is not None and bool((elements >= 0).all())

@@ -23,7 +23,7 @@ from irconv.graph.dims import (
 )
 from irconv.graph.families import ELEMENTWISE
 from irconv.graph.metadata import perm
-from irconv.graph.read import attr, behind, is_op, required
+from irconv.graph.read import attr, is_op, required, upstream_of
 
 Shapes = tuple[tuple[int, ...], ...]
 """Of all inputs, in the source's layout."""
@@ -100,7 +100,7 @@ def _caches(model: ir.Model) -> Iterator[tuple[str, Dim]]:
         if is_op(node, "Concat") and (sizes := dims(node.outputs[0])) and len(sizes) > 2:
             axis, first = attr(node, "axis"), required(node)
             past, *new = ((dims(x) or [0] * len(sizes))[axis] for x in node.inputs if x)
-            start = behind(first, *CARRIERS)
+            start = upstream_of(first, *CARRIERS)
             is_given = start in ports and past in (dims(start) or ()) and past not in new
             if is_given and isinstance(past, str) and names_in(past) == [past]:
                 yield past, sizes[axis]

@@ -10,25 +10,25 @@ import onnx_ir as ir
 
 from irconv import events
 from irconv.checking.samples.given import as_input, read_inputs
-from irconv.checking.samples.pictures import PictureInput
+from irconv.checking.samples.images import ImageFileInput
 from irconv.checking.subject import Sample, Subject
 from irconv.edits import Edits
 from irconv.errors import InputError
-from irconv.files.pictures import Pixels, is_picture, pictures_in
+from irconv.files.images import Pixels, images_in, is_image
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
 from irconv.runtime.sessions import CannotRunError
 
-MAX_PICTURES = 500
+MAX_IMAGES = 500
 _FEW = 10
 
 
 def read_calibration(
     path: Path, model: ir.Model, edits: Edits, pixels: Pixels | None
 ) -> list[Sample]:
-    if path.is_dir() or is_picture(path):
-        paths = _chosen_pictures(path)
-        batches = PictureInput(model, edits, pixels).read_all(paths)
+    if path.is_dir() or is_image(path):
+        paths = _chosen_images(path)
+        batches = ImageFileInput(model, edits, pixels).read_all(paths)
     else:
         batches = _batches(path, model)
     samples = [Sample(inputs, path.name) for inputs in batches]
@@ -41,14 +41,14 @@ def read_calibration(
     return samples
 
 
-def _chosen_pictures(path: Path) -> Sequence[Path]:
-    paths = pictures_in(path) if path.is_dir() else [path]
+def _chosen_images(path: Path) -> Sequence[Path]:
+    paths = images_in(path) if path.is_dir() else [path]
     if not paths:
         raise InputError(f"{path} holds no images. Give a folder of them, or a .npz file.")
-    if len(paths) <= MAX_PICTURES:
+    if len(paths) <= MAX_IMAGES:
         return paths
-    events.warn(f"Of {len(paths):,} images in {path.name}, {MAX_PICTURES} were used.")
-    return [paths[index * len(paths) // MAX_PICTURES] for index in range(MAX_PICTURES)]
+    events.warn(f"Of {len(paths):,} images in {path.name}, {MAX_IMAGES} were used.")
+    return [paths[index * len(paths) // MAX_IMAGES] for index in range(MAX_IMAGES)]
 
 
 def _batches(path: Path, model: ir.Model) -> list[list[Array]]:

@@ -9,13 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv import events
-from irconv.checking.samples.pictures import PictureInput
+from irconv.checking.samples.images import ImageFileInput
 from irconv.checking.subject import Recording, Sample, Tensors, as_type, named_values, sample_type
 from irconv.codegen.names import identifier
 from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.files.arrays import read_arrays
-from irconv.files.pictures import is_picture
+from irconv.files.images import is_image
 from irconv.graph.dims import declared, dims, evaluate, measure, names_in, rank
 from irconv.graph.metadata import layer_name
 from irconv.graph.read import Array
@@ -28,11 +28,11 @@ def read_sample(
     """An image's range may be guessed where it only feeds two sides, and any values will do."""
     if (path := options.sample) is None:
         return None
-    if is_picture(path):
-        picture = PictureInput(
+    if is_image(path):
+        image = ImageFileInput(
             model, edits, options.pixels, may_guess=may_guess and not options.expect
         )
-        return Sample(picture.read(path), path.name, is_given=True)
+        return Sample(image.read(path), path.name, is_given=True)
     pairs = zip(model.graph.inputs, read_inputs(path, model), strict=True)
     inputs = [as_input(path, port, array) for port, array in pairs]
     _require_sums(path, model, inputs)

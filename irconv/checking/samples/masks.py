@@ -12,7 +12,7 @@ import onnx_ir as ir
 from irconv.checking.samples.uses import CARRIERS, COMPARISONS, Use, constants, follow
 from irconv.checking.subject import is_float
 from irconv.graph.dims import dims, is_static
-from irconv.graph.read import Array, behind, is_op, is_stored, required
+from irconv.graph.read import Array, is_op, is_stored, required, upstream_of
 
 _LARGE = 1e3
 _HIDDEN = -1e4
@@ -75,7 +75,7 @@ def _is_added_to_scores(use: Use) -> bool:
         return use.index == 3
     if not (is_op(use.node, "Add") and use.is_unscaled):
         return False
-    other = behind(required(use.node, 1 - use.index), *CARRIERS)
+    other = upstream_of(required(use.node, 1 - use.index), *CARRIERS)
     return bool(other.producer()) and _reaches_softmax(use.node.outputs[0])
 
 
@@ -101,7 +101,7 @@ def _is_test(use: Use) -> bool:
 def _weighs(use: Use) -> bool:
     """As in a mean over the visible elements."""
     if is_op(use.node, "Mul"):
-        other = behind(required(use.node, 1 - use.index), *CARRIERS)
+        other = upstream_of(required(use.node, 1 - use.index), *CARRIERS)
         return not is_stored(other) and dims(other) != dims(required(use.node, use.index))
     is_filled = is_op(use.node, "Where") and not use.is_unscaled
     return is_filled or is_op(use.node, "ReduceSum", "CumSum")

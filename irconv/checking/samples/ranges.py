@@ -90,7 +90,7 @@ def _choices(model: ir.Model, port: ir.Value, turn: int) -> Sequence[Range]:
     elif found and (found.is_certain or not turn) and not any(map(needs_positive, uses)):
         return [found.mask] * _MASK_FIRST + (_FLOATS if dtype.kind == "f" else _INTEGERS)
     elif dtype.kind == "f":
-        first = [_PIXELS if _may_be_picture(port) else _WIDE] if turn else []
+        first = [_PIXELS if _may_be_image(port) else _WIDE] if turn else []
     elif holds_lengths(port, uses) or any(map(needs_positive, uses)):
         return [bounds for bounds in _INTEGERS if bounds[0] > 0]
     elif dtype.itemsize == 1 and dtype.kind in "iu":
@@ -100,6 +100,6 @@ def _choices(model: ir.Model, port: ir.Value, turn: int) -> Sequence[Range]:
     return [*first, *(_FLOATS if dtype.kind == "f" else _INTEGERS)]
 
 
-def _may_be_picture(port: ir.Value) -> bool:
+def _may_be_image(port: ir.Value) -> bool:
     sizes = dims(port) or ()
     return len(sizes) >= 3 and not {sizes[1], sizes[-3], sizes[-1]}.isdisjoint({1, 3, 4})

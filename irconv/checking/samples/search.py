@@ -116,7 +116,7 @@ def hides_weights(array: Array) -> bool:
     for axis in (axis for axis, size in enumerate(array.shape) if size > 1):
         slices = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
         is_flat = slices.shape[1] > 1 and (slices == slices[:, :1]).all(1).any()
-        if is_flat or (slices == slices[:1]).all():  # as in a black channel, or a grey picture
+        if is_flat or (slices == slices[:1]).all():  # as in a black channel, or a grey image
             return True
     return False
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from irconv.graph.contents import contents
 from irconv.graph.dims import FAR, Dim, dims, total
 from irconv.graph.moves import MOVES
-from irconv.graph.read import attr, behind, is_op, producer, required, subgraphs
+from irconv.graph.read import attr, is_op, producer, required, subgraphs, upstream_of
 
 COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 CLAMPS = ("Clip", "Max", "Min")
@@ -82,7 +82,7 @@ def follow(start: ir.Value, *, is_position: bool = False) -> list[Use]:
 
 def constants(value: ir.Value) -> list[float]:
     """The distinct elements of a tensor that is made of a few stored ones."""
-    value = behind(value, "Cast", "CastLike", "Expand", "Identity", "Reshape", "Unsqueeze")
+    value = upstream_of(value, "Cast", "CastLike", "Expand", "Identity", "Reshape", "Unsqueeze")
     if filled := producer(value, "ConstantOfShape"):
         tensor = attr(filled, "value")
         return [0.0 if tensor is None else float(tensor.numpy().flat[0])]

@@ -17,15 +17,15 @@ from irconv.graph.read import Array
 
 # Enough for an optimiser's state beside each tensor, and for tables of their own.
 _COPIES = 4
-_SPARE_TENSORS = 1000
-_SPARE_NUMBERS = 1 << 24
+_EXTRA_TENSORS = 1000
+_EXTRA_NUMBERS = 1 << 24
 
 
 def constants(additions: Sequence[Addition], destination: Destination) -> dict[str, Array]:
     """By key. Until they are written, they are views that take no memory."""
     variables = destination.variables
-    most_tensors = _COPIES * len(variables) + _SPARE_TENSORS
-    most_numbers = _COPIES * sum(x.size for x in variables.values()) + _SPARE_NUMBERS
+    most_tensors = _COPIES * len(variables) + _EXTRA_TENSORS
+    most_numbers = _COPIES * sum(x.size for x in variables.values()) + _EXTRA_NUMBERS
     found: dict[str, Array] = {}
     numbers = 0
     for count, (addition, key, like) in enumerate(_places(additions, variables), 1):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.commands.transplant.matching import match
 from irconv.commands.transplant.matching.pairs import AmbiguousError, Choices, Matching
 from irconv.commands.transplant.recipe import Recipe
@@ -41,7 +41,9 @@ def best_match(
     return network, matching
 
 
-def _require_one_arrangement(choices: list[Convention | None], layers: Iterable[Layer]) -> None:
+def _require_one_arrangement(
+    choices: list[Convention | None], layers: Iterable[WeightLayer]
+) -> None:
     ranks = {min(len(layer.shape), 3) for layer in layers if layer.is_major}
     for key, rank, what in ("filters", 3, "filters"), ("dense", 2, "dense layers' weights"):
         values = sorted({getattr(choice, key) for choice in choices if choice})

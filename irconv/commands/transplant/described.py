@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from irconv.commands.transplant.destination import Destination
 from irconv.commands.transplant.entries import Entry
-from irconv.commands.transplant.layers import DENSE, NORM, RECURRENT, Layer, Network
+from irconv.commands.transplant.layers import DENSE, NORM, RECURRENT, Network, WeightLayer
 from irconv.commands.transplant.matching.pairs import Matching
 from irconv.commands.transplant.parts.cutting import cut, feature_axis
 from irconv.commands.transplant.parts.stated import rows_of
@@ -30,8 +30,8 @@ def described_by(recipe: Recipe, source: Network, to: WeightFormat) -> tuple[Des
     convention = dataclasses.replace(to.convention, words={**to.convention.words, **recipe.words})
     sketch, matching = Sketch(convention), Matching("recipe")
     variables: dict[str, ir.TensorProtocol] = {}
-    made: dict[str, tuple[Layer, Layer]] = {}
-    joined: dict[tuple[str, int], dict[str, Layer]] = defaultdict(dict)
+    made: dict[str, tuple[WeightLayer, WeightLayer]] = {}
+    joined: dict[tuple[str, int], dict[str, WeightLayer]] = defaultdict(dict)
     names_all = not recipe.rename and not recipe.rename_pattern
     if source.unnamed and names_all:
         raise InputError("The source's arrays have no names. Give --into, or a recipe's [rename].")
@@ -72,7 +72,7 @@ def _joint_of(recipe: Recipe, name: str) -> int | None:
     return next((n for n, x in numbered if part in x.parts and matches(x.layers, whole)), None)
 
 
-def _sized(joint: Joint, name: str, members: dict[str, Layer]) -> Joint:
+def _sized(joint: Joint, name: str, members: dict[str, WeightLayer]) -> Joint:
     if absent := [part for part in joint.parts if part not in members]:
         raise InputError(f"The recipe renames no layer to {name}:{absent[0]}.")
     layers = [members[part] for part in joint.parts]
@@ -82,7 +82,7 @@ def _sized(joint: Joint, name: str, members: dict[str, Layer]) -> Joint:
 
 
 def _blank_entry(
-    layer: Layer,
+    layer: WeightLayer,
     name: str,
     convention: Convention,
     variables: dict[str, ir.TensorProtocol],

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv import passes
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.commands.transplant.parts.stated import repeated
 from irconv.commands.transplant.patterns import matches
 from irconv.commands.transplant.recipe import Edit
@@ -18,9 +18,9 @@ from irconv.graph.dims import static_dims
 from irconv.graph.read import attr, is_stored
 from irconv.graph.tensors import derived
 from irconv.passes.channels import layer as channels
-from irconv.passes.channels.pictures import COLOUR, Pictures
+from irconv.passes.channels.images import COLOUR, ImageAxes
 
-Note = tuple[Layer, str]
+Note = tuple[WeightLayer, str]
 
 
 def apply_edits(source: Network, edits: Sequence[Edit]) -> Iterator[Note]:
@@ -46,7 +46,7 @@ def apply_edits(source: Network, edits: Sequence[Edit]) -> Iterator[Note]:
             )
 
 
-def _reorder_rows(layer: Layer, order: Sequence[int], done: set[ir.Value]) -> None:
+def _reorder_rows(layer: WeightLayer, order: Sequence[int], done: set[ir.Value]) -> None:
     """A row is an output: its weights, its bias and its norm move together."""
     for part in filter(None, (layer, layer.norm)):
         for role, value in part.weights.items():
@@ -57,14 +57,14 @@ def _reorder_rows(layer: Layer, order: Sequence[int], done: set[ir.Value]) -> No
                 value.const_value = derived(take, value)
 
 
-def adopt_operator(sketched: Layer, known: Layer) -> None:
+def adopt_operator(sketched: WeightLayer, known: WeightLayer) -> None:
     """A shape does not tell a convolution from a transposed one, nor its groups: a graph does."""
     if sketched.kind in ("Conv", "ConvTranspose") and known.kind in ("Conv", "ConvTranspose"):
         sketched.node.op_type = known.kind
         sketched.node.attributes["group"] = ir.AttrInt64("group", attr(known.node, "group", 1))
 
 
-def epsilon_to_fold(norm: Layer) -> float:
+def epsilon_to_fold(norm: WeightLayer) -> float:
     """That of a norm whose statistics are to become a part of other weights."""
     epsilon: float = attr(norm.node, "epsilon", 1e-5)
     if norm.is_sketch and norm.epsilon is None:
@@ -76,11 +76,11 @@ def epsilon_to_fold(norm: Layer) -> float:
     return epsilon
 
 
-def fuse_norms(source: Network, layers: Iterable[Layer]) -> list[Note]:
+def fuse_norms(source: Network, layers: Iterable[WeightLayer]) -> list[Note]:
     """Fold the norm of each of these layers into it."""
     norms = {layer: layer.norm for layer in layers if layer.norm}
     for layer, norm in norms.items():
-        seen = channels.Layer.of(layer.node)
+        seen = channels.MixingLayer.of(layer.node)
         if seen and seen.outputs != np.prod(norm.shape) and norm.is_sketch:
             raise InputError(f"The norm of {layer} has {np.prod(norm.shape)} channels.")
         epsilon_to_fold(norm)
@@ -97,23 +97,23 @@ def fuse_norms(source: Network, layers: Iterable[Layer]) -> list[Note]:
     return notes
 
 
-def image_inputs(source: Network, patterns: Sequence[str]) -> Pictures:
+def image_inputs(source: Network, patterns: Sequence[str]) -> ImageAxes:
     """The inputs of the sketched layers that the recipe says read the image."""
-    pictures = {}
+    images = {}
     for layer in source.layers:
         if matches(patterns, layer.name):
             if not layer.is_major or (layer.inputs[0].shape or (0, 0))[1] not in COLOUR:
                 raise InputError(f"`image_layers` has {layer}, which reads no colour image.")
-            pictures[layer.inputs[0].name or ""] = 1
-    if not pictures:
+            images[layer.inputs[0].name or ""] = 1
+    if not images:
         raise InputError(
             "--swap-rb needs to know which layers read the image, and there is no graph to tell.\n"
             "Name them in a recipe, as `image_layers`."
         )
-    return pictures
+    return images
 
 
-def swap_channels(model: ir.Model, pictures: Pictures | None = None) -> list[ir.Value]:
+def swap_channels(model: ir.Model, images: ImageAxes | None = None) -> list[ir.Value]:
     """Swap red and blue in the weights alone, and return those that changed."""
 
     def wiring() -> list[list[object]]:
@@ -124,7 +124,7 @@ def swap_channels(model: ir.Model, pictures: Pictures | None = None) -> list[ir.
 
     before = wiring()
     tensors = {value: value.const_value for value in model.graph.initializers.values()}
-    passes.swap_rb(model, pictures)
+    passes.swap_rb(model, images)
     if wiring() != before:
         raise UnsupportedError(
             "--swap-rb would have to change this network, and a transplant changes only weights.\n"

@@ -24,7 +24,7 @@ from irconv.graph.dataflow import downstream
 from irconv.graph.dims import rank
 from irconv.graph.edit import remove_unused
 from irconv.graph.indices import RESHAPES
-from irconv.graph.read import Array, all_values, behind, is_op, required
+from irconv.graph.read import Array, all_values, is_op, required, upstream_of
 
 _AGREEING = 1e-3
 _SOFTMAX = ("Softmax", "LogSoftmax")
@@ -168,7 +168,7 @@ def _around_softmax(source: ir.Value, target: ir.Value, *, quietly: bool = False
 
 
 def _logits(value: ir.Value) -> ir.Value | None:
-    node = behind(value, *RESHAPES).producer()
+    node = upstream_of(value, *RESHAPES).producer()
     return required(node) if node and is_op(node, *_SOFTMAX) else None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from irconv.commands.transplant.features import channels_last_order, feature_order
-from irconv.commands.transplant.layers import DENSE, Layer, Network
+from irconv.commands.transplant.layers import DENSE, Network, WeightLayer
 from irconv.commands.transplant.recipe import Edit
 from irconv.errors import InputError
 from irconv.graph.read import Array
@@ -17,20 +17,26 @@ class Flattening:
     def __init__(self, source: Network, target: Network, edits: Sequence[Edit]) -> None:
         self._source, self._target, self._edits = source, target, edits
 
-    def picks(self, source: Layer, target: Layer) -> Array | None:
+    def picks(self, source: WeightLayer, target: WeightLayer) -> Array | None:
         """For each feature that the target's layer reads, the source's. None if they agree."""
         is_stated = source.input_order is not None or target.input_order is not None
         if source.is_major and DENSE not in (source.kind, target.kind) and not is_stated:
             return None
-        mine = self._order(source, self._source, target, source)
-        theirs = self._order(target, self._target, source, source)
-        if mine is None:
-            picks = theirs
+        source_order = self._order(source, self._source, target, source)
+        target_order = self._order(target, self._target, source, source)
+        if source_order is None:
+            picks = target_order
         else:
-            picks = np.argsort(mine) if theirs is None else np.argsort(mine)[theirs]
+            picks = (
+                np.argsort(source_order)
+                if target_order is None
+                else np.argsort(source_order)[target_order]
+            )
         return None if picks is None or (np.diff(picks) == 1).all() else picks
 
-    def _order(self, layer: Layer, own: Network, other: Layer, source: Layer) -> Array | None:
+    def _order(
+        self, layer: WeightLayer, own: Network, other: WeightLayer, source: WeightLayer
+    ) -> Array | None:
         """As `feature_order`. Without a graph, the `other` of the pair or the recipe tells."""
         if layer.input_order is not None or other.input_order is not None:
             return layer.input_order
@@ -47,7 +53,7 @@ class Flattening:
         channels = self._flattened_channels(source)
         return channels_last_order(source.shape[1], channels) if channels else None
 
-    def _flattened_channels(self, dense: Layer) -> int | None:
+    def _flattened_channels(self, dense: WeightLayer) -> int | None:
         """With no graph, only the recipe tells what image a dense layer reads, if any."""
         features = dense.shape[1]
         for edit in self._edits:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.commands.transplant.recipe import Edit, Recipe
 from irconv.errors import InputError
 from irconv.wording import some_of
@@ -20,7 +20,7 @@ _BARE_ARRAYS = "theano"
 
 
 def undecided_layers(
-    source_format: str, network: Network, used: Mapping[Layer, Sequence[str]], recipe: Recipe
+    source_format: str, network: Network, used: Mapping[WeightLayer, Sequence[str]], recipe: Recipe
 ) -> list[str]:
     """The layers for which a flip matters, if neither the file nor the recipe tells of one.
 
@@ -51,7 +51,7 @@ def _are_pytorch_keys(keys: Sequence[str]) -> bool:
     return any(key.endswith(".weight") for key in keys)
 
 
-def _is_symmetric(layer: Layer) -> bool:
+def _is_symmetric(layer: WeightLayer) -> bool:
     tensor = layer.operands["weight"].const_value
     assert tensor is not None
     weight = tensor.numpy()

@@ -29,19 +29,21 @@ def with_target_inputs(source: Source, target: Network, reading: Reading, recipe
     share_layout(source.graph.model, target.model)
     ports, shapes = source.graph.model.graph.inputs, {}
     pairs = match_ports(target.model.graph.inputs, ports)
-    for theirs, mine in pairs.items():
-        own, wanted = dims(mine) or (), dims(theirs) or ()
+    for target_input, source_input in pairs.items():
+        own, wanted = dims(source_input) or (), dims(target_input) or ()
         if not sizes_fit(own, wanted) and len(own) == len(wanted):
             sizes = [b if isinstance(b, int) else a for a, b in zip(own, wanted, strict=True)]
-            perm = metadata.perm(mine) or range(len(own))
-            shapes[mine.name or ""] = tuple(sizes[perm.index(axis)] for axis in range(len(own)))
-    spare = [port.name or "" for port in ports if port not in pairs.values()]
+            perm = metadata.perm(source_input) or range(len(own))
+            shapes[source_input.name or ""] = tuple(
+                sizes[perm.index(axis)] for axis in range(len(own))
+            )
+    unused = [port.name or "" for port in ports if port not in pairs.values()]
     changed = dataclasses.replace(
         reading,
         input_shapes=reading.input_shapes or shapes,
-        spare_inputs=tuple(spare) if source.format == "huggingface" else (),
+        unused_inputs=tuple(unused) if source.format == "huggingface" else (),
     )
-    if changed.spare_inputs or changed.input_shapes != reading.input_shapes:
+    if changed.unused_inputs or changed.input_shapes != reading.input_shapes:
         with suppress(Error):  # the check will say that the inputs differ
             return Source(load.read(changed), recipe)
     return source

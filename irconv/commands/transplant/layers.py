@@ -45,12 +45,12 @@ _OPERANDS: dict[str, dict[int, str]] = {
 
 
 @dataclass(eq=False)
-class Layer:
+class WeightLayer:
     """One node with weights, or a Mul and the Add after it."""
 
     name: str
     nodes: list[ir.Node]
-    norm: Layer | None = None
+    norm: WeightLayer | None = None
     """The batch norm, or scale and shift, that alone reads this layer's result."""
     epsilon: float | None = None
     is_sketch: bool = False
@@ -62,7 +62,7 @@ class Layer:
     """Those of the joint weight that it was cut from."""
     input_order: Array | None = None
     """For each feature that it reads, its place in the order that both networks share."""
-    unread: set[Layer] = field(default_factory=set)
+    unread: set[WeightLayer] = field(default_factory=set)
     """The parts of a joint layer before it that it does not read."""
 
     @property
@@ -124,7 +124,7 @@ class Layer:
 @dataclass
 class Network:
     model: ir.Model
-    layers: list[Layer]
+    layers: list[WeightLayer]
     """In order. A norm that follows a layer is not listed by itself."""
     has_graph: bool = True
     is_channels_last: bool = False
@@ -139,7 +139,7 @@ class Network:
     as_read: ir.Model | None = None
     """The graph that `model` was made of."""
 
-    def all_layers(self) -> Iterator[Layer]:
+    def all_layers(self) -> Iterator[WeightLayer]:
         for layer in self.layers:
             yield from filter(None, (layer, layer.norm))
 
@@ -188,12 +188,12 @@ def _compute_weight(b: Builder, node: ir.Node) -> list[ir.Value] | None:
     return [b.stored(layer_name(node), t, Role.PARAMETER) for t in tensors] if tensors else None
 
 
-def _find_layers(model: ir.Model) -> Iterator[Layer]:
+def _find_layers(model: ir.Model) -> Iterator[WeightLayer]:
     taken, computed = set[ir.Node](), from_inputs(model)
     for node in model.graph.all_nodes():
         if node in taken or not _is_layer(node):
             continue
-        layer = Layer(layer_name(node), [node])
+        layer = WeightLayer(layer_name(node), [node])
         after = sole_reader(node.outputs[0])
         if is_op(node, "Mul") and after and is_op(after, "Add") and _is_layer(after):
             layer.nodes.append(after)
@@ -221,7 +221,7 @@ def _is_layer(node: ir.Node) -> bool:
     return (Role.PARAMETER in roles or has_statistics) and (not is_weight_alone or _is_lookup(node))
 
 
-def _name_apart(layers: list[Layer]) -> None:
+def _name_apart(layers: list[WeightLayer]) -> None:
     """A layer of several nodes, or a weight that is in no layer, goes by its tensors' names."""
     users: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for layer in layers:
@@ -232,10 +232,10 @@ def _name_apart(layers: list[Layer]) -> None:
             layer.name = split_name(layer.keys[0], {})[0]
 
 
-def _attach_norms(layers: list[Layer]) -> list[Layer]:
+def _attach_norms(layers: list[WeightLayer]) -> list[WeightLayer]:
     norms = {layer.node: layer for layer in layers if layer.kind == NORM}
     for layer in layers:
-        seen = channels.Layer.of(layer.node)
+        seen = channels.MixingLayer.of(layer.node)
         reader = sole_reader(layer.node.outputs[0])
         if seen and reader and reader in norms and _is_along(norms[reader], seen.output_axis):
             layer.norm = norms[reader]
@@ -243,7 +243,7 @@ def _attach_norms(layers: list[Layer]) -> list[Layer]:
     return [layer for layer in layers if layer not in attached]
 
 
-def _is_along(norm: Layer, axis: int) -> bool:
+def _is_along(norm: WeightLayer, axis: int) -> bool:
     if is_op(norm.node, "BatchNormalization"):
         return axis == 1
     x = norm.inputs[0]

@@ -14,7 +14,7 @@ from irconv.commands.transplant.described import described_by
 from irconv.commands.transplant.destination import Destination
 from irconv.commands.transplant.flipping import undecided_layers
 from irconv.commands.transplant.inputs import share_layout
-from irconv.commands.transplant.layers import NORM, Layer, Network
+from irconv.commands.transplant.layers import NORM, Network, WeightLayer
 from irconv.commands.transplant.matching.pairs import Choices
 from irconv.commands.transplant.parts.stated import cut_joints
 from irconv.commands.transplant.placement import Filling, rebuilt, variables_in
@@ -36,7 +36,7 @@ class Plan:
     ) -> None:
         """`to` is the format of the target's framework."""
         self.recipe, self.source_variables = recipe, source.variables
-        self.notes: dict[Layer, list[str]] = defaultdict(list)
+        self.notes: dict[WeightLayer, list[str]] = defaultdict(list)
         """What was done to each source layer."""
         self.copied: list[str] = []
         """The keys of the tensors that are in no matched layer, and came over by name."""
@@ -82,7 +82,7 @@ class Plan:
     def can_be_checked(self) -> bool:
         return self.source.has_graph and self.target.has_graph
 
-    def is_filled(self, layer: Layer) -> bool:
+    def is_filled(self, layer: WeightLayer) -> bool:
         return all(map(self.filling.is_whole, layer.keys))
 
     def tensors(self) -> dict[str, Array]:
@@ -115,12 +115,12 @@ class Plan:
         if target:
             self.matching.pairs = {t: s for t, s in self.matching.pairs.items() if s not in norms}
         if recipe.swap_rb and not (target and self._swaps_in(target)):
-            pictures = None if source.has_graph else edits.image_inputs(source, recipe.image_layers)
-            changed = set(edits.swap_channels(source.model, pictures))
+            images = None if source.has_graph else edits.image_inputs(source, recipe.image_layers)
+            changed = set(edits.swap_channels(source.model, images))
             swapped = [x for x in source.layers if changed.intersection(x.weights.values())]
             self._note((layer, "red and blue swapped") for layer in swapped)
 
-    def _to_fuse(self, target: Network) -> Iterator[Layer]:
+    def _to_fuse(self, target: Network) -> Iterator[WeightLayer]:
         """The source layers whose norm is to go, or has no place of its own."""
         matching = self.matching
         has_vacancy = any(x.kind == NORM for x in matching.free_targets(target.layers))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
-from irconv.commands.transplant.layers import Layer
+from irconv.commands.transplant.layers import WeightLayer
 from irconv.commands.transplant.parts.stated import with_derived_parts
 from irconv.commands.transplant.placement import variables_in
 from irconv.commands.transplant.plan import Plan
@@ -80,13 +80,13 @@ def filled(plan: Plan) -> list[Filled]:
     return [*entries.values(), *copies, *(Filled(k, "(the recipe)", [k], []) for k in plan.added)]
 
 
-def _keys(plan: Plan, layer: Layer) -> list[str]:
+def _keys(plan: Plan, layer: WeightLayer) -> list[str]:
     """With the length of a weight that is normed."""
     normed = (x for x in plan.target.weight_norms if variables_in(x.direction).keys() & layer.keys)
     return [*layer.keys, *(key for weight in normed for key in variables_in(weight.length))]
 
 
-def _why_left(plan: Plan, layer: Layer) -> str:
+def _why_left(plan: Plan, layer: WeightLayer) -> str:
     if mismatch := plan.matching.shape_mismatches.get(layer):
         return f"{mismatch} does not fit"
     if neighbours := plan.matching.neighbours.get(layer):
@@ -95,7 +95,7 @@ def _why_left(plan: Plan, layer: Layer) -> str:
 
 
 def _gathered(entries: Iterable[Omitted]) -> Iterator[Omitted]:
-    """The layers that only follow a misfit are one entry, so that the misfit stands out."""
+    """The layers that only follow an unmatched one are one entry, so that it stands out."""
     later = []
     for entry in entries:
         if entry.reason == _FOLLOWS:
@@ -167,7 +167,7 @@ def _dropped(plan: Plan) -> Iterator[Omitted]:
         yield Omitted(some_of(others, 1), others, "no weights")
 
 
-def _is_missed(plan: Plan, layer: Layer) -> bool:
+def _is_missed(plan: Plan, layer: WeightLayer) -> bool:
     """A batch norm that vanishes from among the layers that are kept changes their results."""
     if plan.can_be_checked or "variance" not in layer.weights:
         return False

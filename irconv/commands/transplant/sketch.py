@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from irconv.commands.transplant import words
 from irconv.commands.transplant.entries import Entry
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.errors import InputError
 from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import static_dims
@@ -29,7 +29,7 @@ class Sketch:
             self._b.model, [], has_graph=False, is_channels_last=convention.filters == "hwio"
         )
 
-    def add(self, entry: Entry, epsilon: float | None = None) -> Layer:
+    def add(self, entry: Entry, epsilon: float | None = None) -> WeightLayer:
         b = self._b
         with b.layer(entry.name):
             values = {role: b.parameter(role, tensor) for role, tensor in entry.tensors.items()}
@@ -53,7 +53,7 @@ class Sketch:
         self._b.graph.append(node)
         return node
 
-    def _major(self, entry: Entry, values: Mapping[str, ir.Value]) -> Layer:
+    def _major(self, entry: Entry, values: Mapping[str, ir.Value]) -> WeightLayer:
         weight, bias = self._arranged(values["weight"], entry.word), values.get("bias")
         first, second, *window = static_dims(weight)
         op_type, attributes = ("Conv", {}) if window else ("Gemm", {"transB": 1})
@@ -62,7 +62,7 @@ class Sketch:
             op_type, attributes, second = "ConvTranspose", {"group": outputs // second}, first
         x = self._input(["batch", second, *(f"size_{axis}" for axis in range(len(window)))])
         node = self._node(op_type, x, weight, *filter(None, [bias]), **attributes)
-        return Layer(entry.name, [node], is_sketch=True)
+        return WeightLayer(entry.name, [node], is_sketch=True)
 
     def _arranged(self, weight: ir.Value, word: str) -> ir.Value:
         """With outputs first, then inputs, then the window."""
@@ -86,7 +86,7 @@ class Sketch:
 
     def _norm(
         self, entry: Entry, x: ir.Value, values: Mapping[str, ir.Value], epsilon: float | None
-    ) -> Layer | None:
+    ) -> WeightLayer | None:
         given = {role: values[role] for role in words.NORM_ROLES if role in values}
         if not given:
             return None
@@ -103,4 +103,4 @@ class Sketch:
         ]
         assumed = self._convention.epsilon if epsilon is None else epsilon
         node = self._node("BatchNormalization", x, *operands, epsilon=float(assumed or 0))
-        return Layer(entry.name, [node], epsilon=epsilon, is_sketch=True)
+        return WeightLayer(entry.name, [node], epsilon=epsilon, is_sketch=True)

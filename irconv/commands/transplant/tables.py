@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from irconv.commands.transplant.placement import element_numbers, variables_in
 from irconv.graph.indices import RESHAPES
-from irconv.graph.read import array, behind, is_op, producer, required
+from irconv.graph.read import array, is_op, producer, required, upstream_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def table_of(node: ir.Node, weight: ir.Value, from_inputs: Container[str]) -> Ta
 
 
 def _starts_at_zero(indices: ir.Value) -> bool:
-    indices = behind(indices, *RESHAPES, "Cast", "Expand", "Tile")
+    indices = upstream_of(indices, *RESHAPES, "Cast", "Expand", "Tile")
     if cut := producer(indices, "Slice"):
         return all(_starts_at_zero(required(cut, index)) for index in (0, 1))
     counting = producer(indices, "Range")

@@ -9,7 +9,7 @@ import numpy as np
 
 from irconv.commands.transplant.edits import epsilon_to_fold
 from irconv.commands.transplant.flattening import Flattening
-from irconv.commands.transplant.layers import RECURRENT, Layer, Network
+from irconv.commands.transplant.layers import RECURRENT, Network, WeightLayer
 from irconv.commands.transplant.placement import Filling, element_numbers
 from irconv.commands.transplant.recipe import Recipe
 from irconv.commands.transplant.tables import Table
@@ -25,10 +25,10 @@ _NEUTRAL = {"bias": 0, "peepholes": 0, "scale": 1, "shift": 0, "mean": 0, "varia
 class Block:
     """A layer and its norm, on both sides. A target's norm with no source does nothing."""
 
-    source: Layer
-    target: Layer
-    source_norm: Layer | None = None
-    target_norm: Layer | None = None
+    source: WeightLayer
+    target: WeightLayer
+    source_norm: WeightLayer | None = None
+    target_norm: WeightLayer | None = None
     notes: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     """The source's roles that the target has no place for."""
@@ -47,8 +47,8 @@ class Transfer:
         wanted = block.target.weights | (block.target_norm.weights if block.target_norm else {})
         is_guessed = block.source.is_sketch or block.target.is_sketch
         if is_guessed and len(block.source.weights) == len(wanted) == 1:
-            [mine], [theirs] = block.source.weights, wanted
-            given = {theirs: given[mine]}
+            [origin], [destination] = block.source.weights, wanted
+            given = {destination: given[origin]}
         self._reorder_features(block, given)
         if not self._has_epsilon:
             _require_plain_variance(block)
@@ -96,7 +96,7 @@ class Transfer:
         block.notes.append("flattened in another order" if is_flattened else "inputs reordered")
 
 
-def _arrays(layer: Layer | None) -> dict[str, Array]:
+def _arrays(layer: WeightLayer | None) -> dict[str, Array]:
     operands = layer.operands.items() if layer else ()
     return {role: v.const_value.numpy() for role, v in operands if v.const_value is not None}
 
@@ -114,18 +114,18 @@ def _require_plain_variance(block: Block) -> None:
 
 def _fit_norm(block: Block, given: dict[str, Array], wanted: set[str]) -> None:
     """Rewrite the source's bias and norm, exactly, in the roles that the target has."""
-    mine = block.source_norm or block.source
-    theirs = block.target_norm or block.target
+    origin = block.source_norm or block.source
+    destination = block.target_norm or block.target
     if wanted.isdisjoint(NORM_ROLES):
         return
-    own_epsilon = mine.epsilon if "variance" in given else 0.0
+    own_epsilon = origin.epsilon if "variance" in given else 0.0
     scale = given.get("scale", np.float64(1)).ravel()
     if "variance" in given and "variance" not in wanted:
-        epsilon = epsilon_to_fold(mine)
+        epsilon = epsilon_to_fold(origin)
         scale = scale / np.sqrt(given.pop("variance").ravel().astype(np.float64) + epsilon)
         given["shift"] = np.ravel(given.get("shift", 0)) - scale * given.pop("mean").ravel()
         given["scale"] = scale
-        block.notes += ["statistics folded into scale and shift"] * ("variance" in mine.weights)
+        block.notes += ["statistics folded into scale and shift"] * ("variance" in origin.weights)
     if "bias" in given and "bias" not in wanted and "mean" in wanted:
         given["mean"] = np.ravel(given.get("mean", 0)) - given.pop("bias").ravel()
         block.notes.append("bias moved into the norm")
@@ -133,13 +133,13 @@ def _fit_norm(block: Block, given: dict[str, Array], wanted: set[str]) -> None:
         given["shift"] = np.ravel(given.get("shift", 0)) + scale * given.pop("bias").ravel()
         block.notes.append("bias moved into the norm")
     # Between two graphs, another epsilon is another network, and is for the check to judge.
-    if "variance" not in wanted or ("variance" in given and not mine.is_sketch):
+    if "variance" not in wanted or ("variance" in given and not origin.is_sketch):
         return
-    if own_epsilon is None or theirs.epsilon is None:
+    if own_epsilon is None or destination.epsilon is None:
         return
-    if not math.isclose(own_epsilon, theirs.epsilon, rel_tol=1e-6):
-        variance = given.get("variance", np.ones(theirs.shape)).astype(np.float64)
-        given["variance"] = variance + own_epsilon - theirs.epsilon
+    if not math.isclose(own_epsilon, destination.epsilon, rel_tol=1e-6):
+        variance = given.get("variance", np.ones(destination.shape)).astype(np.float64)
+        given["variance"] = variance + own_epsilon - destination.epsilon
         block.notes.append("variance makes up for the target's epsilon")
 
 

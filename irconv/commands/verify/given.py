@@ -15,7 +15,7 @@ from irconv.checking.samples.given import read_expected, read_sample
 from irconv.checking.subject import Recording, Sample, Subject, in_source_layout
 from irconv.edits import Edits
 from irconv.errors import InputError
-from irconv.files.pictures import is_picture
+from irconv.files.images import is_image
 from irconv.graph import metadata
 from irconv.graph.build import Builder, new_model
 from irconv.graph.dims import dims, rank
@@ -26,7 +26,7 @@ from irconv.options import Checking
 
 
 def sample_for(model: ir.Model, edits: Edits | None, options: Checking) -> Sample | None:
-    if options.sample is None or is_picture(options.sample):
+    if options.sample is None or is_image(options.sample):
         sample = read_sample(options, model, edits)
     else:
         sample = _in_any_layout(model, options)

@@ -20,7 +20,7 @@ from irconv.passes.channels.changes import Changes
 
 
 @dataclass(frozen=True)
-class Layer:
+class MixingLayer:
     node: ir.Node
     input_axis: int
     """The axis of the first input that holds the channels."""
@@ -30,7 +30,7 @@ class Layer:
     groups: int = 1
 
     @classmethod
-    def of(cls, node: ir.Node) -> Layer | None:
+    def of(cls, node: ir.Node) -> MixingLayer | None:
         """None for any other node. The weight may be computed; see `is_foldable`."""
         weight = operand(node, 1)
         if is_op(node, "Conv", "ConvTranspose"):

@@ -11,15 +11,15 @@ from irconv.errors import InputError
 from irconv.graph.dims import dims, is_static
 from irconv.graph.read import Array
 from irconv.passes.channels.flow import along
-from irconv.passes.channels.pictures import Pictures, find_pictures
+from irconv.passes.channels.images import ImageAxes, find_images
 
 
-def find_normalised(model: ir.Model, mean: ArrayLike, std: ArrayLike) -> Pictures:
+def find_normalised(model: ir.Model, mean: ArrayLike, std: ArrayLike) -> ImageAxes:
     """The inputs that these statistics are for."""
     for flag, statistic in ("--mean", np.asarray(mean)), ("--std", np.asarray(std)):
         if statistic.ndim == 1 and statistic.size > 1:
-            return find_pictures(model, flag, [statistic.size])
-    return find_pictures(model, "--mean or --std")
+            return find_images(model, flag, [statistic.size])
+    return find_images(model, "--mean or --std")
 
 
 def fitted(statistic: ArrayLike, flag: str, port: ir.Value, axis: int) -> Array:

@@ -10,7 +10,7 @@ from irconv.graph.edit import remove_unused, replace_node
 from irconv.graph.metadata import Role, role
 from irconv.graph.modules import pinned_weights
 from irconv.graph.moves import MOVES, moved, moved_inputs
-from irconv.graph.read import behind, is_op, is_stored, producer, required, sole_reader
+from irconv.graph.read import is_op, is_stored, producer, required, sole_reader, upstream_of
 from irconv.graph.training import freeze, is_frozen
 
 
@@ -50,7 +50,7 @@ def _cast_last(model: ir.Model) -> None:
         cast = producer(required(node), "Cast") if is_op(node, "Reshape", "Transpose") else None
         if cast is None or cast.graph is not node.graph:
             continue
-        is_weight = _is_learned(behind(required(cast), "Reshape", "Transpose"))
+        is_weight = _is_learned(upstream_of(required(cast), "Reshape", "Transpose"))
         if is_weight and sole_reader(cast.outputs[0]) and not _widens(cast):
             b = Builder(model, node)
             move = b.like(node, required(cast), *node.inputs[1:])

@@ -115,10 +115,10 @@ def one_direction(op: NodeOps, x: Expr, *others: Expr | None, direction: str, **
     ]
     results = []
     for side, name in enumerate(("forward", "reverse")):
-        mine = activations[side * count :][:count]
-        changes: dict[str, Any] = {"direction": name, "activations": [a.name for a in mine]}
+        of_side = activations[side * count :][:count]
+        changes: dict[str, Any] = {"direction": name, "activations": [a.name for a in of_side]}
         for key in "alpha", "beta":
-            numbers = [a.parameters[key] for a in mine if key in a.parameters]
+            numbers = [a.parameters[key] for a in of_side if key in a.parameters]
             changes[f"activation_{key}"] = numbers or None
         results.append(op.again(x, *(pair[side] for pair in halves), **changes))
     return [op.concat(pair, int(i == 0)) for i, pair in enumerate(zip(*results, strict=True))]

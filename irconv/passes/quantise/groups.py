@@ -10,7 +10,16 @@ import onnx_ir as ir
 from irconv.graph.dims import dims, rank
 from irconv.graph.expr import FLOAT
 from irconv.graph.metadata import Role, layer_name, role
-from irconv.graph.read import attr, behind, is_op, is_stored, operand, required, scalar, sole_reader
+from irconv.graph.read import (
+    attr,
+    is_op,
+    is_stored,
+    operand,
+    required,
+    scalar,
+    sole_reader,
+    upstream_of,
+)
 
 KEEPING_SCALE = frozenset(
     {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Dropout", "Slice"}
@@ -68,7 +77,7 @@ def weight_place(node: ir.Node) -> int | None:
     if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or is_stored(node.inputs[0]):
         return None
     weight = required(node, 1)
-    is_weight = is_stored(behind(weight, "Transpose")) and 0 not in (dims(weight) or ())
+    is_weight = is_stored(upstream_of(weight, "Transpose")) and 0 not in (dims(weight) or ())
     return 1 if is_weight and (node.op_type != "MatMul" or rank(weight) == 2) else None
 
 

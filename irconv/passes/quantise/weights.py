@@ -14,7 +14,7 @@ from irconv.graph.edit import remove_unused
 from irconv.graph.expr import FLOAT, Ops
 from irconv.graph.metadata import IS_DYNAMIC, Role, layer_name
 from irconv.graph.quantisation import Quantisation
-from irconv.graph.read import Array, array, attr, behind, is_op, is_stored, producer, required
+from irconv.graph.read import Array, array, attr, is_op, is_stored, producer, required, upstream_of
 from irconv.graph.tensors import lazy
 
 from .groups import weight_place
@@ -62,7 +62,7 @@ class Weights:
 
     def levels(self, b: Builder, weight: ir.Value, quantisation: Quantisation) -> ir.Value:
         if (key := (weight, quantisation)) not in self._levels:
-            stored = behind(weight, "Transpose")
+            stored = upstream_of(weight, "Transpose")
             assert stored.const_value is not None
             tensor, perm = stored.const_value, _order(weight)
 
@@ -105,7 +105,7 @@ def dynamic_layers(model: ir.Model) -> dict[ir.Node, list[int]]:
     found = {}
     for node in model.graph.all_nodes():
         places = [1, 2] if is_op(node, "LSTM", "GRU", "RNN") else [weight_place(node)]
-        weights = {n: behind(required(node, n), "Transpose") for n in places if n is not None}
+        weights = {n: upstream_of(required(node, n), "Transpose") for n in places if n is not None}
         tensors = [x.const_value for x in weights.values() if is_stored(x) and x.dtype == FLOAT]
         if len(tensors) == len(places) and sum(x.size for x in tensors if x) >= _FEW:
             found[node] = list(weights)

@@ -11,13 +11,13 @@ from irconv.graph.metadata import Role, layer_name, role
 from irconv.graph.patterns import match, op
 from irconv.graph.read import (
     attr,
-    behind,
     is_op,
     is_stored,
     operand,
     producer,
     required,
     sole_reader,
+    upstream_of,
 )
 
 from .norms import is_learned, is_per_channel
@@ -75,7 +75,7 @@ def _add_bias(b: Builder, node: ir.Node) -> ir.Value | None:
 
 def _is_weight(value: ir.Value) -> bool:
     """Under mixed precision, it is cast as it is used."""
-    return is_learned(behind(value, "Transpose", "Cast"))
+    return is_learned(upstream_of(value, "Transpose", "Cast"))
 
 
 def _is_matrix(value: ir.Value) -> bool:

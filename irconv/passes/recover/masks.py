@@ -18,7 +18,7 @@ from irconv.graph.edit import rewrite
 from irconv.graph.metadata import is_filler
 from irconv.graph.modules import scope
 from irconv.graph.patterns import Pattern, match, op
-from irconv.graph.read import attr, behind, ints, is_op, operand, producer, required, scalar
+from irconv.graph.read import attr, ints, is_op, operand, producer, required, scalar, upstream_of
 
 
 def share_positions(model: ir.Model) -> bool:
@@ -103,7 +103,9 @@ def always_true(b: Builder, node: ir.Node) -> ir.Value | None:
     for index in 0, 1:
         true, other = required(node, index), required(node, 1 - index)
         test = producer(true, "GreaterOrEqual")
-        is_position = test and _counts_from_zero(behind(required(test), "Unsqueeze", "Reshape"))
+        is_position = test and _counts_from_zero(
+            upstream_of(required(test), "Unsqueeze", "Reshape")
+        )
         if _is_all(true, True) or (test and is_position and _is_all(required(test, 1), 0)):
             return other if dims(other) == sizes else b.Expand(other, b.Shape(true))
     return None
@@ -114,12 +116,12 @@ def late_expansion(b: Builder, node: ir.Node) -> ir.Value | None:
     if is_op(node, "Where") and rank(required(node, 1)) == rank(required(node, 2)) == 0:
         if (spread := producer(required(node), "Expand")) is None:
             return None
-        if (condition := behind(required(spread), "Expand")).const_value is not None:
+        if (condition := upstream_of(required(spread), "Expand")).const_value is not None:
             return None  # folding would hide which keys are visible
         return b.Expand(b.Where(condition, *node.inputs[1:]), b.Shape(required(node)))
     if not is_op(node, "Add") or not producer(mask := required(node, 1), "Expand"):
         return None
-    small, sizes = behind(mask, "Expand"), dims(required(node))
+    small, sizes = upstream_of(mask, "Expand"), dims(required(node))
     is_idle = producer(small, "Where") and sizes is not None and sizes == dims(node.outputs[0])
     return b.Add(required(node), small) if is_idle else None
 
@@ -128,7 +130,7 @@ def idle_choice(b: Builder, node: ir.Node) -> ir.Value | None:
     """Where(whether a query sees any key, y, 0), if each does."""
     if not is_op(node, "Where"):
         return None
-    condition, chosen = behind(required(node), "Cast", "ReduceMax"), required(node, 1)
+    condition, chosen = upstream_of(required(node), "Cast", "ReduceMax"), required(node, 1)
     has_shape = dims(chosen) is not None and dims(chosen) == dims(node.outputs[0])
     return chosen if has_shape and _is_all(condition, True) else None
 
@@ -155,4 +157,4 @@ def idle_guard(b: Builder, node: ir.Node) -> ir.Value | None:
 
 
 def _is_all(value: ir.Value, number: int) -> bool:
-    return is_filler(behind(value, "Expand"), number)
+    return is_filler(upstream_of(value, "Expand"), number)

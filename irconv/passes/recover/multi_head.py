@@ -19,12 +19,12 @@ from irconv.graph.modules import common_scope, scope, set_scope, to_scope
 from irconv.graph.read import (
     Array,
     array,
-    behind,
     operand,
     producer,
     required,
     scalar,
     sole_reader,
+    upstream_of,
 )
 from irconv.graph.tensors import derived
 from irconv.graph.training import freeze, is_frozen, marked
@@ -56,7 +56,7 @@ def recover_multi_head_attention(model: ir.Model) -> None:
 
 def _multi_head(b: Builder, node: ir.Node) -> ir.Value | None:
     last = (
-        behind(required(node), *RESHAPES, "Transpose").producer()
+        upstream_of(required(node), *RESHAPES, "Transpose").producer()
         if functions.is_linear(node)
         else None
     )
@@ -157,7 +157,7 @@ def _sequence(
     """The layer's input as (batch, length, features)."""
     x, sizes = required(projection.layer), dims(heads) or ()
     features = (dims(x) or ())[-1:]
-    x = x if rank(x) == 3 else behind(x, "Reshape", "Flatten")
+    x = x if rank(x) == 3 else upstream_of(x, "Reshape", "Flatten")
     batch, length = sizes[0], sizes[length_axis]
     if not projection.is_time_first and dims(x) == (batch, length, *features):
         return x

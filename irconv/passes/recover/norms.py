@@ -12,7 +12,6 @@ from irconv.graph.metadata import LAYER, Role, is_filler, layer_name, role
 from irconv.graph.patterns import match, op
 from irconv.graph.read import (
     attr,
-    behind,
     ints,
     is_op,
     operand,
@@ -20,6 +19,7 @@ from irconv.graph.read import (
     required,
     scalar,
     sole_reader,
+    upstream_of,
 )
 
 _NORMS = ("BatchNormalization", "InstanceNormalization", "GroupNormalization", "LayerNormalization")
@@ -113,7 +113,7 @@ def _is_named_norm(norm: ir.Node, slot: int) -> bool:
 
 def is_learned(value: ir.Value) -> bool:
     """A parameter, perhaps reshaped."""
-    origin = behind(value, "Reshape", "Unsqueeze", "Squeeze", "Transpose", "Identity")
+    origin = upstream_of(value, "Reshape", "Unsqueeze", "Squeeze", "Transpose", "Identity")
     return role(origin) == Role.PARAMETER
 
 

@@ -15,13 +15,13 @@ from irconv.graph.quantisation import INT8, UINT8, quantisation_of
 from irconv.graph.read import (
     Array,
     array,
-    behind,
     is_op,
     is_stored,
     operand,
     producer,
     required,
     scalar,
+    upstream_of,
 )
 
 _SELECTING = (
@@ -90,7 +90,7 @@ def _without_shift(b: Builder, node: ir.Node) -> ir.Value | None:
         return None
     if is_dequantiser:
         return b.DequantizeLinear(x, own.scale, own.as_type(old).zero)
-    return b.QuantizeLinear(behind(x, "QuantizeLinear"), own.scale, own.as_type(new).zero)
+    return b.QuantizeLinear(upstream_of(x, "QuantizeLinear"), own.scale, own.as_type(new).zero)
 
 
 def _static_layer(b: Builder, node: ir.Node) -> ir.Value | None:

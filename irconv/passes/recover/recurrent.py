@@ -9,7 +9,7 @@ import onnx_ir as ir
 from irconv.graph.build import Builder
 from irconv.graph.metadata import is_filler
 from irconv.graph.moves import MOVES
-from irconv.graph.read import attr, behind, is_op, producer
+from irconv.graph.read import attr, is_op, producer, upstream_of
 
 _STATES = (5, 6)
 
@@ -22,7 +22,7 @@ def zero_state(b: Builder, node: ir.Node) -> Sequence[ir.Value] | None:
 
 
 def _is_zero(value: ir.Value | None) -> bool:
-    value = value and behind(value, *MOVES - {"Concat"}, "Expand")
+    value = value and upstream_of(value, *MOVES - {"Concat"}, "Expand")
     if node := producer(value, "ConstantOfShape"):
         return "value" not in node.attributes or not attr(node, "value").numpy().any()
     return is_filler(value, 0)

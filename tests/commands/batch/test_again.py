@@ -71,20 +71,20 @@ def test_new_weights_beside_the_source(tmp_path, save):
 
 
 @pytest.mark.slow
-def test_a_new_picture_to_calibrate_with(tmp_path):
-    def add_picture(number):
+def test_a_new_image_to_calibrate_with(tmp_path):
+    def add_image(number):
         pixels = np.random.default_rng(number).integers(256, size=(8, 8, 3), dtype=np.uint8)
-        Image.fromarray(pixels).save(tmp_path / "pictures" / f"{number}.png")
+        Image.fromarray(pixels).save(tmp_path / "images" / f"{number}.png")
 
     model = parse("(float[1,3,8,8] x) => (y) { y = Conv(x, w) }", w=(4, 3, 3, 3))
     onnx.save(model, tmp_path / "a.onnx")
-    (tmp_path / "pictures").mkdir()
-    options = "precision = 'int8', calibrate = 'pictures', pixels = 'rgb,0..1'"
+    (tmp_path / "images").mkdir()
+    options = "precision = 'int8', calibrate = 'images', pixels = 'rgb,0..1'"
     (manifest := tmp_path / "batch.toml").write_text(
         f"models = [{{ source = 'a.onnx', {options} }}]"
     )
     for number in range(2):
-        add_picture(number)
+        add_image(number)
         assert statuses(manifest, "onnx", output=tmp_path / "out") == ["converted"]
         assert statuses(manifest, "onnx", output=tmp_path / "out") == ["up to date"]
 

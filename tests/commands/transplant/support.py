@@ -33,7 +33,7 @@ def loaded(module, path):
     return module
 
 
-def picture(*shape, seed=0):
+def image(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 

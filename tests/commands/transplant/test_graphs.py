@@ -14,15 +14,15 @@ from irconv.runtime.sessions import open_session
 from .support import (
     assert_close,
     blobs,
+    image,
     loaded,
-    picture,
     prototxt,
     randomised,
     run_torch,
     small_net,
 )
 
-X = picture(2, 3, 4, 6)
+X = image(2, 3, 4, 6)
 
 
 def run_caffe(path, weights, x=X):

@@ -11,15 +11,15 @@ from tests.support.graphs import parse
 from .support import (
     assert_close,
     blobs,
+    image,
     loaded,
-    picture,
     prototxt,
     randomised,
     run_torch,
     small_net,
 )
 
-X = picture(2, 3, 4, 6)
+X = image(2, 3, 4, 6)
 
 
 def test_a_module_keeps_its_given_weights_where_it_is_not_filled(net, caffe_net, tmp_path):

@@ -11,7 +11,7 @@ from tests.frontends.caffe import wire
 from .support import (
     assert_close,
     blobs,
-    picture,
+    image,
     prototxt,
     randomised,
     run_torch,
@@ -19,7 +19,7 @@ from .support import (
     write_recipe,
 )
 
-X = picture(2, 3, 4, 6)
+X = image(2, 3, 4, 6)
 NET = randomised(small_net(norm=False))
 FILTERS, BIAS, DENSE, DENSE_BIAS = (x.numpy() for x in NET.state_dict().values())
 
@@ -86,7 +86,7 @@ def test_a_batch_norm_is_not_lost_from_a_file_with_no_order(tmp_path):
 
 
 def test_a_caffemodel_tells_its_epsilon(tmp_path):
-    mean, variance = abs(picture(2, 4))
+    mean, variance = abs(image(2, 4))
     eps = wire.field(139, b"\x1d" + np.float32(0.25).tobytes())
     norm = wire.layer("b", mean, variance, np.ones(1), kind="BatchNorm", more=eps)
     (tmp_path / "in.caffemodel").write_bytes(wire.layer("c", FILTERS) + norm)
@@ -96,7 +96,7 @@ def test_a_caffemodel_tells_its_epsilon(tmp_path):
 
 
 def test_an_inverse_deviation_gives_a_variance_only_with_its_epsilon(tmp_path):
-    mean, variance = abs(picture(2, 4)) / 100
+    mean, variance = abs(image(2, 4)) / 100
     source, out = tmp_path / "bn.npz", tmp_path / "out.pth"
     np.savez(source, **{"bn.mean": mean, "bn.inv_std": (variance + 1e-4) ** -0.5})
     with pytest.raises(irconv.InputError, match="`epsilon`"):

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import irconv
 
-from .support import assert_close, loaded, picture, randomised, run_torch
+from .support import assert_close, image, loaded, randomised, run_torch
 
 keras = pytest.importorskip("keras")
 
@@ -90,7 +90,7 @@ def check_both_ways(seed, folder):
     rng = random.Random(seed)
     steps, ends = random_steps(rng)
     module, model = randomised(TorchNet(steps, ends, rng), seed), keras_net(steps, ends, rng)
-    x = picture(2, 3, 4, 6)
+    x = image(2, 3, 4, 6)
 
     irconv.transplant(module, model, output=folder / "out.keras")
     filled = keras.models.load_model(folder / "out.keras")

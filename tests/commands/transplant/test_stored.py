@@ -8,7 +8,7 @@ import pytest
 
 import irconv
 
-from .support import picture
+from .support import image
 
 RECIPE = Path(__file__).with_name("stored") / "recipe.toml"
 SHAPES = {
@@ -20,7 +20,7 @@ SHAPES = {
     "aux.1/W": (2, 2),
     "spare.1/W": (2, 2),
 }
-WEIGHTS = {key: abs(picture(*shape, seed=n)) for n, (key, shape) in enumerate(SHAPES.items())}
+WEIGHTS = {key: abs(image(*shape, seed=n)) for n, (key, shape) in enumerate(SHAPES.items())}
 
 
 @pytest.fixture

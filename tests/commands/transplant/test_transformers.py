@@ -12,12 +12,12 @@ from torch import nn
 import irconv
 
 from . import transformers as nets
-from .support import assert_close, loaded, picture, randomised, write_recipe
+from .support import assert_close, image, loaded, randomised, write_recipe
 from .transformers import WIDTH, Spelling
 
 KINDS = ["stacked", "separate", "keras", "built-in"]
 SHAPES = [f"x=batch,length,{WIDTH}", f"memory=batch,keys,{WIDTH}"]
-INPUTS = picture(2, 5, WIDTH), picture(2, 7, WIDTH, seed=1)
+INPUTS = image(2, 5, WIDTH), image(2, 7, WIDTH, seed=1)
 
 
 def attention(kind, heads, is_cross, seed):

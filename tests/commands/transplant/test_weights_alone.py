@@ -9,9 +9,9 @@ import torch
 import irconv
 from irconv.runtime.sessions import open_session
 
-from .support import assert_close, blobs, picture, prototxt, run_torch, small_net, write_recipe
+from .support import assert_close, blobs, image, prototxt, run_torch, small_net, write_recipe
 
-X = picture(2, 3, 4, 6)
+X = image(2, 3, 4, 6)
 RENAME = '[rename]\nconv1 = "c"\nbn1 = "b"\nfc = "ip"\n'
 
 
@@ -138,7 +138,7 @@ def test_a_tensorflow_checkpoint_flattens_channels_last(net, state_dict, tmp_pat
 
 
 def test_a_list_is_matched_by_order_and_shape(tmp_path):
-    arrays = [picture(3, 3, 3, 4), picture(4), picture(24, 5), picture(5)]
+    arrays = [image(3, 3, 3, 4), image(4), image(24, 5), image(5)]
     out = tmp_path / "out.caffemodel"
     irconv.transplant(listed(tmp_path, arrays), prototxt(tmp_path, norm=False), output=out)
     got = blobs(out)
@@ -156,7 +156,7 @@ def test_a_list_is_matched_by_order_and_shape(tmp_path):
     ],
 )
 def test_an_ambiguous_list_is_refused(tmp_path, shapes, words):
-    source = listed(tmp_path, [picture(*shape) for shape in shapes])
+    source = listed(tmp_path, [image(*shape) for shape in shapes])
     with pytest.raises(irconv.InputError, match=words):
         irconv.transplant(source, prototxt(tmp_path, norm=False, classes=24), dry_run=True)
 
@@ -194,8 +194,8 @@ def test_an_inverse_deviation_fills_a_batch_norm(net, tmp_path):
 
 
 def test_statistics_become_a_scale_only_with_a_known_epsilon(tmp_path):
-    gamma, beta, mean, variance = abs(picture(4, 3))
-    source = listed(tmp_path, [picture(3, 3, 1, 1), gamma, beta, mean, variance])
+    gamma, beta, mean, variance = abs(image(4, 3))
+    source = listed(tmp_path, [image(3, 3, 1, 1), gamma, beta, mean, variance])
     rules = 'groups.5 = ["weight", "scale", "shift", "mean", "variance"]\nfilters = "oihw"\n'
     given = {"output": tmp_path / "out.caffemodel"}
     into = tmp_path / "net.prototxt"
@@ -212,7 +212,7 @@ def test_statistics_become_a_scale_only_with_a_known_epsilon(tmp_path):
 
 
 def test_edits_additions_and_idle_rules(tmp_path):
-    weight, bias = picture(2, 8), picture(8)
+    weight, bias = image(2, 8), image(8)
     source = saved(tmp_path, **{"box/W": weight, "box/b": bias, "junk/W": weight})
     recipe = write_recipe(
         tmp_path,

@@ -165,7 +165,7 @@ def test_a_start_takes_the_shape_that_it_is_given(tmp_path):
 
 def test_a_backbones_weights_serve_a_cut_network(tmp_path):
     source = write(tmp_path, NET + FC, WEIGHTS + wire.layer("fc_old", BIAS))
-    assert "spare ones for fc_old" in refusal(source)
+    assert "unused ones for fc_old" in refusal(source)
     assert_close(run(source, outputs="conv"), [CONVOLVED])
 
 

@@ -12,7 +12,7 @@ from tests.support.graphs import assert_close
 pytestmark = pytest.mark.slow
 
 
-def pictures(count, seed):
+def images(count, seed):
     """Patches under noise, since pooling makes all white noise alike."""
     rng = np.random.default_rng(seed)
     patches = rng.uniform(0, 200, (count, 7, 7, 3)).repeat(32, 1).repeat(32, 2)
@@ -29,7 +29,7 @@ def with_real_statistics(model):
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
-    model(pictures(8, seed=1), training=True)
+    model(images(8, seed=1), training=True)
     return model
 
 
@@ -41,7 +41,7 @@ def test_application(name, tmp_path):
     )
     path = saved(with_real_statistics(model), tmp_path / "model.keras")
     report = irconv.convert(path, "torch", output=tmp_path / "out")
-    x = pictures(2, seed=2)
+    x = images(2, seed=2)
     [got], want = run(tmp_path / "out", report, [x]), np.asarray(model(x))
     source = (tmp_path / "out" / "model.py").read_text()
     print(f"{name}: error {np.abs(got - want).max() / np.abs(want).max():.1e}")

@@ -9,7 +9,7 @@ from tests.support.graphs import assert_close, parse, random, reference
 
 IMAGE = "(float[N,3,6,8] x) => (float[N,C,H,W] y)"
 MEAN, STD = np.float32([104, 117, 123]), np.float32([58, 57, 60])
-PICTURE = [random(2, 3, 6, 8, low=0, high=255)]
+IMAGE = [random(2, 3, 6, 8, low=0, high=255)]
 
 
 def normalise(x):
@@ -64,7 +64,7 @@ CASES = {
 def test_it_is_folded_as_far_as_is_exact(tmp_path, case):
     body, stored, explicit = CASES[case]
     model = parse(f"{IMAGE} {{ {body} }}", w=(2, 3, 3, 3), **stored)
-    result, _ = edited(model, tmp_path, normalise, PICTURE, mean="104,117,123", std=STD.tolist())
+    result, _ = edited(model, tmp_path, normalise, IMAGE, mean="104,117,123", std=STD.tolist())
     assert [node.op_type for node in result.graph.node if "normalise" in node.name] == explicit
 
 
@@ -75,8 +75,8 @@ def test_the_mean_is_in_the_order_of_the_source(tmp_path, case, target):
     model = parse(f"{IMAGE} {{ {body} }}", w=(2, 3, 3, 3), **stored)
     out = tmp_path / "out"
     report = irconv.convert(model, target, output=out, swap_rb=True, mean=MEAN, std=STD)
-    want = reference(model, [normalise(PICTURE[0][:, ::-1])])
-    assert_close(artifacts.run(out, report, PICTURE), want)
+    want = reference(model, [normalise(IMAGE[0][:, ::-1])])
+    assert_close(artifacts.run(out, report, IMAGE), want)
 
 
 def test_a_channels_last_source(tmp_path):
@@ -114,7 +114,7 @@ def test_a_mean_image_from_a_file(tmp_path, kind):
         (path := tmp_path / "mean.binaryproto").write_bytes(blob(image, is_legacy=kind == "legacy"))
     options = {"mean": str(path), "std": 2, "swap_rb": True}
     result, _ = edited(
-        convolution(), tmp_path, lambda x: (x[:, ::-1] - image) / 2, PICTURE, **options
+        convolution(), tmp_path, lambda x: (x[:, ::-1] - image) / 2, IMAGE, **options
     )
     assert operators(result) == ["Sub", "Conv"]
 
@@ -127,7 +127,7 @@ def test_a_larger_mean_image_is_cropped_as_caffe_does(tmp_path):
 
 def test_a_flat_mean_image_is_folded(tmp_path):
     image = np.broadcast_to(MEAN[:, None, None], (3, 6, 8))
-    result, _ = edited(convolution(), tmp_path, lambda x: x - image, PICTURE, mean=image)
+    result, _ = edited(convolution(), tmp_path, lambda x: x - image, IMAGE, mean=image)
     assert operators(result) == ["Conv"]
 
 
@@ -165,9 +165,9 @@ def test_a_bad_mean_file(tmp_path, content, message):
 
 
 def test_a_sample_is_in_the_range_of_the_source(tmp_path):
-    model, sample = convolution(), normalise(PICTURE[0])
+    model, sample = convolution(), normalise(IMAGE[0])
     np.save(tmp_path / "x.npy", sample)
     np.savez(tmp_path / "y.npz", y=reference(model, [sample])[0])
     files = {"sample": tmp_path / "x.npy", "expect": tmp_path / "y.npz"}
-    _, report = edited(model, tmp_path, normalise, PICTURE, mean=MEAN, std=STD, **files)
+    _, report = edited(model, tmp_path, normalise, IMAGE, mean=MEAN, std=STD, **files)
     assert len(report.checks) == 4

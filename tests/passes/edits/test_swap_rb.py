@@ -159,7 +159,7 @@ def test_a_grey_model_is_refused(tmp_path):
 
 
 def test_a_swap_that_does_nothing_is_caught(tmp_path, monkeypatch):
-    monkeypatch.setattr(irconv.passes, "swap_rb", lambda model, pictures: None)
+    monkeypatch.setattr(irconv.passes, "swap_rb", lambda model, images: None)
     with pytest.raises(irconv.MismatchError):
         swapped(parse(IMAGE + "{ y = Conv(x, w) }", w=(2, 3, 1, 1)), tmp_path)
 

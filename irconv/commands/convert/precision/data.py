@@ -19,7 +19,7 @@ from irconv.edits import Edits
 from irconv.errors import InputError
 from irconv.graph.read import Array
 from irconv.options import Checking
-from irconv.passes.channels.pictures import find_pictures
+from irconv.passes.channels.images import find_images
 from irconv.runtime.sessions import CannotRunError
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 5, 64
@@ -76,12 +76,12 @@ class Data:
         """With no data to tell the range of its images, a model must have room for 0..255."""
         model, inputs = self._source.model, list(self.drawn[0].inputs)
         try:
-            pictures = find_pictures(model, "")
+            images = find_images(model, "")
             for index, port in enumerate(model.graph.inputs):
-                if port.name in pictures and is_float(port):
+                if port.name in images and is_float(port):
                     inputs[index] = draw(port, inputs[index].shape, (0, 255), (0, index))
             self._source.run(samples := [Sample(inputs, "random images in 0..255")])
-        except (InputError, CannotRunError):  # it takes no pictures, or none so bright
+        except (InputError, CannotRunError):  # it takes no images, or none so bright
             return []
         return samples
 

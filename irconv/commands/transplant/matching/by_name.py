@@ -6,33 +6,33 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 
 from .pairs import AmbiguousError, Matching
 
 Parts = tuple[str, ...]
 
 
-def match_by_name(matching: Matching, sources: Mapping[Layer, str], target: Network) -> None:
+def match_by_name(matching: Matching, sources: Mapping[WeightLayer, str], target: Network) -> None:
     """Equal names first; then `models.0.conv1` with `conv1`; then without each side's prefix."""
     targets = {layer: layer.name for layer in target.all_layers()}
-    mine, theirs = _split(sources), _split(targets)
+    source_names, target_names = _split(sources), _split(targets)
     for first, second, whole in (
-        (mine, theirs, True),
-        (mine, theirs, False),
-        (_without_prefix(mine), _without_prefix(theirs), True),
-        (_without_prefix(mine), _without_prefix(theirs), False),
+        (source_names, target_names, True),
+        (source_names, target_names, False),
+        (_without_prefix(source_names), _without_prefix(target_names), True),
+        (_without_prefix(source_names), _without_prefix(target_names), False),
     ):
         free_sources = {layer: first[layer] for layer in matching.free_sources(first)}
         free_targets = {layer: second[layer] for layer in matching.free_targets(second)}
         _settle(matching, _candidates(free_sources, free_targets, whole=whole))
 
 
-def _split(names: Mapping[Layer, str]) -> dict[Layer, Parts]:
+def _split(names: Mapping[WeightLayer, str]) -> dict[WeightLayer, Parts]:
     return {layer: tuple(re.split(r"[./]", name)) for layer, name in names.items()}
 
 
-def _without_prefix(names: Mapping[Layer, Parts]) -> Mapping[Layer, Parts]:
+def _without_prefix(names: Mapping[WeightLayer, Parts]) -> Mapping[WeightLayer, Parts]:
     """A name alone shows no prefix, and `features.0` and `classifier.0` are not both `0`."""
     while len(set(names.values())) > 1 and all(len(parts) > 1 for parts in names.values()):
         if len({parts[0] for parts in names.values()}) > 1:
@@ -47,8 +47,8 @@ def _endings(parts: Parts, *, whole: bool) -> list[str]:
 
 
 def _candidates(
-    sources: Mapping[Layer, Parts], targets: Mapping[Layer, Parts], *, whole: bool
-) -> dict[Layer, list[Layer]]:
+    sources: Mapping[WeightLayer, Parts], targets: Mapping[WeightLayer, Parts], *, whole: bool
+) -> dict[WeightLayer, list[WeightLayer]]:
     by_name, by_ending = defaultdict(list), defaultdict(list)
     for layer, parts in sources.items():
         by_name["_".join(parts)].append(layer)
@@ -64,8 +64,8 @@ def _candidates(
     return found
 
 
-def _settle(matching: Matching, candidates: Mapping[Layer, list[Layer]]) -> None:
-    claims: dict[Layer, list[Layer]] = defaultdict(list)
+def _settle(matching: Matching, candidates: Mapping[WeightLayer, list[WeightLayer]]) -> None:
+    claims: dict[WeightLayer, list[WeightLayer]] = defaultdict(list)
     for target, sources in candidates.items():
         if _are_several(sources):
             raise AmbiguousError(f"The source of {target}", sources)
@@ -77,6 +77,6 @@ def _settle(matching: Matching, candidates: Mapping[Layer, list[Layer]]) -> None
             matching.add(source, target)
 
 
-def _are_several(layers: Iterable[Layer]) -> bool:
+def _are_several(layers: Iterable[WeightLayer]) -> bool:
     """A layer that is called twice is one."""
     return len({(layer.name, *layer.keys) for layer in layers}) > 1

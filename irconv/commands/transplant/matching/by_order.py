@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.graph.read import reads
 
 from .pairs import AmbiguousError, Matching, fits
@@ -36,7 +36,9 @@ def match_by_order(
         matching.add(*pair)
 
 
-def _match_by_shape(matching: Matching, sources: Sequence[Layer], targets: Sequence[Layer]) -> None:
+def _match_by_shape(
+    matching: Matching, sources: Sequence[WeightLayer], targets: Sequence[WeightLayer]
+) -> None:
     for source in sources:
         places = [target for target in targets if fits(source, target)]
         if len(places) > 1:
@@ -47,19 +49,19 @@ def _match_by_shape(matching: Matching, sources: Sequence[Layer], targets: Seque
             matching.add(source, place)
 
 
-def _refuse_shifts(sources: Sequence[Layer], targets: Sequence[Layer]) -> None:
+def _refuse_shifts(sources: Sequence[WeightLayer], targets: Sequence[WeightLayer]) -> None:
     """The shorter side may fit the longer one at several places."""
     if not sources or not targets:
         return
-    spare = len(targets) - len(sources)
-    starts = [(0, n) if spare > 0 else (n, 0) for n in range(abs(spare) + 1)]
+    surplus = len(targets) - len(sources)
+    starts = [(0, n) if surplus > 0 else (n, 0) for n in range(abs(surplus) + 1)]
     fitting = [(i, j) for i, j in starts if all(map(fits, sources[i:], targets[j:]))]
     if len(fitting) > 1:
         options = (f"{sources[i]} into {targets[j].name}" for i, j in fitting)
         raise AmbiguousError("Where the list begins", options)
 
 
-def _refuse_parallels(target: Network, pairs: Sequence[tuple[Layer, Layer]]) -> None:
+def _refuse_parallels(target: Network, pairs: Sequence[tuple[WeightLayer, WeightLayer]]) -> None:
     """Of two layers side by side, either may have been listed first."""
     bits = {layer.node: 1 << index for index, (_, layer) in enumerate(pairs)}
     before: dict[ir.Value, int] = {}

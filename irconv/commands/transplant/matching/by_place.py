@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from irconv.checking.ports import match_ports
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 
 from .pairs import Choices, Matching, Tie, fits
 from .places import Origin, Places
 
-Evidence = Callable[[Layer], object]
+Evidence = Callable[[WeightLayer], object]
 _ATTENDING = {"query", "key", "value"}
 _DEPTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
@@ -30,8 +30,8 @@ class _Matcher:
         """Equal for the two of a pair."""
         inputs = match_ports(target.model.graph.inputs, source.model.graph.inputs)
         for pairs in inputs, matching.pairs, matching.shape_mismatches:
-            for mine, theirs in pairs.items():
-                self._join(mine, theirs)
+            for in_source, in_target in pairs.items():
+                self._join(in_source, in_target)
         self._sources, self._targets = self._by_parent(source), self._by_parent(target)
 
     def run(self, choices: Choices) -> None:
@@ -56,7 +56,9 @@ class _Matcher:
             if part
         }
 
-    def _note_tie(self, index: int, target: Layer, fitting: Sequence[Layer]) -> Sequence[Layer]:
+    def _note_tie(
+        self, index: int, target: WeightLayer, fitting: Sequence[WeightLayer]
+    ) -> Sequence[WeightLayer]:
         tied = _narrowed(target, fitting, self._structure())
         if len({(layer.name, *layer.keys) for layer in tied}) < 2:
             return ()
@@ -65,7 +67,7 @@ class _Matcher:
         self._matching.ties.append(Tie(index, target, tied, place, is_named))
         return tied
 
-    def _choose(self, target: Layer, fitting: list[Layer]) -> Layer | None:
+    def _choose(self, target: WeightLayer, fitting: list[WeightLayer]) -> WeightLayer | None:
         """The best source, unless there are too few and another layer has a better claim to it."""
         while fitting:
             source = self._best(target, fitting)[0]
@@ -75,20 +77,20 @@ class _Matcher:
             fitting.remove(source)
         return None
 
-    def _step_over(self, target: Layer, peers: Sequence[Layer]) -> None:
+    def _step_over(self, target: WeightLayer, peers: Sequence[WeightLayer]) -> None:
         """A layer of another size at the same place: what follows may still match."""
         rivals = {x for source in peers for x in self._peers(source, self._targets)} - {target}
-        spare = [
+        unmatched = [
             source
             for source in peers
             if _sort(source) == _sort(target) and not any(fits(source, x) for x in rivals)
         ]
-        if spare and (_sort(target) != "minor" or spare[0].kind == target.kind):
-            self._pair(self._best(target, spare)[0], target)
+        if unmatched and (_sort(target) != "minor" or unmatched[0].kind == target.kind):
+            self._pair(self._best(target, unmatched)[0], target)
         else:
             self._matching.neighbours[target] = peers
 
-    def _pair(self, source: Layer, target: Layer) -> None:
+    def _pair(self, source: WeightLayer, target: WeightLayer) -> None:
         self._join(source, target)
         if self._matching.free_sources([source]):
             self._matching.add(source, target)
@@ -96,14 +98,16 @@ class _Matcher:
     def _join(self, first: Origin, second: Origin) -> None:
         self._ids[first] = self._ids[second] = len(self._ids)
 
-    def _by_parent(self, network: Network) -> dict[Origin | None, list[Layer]]:
-        found: dict[Origin | None, list[Layer]] = defaultdict(list)
+    def _by_parent(self, network: Network) -> dict[Origin | None, list[WeightLayer]]:
+        found: dict[Origin | None, list[WeightLayer]] = defaultdict(list)
         for layer in network.layers:
             for parent in self._majors(layer) or [None]:
                 found[parent].append(layer)
         return found
 
-    def _peers(self, layer: Layer, others: dict[Origin | None, list[Layer]]) -> list[Layer]:
+    def _peers(
+        self, layer: WeightLayer, others: dict[Origin | None, list[WeightLayer]]
+    ) -> list[WeightLayer]:
         """The other side's free layers that read what this one reads."""
         wanted = self._place(layer)
         if None in wanted:
@@ -113,14 +117,14 @@ class _Matcher:
         found = [x for x in others[parent] if x not in self._ids and self._place(x) == wanted]
         return [x for x in found if len({x.part, layer.part} & _ATTENDING) < 2]
 
-    def _majors(self, layer: Layer) -> frozenset[Origin]:
+    def _majors(self, layer: WeightLayer) -> frozenset[Origin]:
         """Embeddings are summed in any order, so what a table is added to does not place it."""
         return frozenset() if layer.table else self._places[layer].majors[layer]
 
-    def _place(self, layer: Layer) -> set[Hashable]:
+    def _place(self, layer: WeightLayer) -> set[Hashable]:
         return {self._ids.get(parent) for parent in self._majors(layer)}
 
-    def _best(self, layer: Layer, candidates: Sequence[Layer]) -> Sequence[Layer]:
+    def _best(self, layer: WeightLayer, candidates: Sequence[WeightLayer]) -> Sequence[WeightLayer]:
         """Narrow them down by ever weaker evidence."""
         hints: list[Evidence] = [
             lambda x: x.norm is None,
@@ -137,7 +141,7 @@ class _Matcher:
         yield lambda x: {self._ids.get(parent) for parent in self._places[x].parents[x]}
         yield from (signature(depth, fine) for fine in (False, True) for depth in _DEPTHS)
 
-    def _outputs_reached(self, layer: Layer) -> set[int]:
+    def _outputs_reached(self, layer: WeightLayer) -> set[int]:
         places, reached = self._places[layer], [layer]
         for each in reached:
             reached += [child for child in places.children[each] if child not in reached]
@@ -145,8 +149,8 @@ class _Matcher:
 
 
 def _narrowed(
-    layer: Layer, candidates: Sequence[Layer], evidence: Iterable[Evidence]
-) -> Sequence[Layer]:
+    layer: WeightLayer, candidates: Sequence[WeightLayer], evidence: Iterable[Evidence]
+) -> Sequence[WeightLayer]:
     for describe in evidence:
         if len(candidates) < 2:
             break
@@ -155,5 +159,5 @@ def _narrowed(
     return candidates
 
 
-def _sort(layer: Layer) -> str:
+def _sort(layer: WeightLayer) -> str:
     return "table" if layer.table else "major" if layer.is_major else "minor"

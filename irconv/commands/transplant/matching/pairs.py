@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from irconv.commands.transplant.layers import DENSE, RECURRENT, Layer
+from irconv.commands.transplant.layers import DENSE, RECURRENT, WeightLayer
 from irconv.commands.transplant.tables import long_axes
 from irconv.errors import InputError
 
@@ -28,8 +28,8 @@ class Tie:
     """Source layers that all fit one of the target's, and that the graphs do not tell apart."""
 
     index: int
-    target: Layer
-    candidates: Sequence[Layer]
+    target: WeightLayer
+    candidates: Sequence[WeightLayer]
     place: Hashable
     """Equal for the ties of layers that read the same."""
     is_named: bool
@@ -39,24 +39,24 @@ class Tie:
 @dataclass
 class Matching:
     method: str
-    pairs: dict[Layer, Layer] = field(default_factory=dict)
+    pairs: dict[WeightLayer, WeightLayer] = field(default_factory=dict)
     """The source layer of each target layer."""
-    shape_mismatches: dict[Layer, Layer] = field(default_factory=dict)
+    shape_mismatches: dict[WeightLayer, WeightLayer] = field(default_factory=dict)
     """Likewise, where the place or the name is the same and the weights do not fit."""
-    dropped: set[Layer] = field(default_factory=set)
+    dropped: set[WeightLayer] = field(default_factory=set)
     """The source layers that the recipe drops."""
-    withheld: set[Layer] = field(default_factory=set)
+    withheld: set[WeightLayer] = field(default_factory=set)
     """Those that it renames to something that the target lacks."""
     ties: list[Tie] = field(default_factory=list)
-    neighbours: dict[Layer, Sequence[Layer]] = field(default_factory=dict)
+    neighbours: dict[WeightLayer, Sequence[WeightLayer]] = field(default_factory=dict)
     """For a target layer without a match, the source's layers at its place."""
-    placeless: set[Layer] = field(default_factory=set)
+    placeless: set[WeightLayer] = field(default_factory=set)
     """The layers of either side that follow one without a match."""
 
-    def add(self, source: Layer, target: Layer) -> None:
+    def add(self, source: WeightLayer, target: WeightLayer) -> None:
         (self.pairs if fits(source, target) else self.shape_mismatches)[target] = source
 
-    def free_sources(self, layers: Iterable[Layer]) -> list[Layer]:
+    def free_sources(self, layers: Iterable[WeightLayer]) -> list[WeightLayer]:
         taken = {
             *self.pairs.values(),
             *self.shape_mismatches.values(),
@@ -65,7 +65,7 @@ class Matching:
         }
         return [layer for layer in layers if layer not in taken]
 
-    def free_targets(self, layers: Iterable[Layer]) -> list[Layer]:
+    def free_targets(self, layers: Iterable[WeightLayer]) -> list[WeightLayer]:
         return [
             layer
             for layer in layers
@@ -80,21 +80,23 @@ class Matching:
                 self.add(source.norm, target.norm)
 
 
-def fits(source: Layer, target: Layer) -> bool:
+def fits(source: WeightLayer, target: WeightLayer) -> bool:
     """Whether the weights have the same meaning and size. Strides and such are for the check."""
     if source.table and target.table:
         return source.table.fills(target.table)
-    mine, theirs = source.shape, target.shape
+    source_shape, target_shape = source.shape, target.shape
     is_guessed = source.is_sketch or target.is_sketch
     if not source.is_major or not target.is_major:
         is_alike = source.is_major == target.is_major and (is_guessed or source.kind == target.kind)
-        return is_alike and long_axes(mine) == long_axes(theirs)
+        return is_alike and long_axes(source_shape) == long_axes(target_shape)
     if {source.kind, target.kind} == {DENSE, "Conv"}:  # a window over all that there is
-        return mine[0] == theirs[0] and math.prod(mine) == math.prod(theirs)
+        return source_shape[0] == target_shape[0] and math.prod(source_shape) == math.prod(
+            target_shape
+        )
     if source.kind != target.kind and (not is_guessed or {source.kind, target.kind} & {*RECURRENT}):
         return False
     shared = source.weights.keys() & target.weights.keys()
     sizes = [
         (source.weights[role].const_value, target.weights[role].const_value) for role in shared
     ]
-    return mine == theirs and all(a and b and a.size == b.size for a, b in sizes)
+    return source_shape == target_shape and all(a and b and a.size == b.size for a, b in sizes)

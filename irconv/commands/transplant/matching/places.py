@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.graph.dims import dims
 from irconv.graph.families import ELEMENTWISE, SPATIAL
 from irconv.graph.read import attr, ints, is_op, is_stored, operand, reads
 
-Origin = Layer | ir.Value
+Origin = WeightLayer | ir.Value
 """A layer, or an input of the graph."""
 
 _ORDERED = ("Sub", "Div", "Pow", "MatMul", "Where", "Gemm", "Einsum", "Attention")
@@ -31,11 +31,11 @@ class Route(NamedTuple):
 
 class Places:
     def __init__(self, network: Network) -> None:
-        self.parents: dict[Layer, dict[Origin, Route]] = {}
+        self.parents: dict[WeightLayer, dict[Origin, Route]] = {}
         """The nearest layers before each."""
-        self.majors: dict[Layer, frozenset[Origin]] = {}
+        self.majors: dict[WeightLayer, frozenset[Origin]] = {}
         """The nearest ones that are no norms or the like, which the other side may lack."""
-        self.children: dict[Origin, list[Layer]] = defaultdict(list)
+        self.children: dict[Origin, list[WeightLayer]] = defaultdict(list)
         self._routes: dict[ir.Value, dict[Origin, Route]] = {
             port: {port: Route()} for port in network.model.graph.inputs
         }
@@ -54,18 +54,20 @@ class Places:
     def nearest_majors(self, origins: Iterable[Origin]) -> frozenset[Origin]:
         return frozenset().union(
             *(
-                self.majors[x] if isinstance(x, Layer) and (x.table or not x.is_major) else [x]
+                self.majors[x]
+                if isinstance(x, WeightLayer) and (x.table or not x.is_major)
+                else [x]
                 for x in origins
             )
         )
 
     def signature(
-        self, layer: Layer, depth: int, matched: Mapping[Origin, Hashable], *, fine: bool
+        self, layer: WeightLayer, depth: int, matched: Mapping[Origin, Hashable], *, fine: bool
     ) -> int:
         """A hash of the layer and what follows it, `depth` layers deep, but of no name."""
-        known: dict[tuple[Layer, int], int] = {}
+        known: dict[tuple[WeightLayer, int], int] = {}
 
-        def visit(layer: Layer, depth: int) -> int:
+        def visit(layer: WeightLayer, depth: int) -> int:
             if (layer, depth) not in known:
                 routes = self.parents[layer]
                 before = sorted(
@@ -85,7 +87,7 @@ class Places:
 
         return visit(layer, depth)
 
-    def _add_layer(self, layer: Layer) -> None:
+    def _add_layer(self, layer: WeightLayer) -> None:
         parents = _merged([self.origins(value) for value in layer.inputs])
         parents = {x: route for x, route in parents.items() if x not in layer.unread}
         parents = {x: route for x, route in parents.items() if not _is_mask(x)} or parents

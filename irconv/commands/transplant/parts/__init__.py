@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.graph.edit import remove_unused
 from irconv.graph.read import Array
 
@@ -51,5 +51,5 @@ def _order(places: Array) -> Array | None:
     return None if is_plain else np.argsort(np.argsort(places))
 
 
-def _unread(pieces: dict[str, Layer], parts: Parts, features: Array) -> set[Layer]:
+def _unread(pieces: dict[str, WeightLayer], parts: Parts, features: Array) -> set[WeightLayer]:
     return {pieces[part] for part, rows in parts.items() if not np.isin(rows, features).any()}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.commands.transplant.placement import element_numbers
 from irconv.commands.transplant.words import split_name
 from irconv.graph import functions
@@ -24,7 +24,7 @@ Parts = dict[str, Array]
 """The output features that each part has, by its name."""
 
 
-def feature_axis(layer: Layer) -> int | None:
+def feature_axis(layer: WeightLayer) -> int | None:
     """That of its output, if each row of its weight gives one feature from the whole input."""
     node = layer.node
     if not layer.is_major or not all(is_stored(x) for x in node.inputs[1:] if x is not None):
@@ -34,15 +34,15 @@ def feature_axis(layer: Layer) -> int | None:
     return 1 if is_op(node, "Conv") and attr(node, "group", 1) == 1 else None
 
 
-def joint_name(layer: Layer) -> str:
+def joint_name(layer: WeightLayer) -> str:
     """A product within a module, as in MultiheadAttention, goes by its weight's name."""
     is_loose = layer.name.rpartition(".")[2] in ("matmul", "gemm") and layer.keys
     return split_name(layer.keys[0], {})[0] if is_loose else layer.name
 
 
-def by_joint_name(layers: Sequence[Layer]) -> dict[str, dict[Layer, Array]]:
+def by_joint_name(layers: Sequence[WeightLayer]) -> dict[str, dict[WeightLayer, Array]]:
     """Each layer's rows among all of that name: a model may cut one weight for several layers."""
-    groups: dict[str, dict[Layer, Array]] = {}
+    groups: dict[str, dict[WeightLayer, Array]] = {}
     for layer in layers:
         groups.setdefault(joint_name(layer), {})[layer] = np.arange(layer.shape[0])
     for group in groups.values():
@@ -53,15 +53,15 @@ def by_joint_name(layers: Sequence[Layer]) -> dict[str, dict[Layer, Array]]:
     return groups
 
 
-def _row_starts(layer: Layer) -> Array:
+def _row_starts(layer: WeightLayer) -> Array:
     weight = layer.operands["weight"].const_value
     assert weight is not None
     return element_numbers(weight).reshape(layer.shape[0], -1)[:, 0].copy()
 
 
 def cut(
-    network: Network, layer: Layer, parts: Mapping[str, Array], name: str | None
-) -> dict[str, Layer]:
+    network: Network, layer: WeightLayer, parts: Mapping[str, Array], name: str | None
+) -> dict[str, WeightLayer]:
     """The graph computes what it did. The parts are called `name:part`, or keep the layer's name.
 
     Before: x -> Linear(W) -> y
@@ -72,7 +72,7 @@ def cut(
     for part, rows in parts.items():
         with b.layer(f"{name}:{part}" if name else layer.name):
             weights = [_rows_of(b, value, rows) for value in node.inputs[1:] if value is not None]
-            pieces[part] = Layer(
+            pieces[part] = WeightLayer(
                 b.current_layer,
                 [b.like(node, required(node), *weights)],
                 is_sketch=layer.is_sketch,

@@ -29,9 +29,9 @@ class Product:
         terms = equation.replace("->", ",").split(",")
         if len(terms) != 3 or any(map(is_stored, node.inputs)):
             return None
-        spare = "".join(letter for letter in ascii_letters if letter not in equation)
+        unused = "".join(letter for letter in ascii_letters if letter not in equation)
         *operands, result = (
-            term.replace("...", spare[: count - len(term) + 3][::-1])
+            term.replace("...", unused[: count - len(term) + 3][::-1])
             for term, count in zip(terms, ranks, strict=True)
         )
         return cls(node, tuple(operands), result)

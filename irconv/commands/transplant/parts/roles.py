@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.graph.dims import dims
 from irconv.graph.families import ELEMENTWISE
 from irconv.graph.indices import SELECTIONS
@@ -31,9 +31,9 @@ class Roles:
     def __init__(self, network: Network) -> None:
         self.network = network
         self._layers = {x.node: x for x in network.layers if feature_axis(x) is not None}
-        self._traces: dict[Layer, Trace | None] = {}
-        self._claims: dict[Layer, list[tuple[str, Array]]] = defaultdict(list)
-        self._after_attention: dict[Layer, list[Trace]] = defaultdict(list)
+        self._traces: dict[WeightLayer, Trace | None] = {}
+        self._claims: dict[WeightLayer, list[tuple[str, Array]]] = defaultdict(list)
+        self._after_attention: dict[WeightLayer, list[Trace]] = defaultdict(list)
         for node in network.model.graph.all_nodes():
             if is_op(node, "Softmax"):
                 self._add_attention(node)
@@ -48,7 +48,7 @@ class Roles:
             for parts in self.parts.values()
         }
 
-    def readers(self, layer: Layer) -> Iterator[tuple[Layer, Array]]:
+    def readers(self, layer: WeightLayer) -> Iterator[tuple[WeightLayer, Array]]:
         """The layers that read its features one by one, each with the features that it reads."""
         for trace in filter(None, [self._trace(layer), *self._after_attention[layer]]):
             for reader in self.network.layers:
@@ -60,18 +60,18 @@ class Roles:
                 elif not reader.is_major and reader.shape[-1:] == labels.shape[-1:]:
                     yield reader, labels.flat[: math.prod(reader.shape)]
 
-    def _trace(self, layer: Layer) -> Trace | None:
+    def _trace(self, layer: WeightLayer) -> Trace | None:
         if layer not in self._traces:
             output, axis = layer.node.outputs[0], feature_axis(layer) or 0
             sizes = sizes_of(output)
             self._traces[layer] = Trace(output, _numbered(sizes, [axis])) if sizes else None
         return self._traces[layer]
 
-    def _origin(self, value: ir.Value) -> tuple[Layer, set[str]] | None:
+    def _origin(self, value: ir.Value) -> tuple[WeightLayer, set[str]] | None:
         found = sole_origin(value, self._layers.__contains__)
         return (self._layers[found[0]], found[1]) if found else None
 
-    def _features(self, value: ir.Value) -> tuple[Layer, Trace, Array] | None:
+    def _features(self, value: ir.Value) -> tuple[WeightLayer, Trace, Array] | None:
         found = self._origin(value)
         trace = self._trace(found[0]) if found else None
         return (
@@ -164,7 +164,7 @@ def _by_head(labels: Array, width_axes: Sequence[int], partners: dict[int, int])
     return np.array(features, np.int64)
 
 
-def _partition(layer: Layer, claims: Sequence[tuple[str, Array]]) -> Parts | None:
+def _partition(layer: WeightLayer, claims: Sequence[tuple[str, Array]]) -> Parts | None:
     """None if a feature has two roles. Those that have none are a part of their own."""
     parts = {role: rows.astype(np.int64) for role, rows in claims}
     taken = np.concatenate([*parts.values()])

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from irconv import events
-from irconv.commands.transplant.layers import Layer, Network
+from irconv.commands.transplant.layers import Network, WeightLayer
 from irconv.commands.transplant.patterns import matches
 from irconv.commands.transplant.recipe import Edit, Joint, Recipe
 from irconv.errors import InputError
@@ -69,7 +69,7 @@ def reorder(source: Network, edits: Sequence[Edit]) -> None:
         remove_unused(source.model)
 
 
-def repeated(order: Sequence[int], count: int, layer: Layer) -> Array:
+def repeated(order: Sequence[int], count: int, layer: WeightLayer) -> Array:
     """The same order in each run of features."""
     if count % len(order):
         raise InputError(
@@ -78,17 +78,17 @@ def repeated(order: Sequence[int], count: int, layer: Layer) -> Array:
     return np.arange(count).reshape(-1, len(order))[:, order].ravel()
 
 
-def with_derived_parts(recipe: Recipe, pairs: dict[Layer, Layer]) -> Recipe:
+def with_derived_parts(recipe: Recipe, pairs: dict[WeightLayer, WeightLayer]) -> Recipe:
     """`pairs` has the source layer of each target layer."""
     if recipe.states_parts:
         return recipe
     orders: dict[tuple[str, tuple[int, ...]], dict[str, None]] = defaultdict(dict)
     for target, source in pairs.items():
-        for key, mine, theirs in (
+        for key, source_order, target_order in (
             ("output_order", _from_file(source.rows), _from_file(target.rows)),
             ("input_order", source.input_order, target.input_order),
         ):
-            if order := _shortest_order(mine, theirs):
+            if order := _shortest_order(source_order, target_order):
                 orders[key, order][re.escape(source.name)] = None
     edits = [Edit(list(names), **{key: order}) for (key, order), names in orders.items()]  # type: ignore[arg-type]
     return dataclasses.replace(
@@ -115,7 +115,7 @@ def _shortest_order(source: Array | None, target: Array | None) -> tuple[int, ..
     return ()
 
 
-def _joints(layers: Sequence[Layer]) -> Iterator[Joint]:
+def _joints(layers: Sequence[WeightLayer]) -> Iterator[Joint]:
     groups: dict[str, Parts] = defaultdict(dict)
     for layer in layers:
         if layer.rows is not None and layer.name.endswith(f":{layer.part}"):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Size = tuple[int | None, int | None]
-"""Height and width. None keeps the picture's own."""
+"""Height and width. None keeps the image's own."""
 
 _SIGNATURE = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM....\0\0\0\0|II[*+]\0|MM\0[*+]|RIFF....WEBP|P[1-6]\s"
@@ -32,7 +32,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillo
 
 @dataclass(frozen=True)
 class Pixels:
-    """How a model wants its pictures: the order of the colours, and what black and white are."""
+    """How a model wants its images: the order of the colours, and what black and white are."""
 
     is_bgr: bool
     black: float
@@ -57,26 +57,26 @@ class Pixels:
         return f"{order},{self.black:g}..{self.white:g}"
 
 
-def is_picture(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return bool(_SIGNATURE.match(head(path, 16)))
 
 
-def pictures_in(folder: Path) -> list[Path]:
+def images_in(folder: Path) -> list[Path]:
     """Those in subfolders too, since data sets have one for each class. Hidden ones are not."""
     paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return [
         path
         for path in paths
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and is_picture(path)
+        and is_image(path)
     ]
 
 
-def read_picture(path: Path, channels: int, size: Size, pixels: Pixels) -> NDArray[np.float32]:
-    """The picture as (height, width, channels): upright, and stretched to `size`.
+def read_image(path: Path, channels: int, size: Size, pixels: Pixels) -> NDArray[np.float32]:
+    """The image as (height, width, channels): upright, and stretched to `size`.
 
     1 to 4 channels are grey, grey and alpha, colour, and colour and alpha. Where the alpha has no
-    channel, the picture is laid over black, since what lies under transparent pixels is arbitrary.
+    channel, the image is laid over black, since what lies under transparent pixels is arbitrary.
     """
     planes = _decode(path)
     colours, alpha = planes[..., :-1], planes[..., -1:]
@@ -106,18 +106,18 @@ def _decode(path: Path) -> NDArray[Any]:
         raise InputError(f"{path} cannot be read as an image: {error}") from None
 
 
-def _planes(picture: Image, path: Path) -> NDArray[Any]:
-    if picture.mode[0] not in "IF":
-        is_grey = picture.mode in ("1", "L", "LA")
-        return np.asarray(picture.convert("LA" if is_grey else "RGBA"), np.float32) / 255
+def _planes(image: Image, path: Path) -> NDArray[Any]:
+    if image.mode[0] not in "IF":
+        is_grey = image.mode in ("1", "L", "LA")
+        return np.asarray(image.convert("LA" if is_grey else "RGBA"), np.float32) / 255
     # Pillow's own conversion would clip 16-bit grey at 255.
-    levels, white = np.asarray(picture, np.float32), 1 if picture.mode == "F" else 2**16 - 1
+    levels, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 2**16 - 1
     if not 0 <= levels.min() <= levels.max() <= white:
         raise InputError(
             f"{path} has values outside 0..{white}, so what white is in it is unknown.\n"
             "Scale it as the model needs, and save it with numpy.savez."
         )
-    return np.stack([levels / white, levels != picture.info.get("transparency")], -1)
+    return np.stack([levels / white, levels != image.info.get("transparency")], -1)
 
 
 def _resized(planes: NDArray[Any], height: int, width: int) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Pictures as a model's inputs: which input takes them, at what size, and with which values."""
+"""Images as a model's inputs: which input takes them, at what size, and with which values."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ import onnx_ir as ir
 from irconv import events
 from irconv.edits import Edits
 from irconv.errors import InputError
-from irconv.files.pictures import Pixels, Size, read_picture
+from irconv.files.images import Pixels, Size, read_image
 from irconv.graph import metadata
 from irconv.graph.dims import dims
 from irconv.graph.read import Array
-from irconv.passes.channels.pictures import find_pictures
+from irconv.passes.channels.images import find_images
 
 _LONGEST_SIDE = 512
 _STRIDE = 32
 
 
-class PictureInput:
-    """The one input of a source model, fed from picture files.
+class ImageFileInput:
+    """The one input of a source model, fed from image files.
 
     An image is meant for the converted model: `--swap-rb`, `--mean` and `--std` apply to it.
     """
@@ -55,8 +55,8 @@ class PictureInput:
         self._pixels = stated or self._usual_pixels(model, may_guess=may_guess)
 
     def read(self, path: Path, size: Size | None = None) -> list[Array]:
-        """The source's inputs. A dynamic height or width is the picture's own."""
-        x = read_picture(path, self._channels, size or self._size, self._pixels)
+        """The source's inputs. A dynamic height or width is the image's own."""
+        x = read_image(path, self._channels, size or self._size, self._pixels)
         x = np.broadcast_to(x, (*(count or 1 for count in self._batch), *x.shape))
         if self._dtype.kind in "iu":
             limits = np.iinfo(self._dtype)
@@ -68,7 +68,7 @@ class PictureInput:
 
     def read_all(self, paths: Sequence[Path]) -> list[list[Array]]:
         """All at one size. Where that is free, it is near the first one's, and suits any stride."""
-        own = read_picture(paths[0], self._channels, (None, None), self._pixels).shape[:2]
+        own = read_image(paths[0], self._channels, (None, None), self._pixels).shape[:2]
         shrunk = [round(side * min(_LONGEST_SIDE / max(own), 1)) or 1 for side in own]
         height, width = (
             fixed or (side if side < 2 * _STRIDE else side - side % _STRIDE)
@@ -105,7 +105,7 @@ class PictureInput:
 
 def _channel_axis(model: ir.Model) -> int | None:
     try:
-        [axis] = find_pictures(model, "").values()
+        [axis] = find_images(model, "").values()
     except InputError:
         return None
     is_signal = axis == 1 and len(dims(model.graph.inputs[0]) or ()) == 3

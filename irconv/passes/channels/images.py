@@ -1,4 +1,4 @@
-"""Tell which inputs are the pictures that `--swap-rb`, `--mean` and `--std` mean."""
+"""Tell which inputs are the images that `--swap-rb`, `--mean` and `--std` mean."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from irconv.graph.dims import Dim, dims, is_static
 from irconv.graph.images import image_orders
 from irconv.graph.read import attr, is_op, required
 
-Pictures = Mapping[str, int]
+ImageAxes = Mapping[str, int]
 """The channel axis of each input, by name."""
 
 COLOUR = (3, 4)
 _USUAL = (3, 4, 1)
 
 
-def find_pictures(model: ir.Model, flag: str, channels: Iterable[int] | None = None) -> Pictures:
+def find_images(model: ir.Model, flag: str, channels: Iterable[int] | None = None) -> ImageAxes:
     """The image inputs with the first of these numbers of channels that any has.
 
     By default, colour images come before grey ones, and those before any other image.

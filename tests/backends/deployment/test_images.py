@@ -1,10 +1,10 @@
-"""Pictures as samples and as calibration data."""
+"""Images as samples and as calibration data."""
 
 import numpy as np
 import pytest
 
 import irconv
-from irconv.files.pictures import Pixels, read_picture
+from irconv.files.images import Pixels, read_image
 from tests.backends.deployment.support import DIGITS, convnet, saved
 from tests.support.graphs import parse, reference
 
@@ -21,7 +21,7 @@ def written(path, array, **options):
 
 
 def read(path, channels=3, size=(None, None), pixels=BYTES):
-    return read_picture(path, channels, size, pixels)
+    return read_image(path, channels, size, pixels)
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tiff", "ppm"])
@@ -30,7 +30,7 @@ def test_order_and_range(suffix, tmp_path):
     np.testing.assert_allclose(got, COLOURS[..., ::-1] / 127.5 - 1, atol=1e-6)
 
 
-def test_exif_turns_the_picture_upright(tmp_path):
+def test_exif_turns_the_image_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     got = read(written(tmp_path / "a.png", COLOURS[:4], exif=exif))
@@ -38,9 +38,9 @@ def test_exif_turns_the_picture_upright(tmp_path):
 
 
 def test_a_palette_with_a_transparent_entry(tmp_path):
-    picture = Image.frombytes("P", (2, 1), b"\0\1")
-    picture.putpalette([10, 20, 30, 200, 100, 50])
-    picture.save(path := tmp_path / "a.png", transparency=1)
+    image = Image.frombytes("P", (2, 1), b"\0\1")
+    image.putpalette([10, 20, 30, 200, 100, 50])
+    image.save(path := tmp_path / "a.png", transparency=1)
     assert read(path).round().tolist() == [[[10, 20, 30], [0, 0, 0]]]
     assert read(path, 4).round().tolist() == [[[10, 20, 30, 255], [200, 100, 50, 0]]]
 
@@ -65,7 +65,7 @@ def test_grey_and_resizing_agree_with_pillow(tmp_path):
         ({"pixels": "bgr,0..1", "mean": 0.5, "swap_rb": True}, COLOURS / 255 - 0.5),
     ],
 )
-def test_a_picture_as_the_sample(options, source_input, tmp_path):
+def test_a_image_as_the_sample(options, source_input, tmp_path):
     model = convnet("N,3,H,W")
     scores, features = reference(model, [np.float32([source_input.transpose(2, 0, 1)])])
     report = irconv.convert(
@@ -79,37 +79,37 @@ def test_a_picture_as_the_sample(options, source_input, tmp_path):
 
 
 def test_no_guess_where_it_could_change_the_result_or_a_verdict(tmp_path):
-    model, picture = convnet(), written(tmp_path / "pictures/a.png", COLOURS)
+    model, image = convnet(), written(tmp_path / "images/a.png", COLOURS)
     expect = saved(tmp_path / "expected.npz", scores=np.zeros((1, 3)))
     out, weights = {"output": tmp_path / "out.onnx"}, {"output": tmp_path / "out.caffemodel"}
     digits = DIGITS / "deploy.prototxt"
     for attempt in (
-        lambda: irconv.convert(model, precision="int8", calibrate=picture.parent, **out),
-        lambda: irconv.convert(model, precision="fp16", calibrate=picture, **out),
-        lambda: irconv.convert(model, precision="fp16", sample=picture, **out),
-        lambda: irconv.convert(model, sample=picture, expect=expect, **out),
-        lambda: irconv.verify(model, sample=picture, expect=expect),
-        lambda: irconv.transplant(digits, into=digits, sample=picture, expect=expect, **weights),
+        lambda: irconv.convert(model, precision="int8", calibrate=image.parent, **out),
+        lambda: irconv.convert(model, precision="fp16", calibrate=image, **out),
+        lambda: irconv.convert(model, precision="fp16", sample=image, **out),
+        lambda: irconv.convert(model, sample=image, expect=expect, **out),
+        lambda: irconv.verify(model, sample=image, expect=expect),
+        lambda: irconv.transplant(digits, into=digits, sample=image, expect=expect, **weights),
     ):
         with pytest.raises(irconv.InputError, match="trained on with --pixels"):
             attempt()
     assert not out["output"].exists()
 
 
-def test_a_picture_that_only_feeds_both_sides_needs_no_range(tmp_path):
-    picture = written(tmp_path / "a.png", COLOURS)
-    report = irconv.convert(convnet(), output=tmp_path / "out.onnx", sample=picture, mean=128)
+def test_a_image_that_only_feeds_both_sides_needs_no_range(tmp_path):
+    image = written(tmp_path / "a.png", COLOURS)
+    report = irconv.convert(convnet(), output=tmp_path / "out.onnx", sample=image, mean=128)
     assert "read as rgb,0..255" in report.warnings[0]
-    irconv.verify(convnet(), convnet(), sample=picture)
+    irconv.verify(convnet(), convnet(), sample=image)
 
 
-def test_darknet_has_one_way_to_read_a_picture(tmp_path):
+def test_darknet_has_one_way_to_read_a_image(tmp_path):
     cfg = tmp_path / "net.cfg"
     cfg.write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n")
     cfg.with_suffix(".weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes())
     np.save(expect := tmp_path / "means.npy", COLOURS.mean((0, 1)).reshape(1, 3, 1, 1) / 255)
-    picture = written(tmp_path / "a.png", COLOURS)
-    report = irconv.convert(cfg, output=tmp_path / "out.onnx", sample=picture, expect=expect)
+    image = written(tmp_path / "a.png", COLOURS)
+    report = irconv.convert(cfg, output=tmp_path / "out.onnx", sample=image, expect=expect)
     assert report.checks[0].error < 1e-6
 
 
