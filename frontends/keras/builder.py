@@ -224,8 +224,9 @@ class LayerBuilder(Builder):
             a not in (b, None) for a, b in zip(expected, stored, strict=True)
         ):
             raise InputError(
-                f"The {name} of {scope.layer.name} has the shape {stored}, where {expected} is needed."
-                "\nAre these the model's weights, and does --input-shape suit them?"
+                f"The {name} of {scope.layer.name} has the shape {stored}, "
+                f"where {expected} is needed.\n"
+                "Are these the model's weights, and does --input-shape suit them?"
             )
         return self.tensor(self.variable(variable, f"{self._layer}.{name}", role), scope.dtype)
 
