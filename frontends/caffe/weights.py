@@ -105,8 +105,9 @@ class Weights:
                 f"{self._name} has no weights for it, nor for any other layer; "
                 f"it holds {listed}.\n{_OTHER_NETWORK}"
             )
+        others = f", and unused ones for {listed}" if unclaimed else ""
         return (
-            f"{self._name} has no weights for it{f', and unused ones for {listed}' * bool(unclaimed)}.\n"
+            f"{self._name} has no weights for it{others}.\n"
             "Was the layer renamed? If these are a backbone's weights, cut with --outputs."
         )
 
