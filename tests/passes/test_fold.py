@@ -84,3 +84,8 @@ def test_outputs_keep_their_names_and_order():
     body = "r = Relu(x)  b = Identity(r)  a = Identity(r)  c = Identity(x)  d = Neg(one)"
     model = after(parse(f"(float[2] x) => (b, a, c, d) {{ {body} }}", **INDICES))
     assert [value.name for value in model.graph.outputs] == ["b", "a", "c", "d"]
+
+
+def test_joining_an_empty_slice_does_nothing():
+    body = "none = Slice(x, two, two, one)  z = Concat<axis=-1>(x, none)  y = Relu(z)"
+    assert op_types(after(parse(f"(float[N,2] x) => (y) {{ {body} }}", **INDICES))) == ["Relu"]

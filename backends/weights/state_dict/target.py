@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +26,8 @@ from irconv.options import Reading
 from irconv.options.values import Code
 from irconv.registry import Imported
 from irconv.weight_formats import GetGraph, Target, WeightFormat, Wrapper
+
+from .inputs import borrowed_inputs
 
 
 class Module(Target):
@@ -54,7 +54,7 @@ class Module(Target):
 
     def graph(self, inputs: Reading | None = None) -> Imported:
         network = self._network
-        ports = find_inputs(network, self._by_position(inputs) if inputs else self._options)
+        ports = borrowed_inputs(network, inputs) if inputs else find_inputs(network, self._options)
         model, results = export(network, ports)
         refusals.raise_remaining(model)
         if not inputs:
@@ -112,15 +112,3 @@ class Module(Target):
         """For each key, the first that has the same tensor: tied weights are one variable."""
         seen: dict[object, str] = {}
         return {key: seen.setdefault(identity(x), key) for key, x in self._network.state().items()}
-
-    def _by_position(self, inputs: Reading) -> Reading:
-        """Another model's inputs keep their names only if `forward` has them all."""
-        parameters = inspect.signature(self._network.module.forward).parameters
-        if all(name in parameters for name in inputs.input_shapes):
-            return inputs
-        names = {name: f"input_{index}" for index, name in enumerate(inputs.input_shapes)}
-        return dataclasses.replace(
-            inputs,
-            input_shapes={names[name]: shape for name, shape in inputs.input_shapes.items()},
-            input_types={names[name]: dtype for name, dtype in inputs.input_types.items()},
-        )

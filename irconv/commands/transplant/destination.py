@@ -57,7 +57,8 @@ class Into:
         if name not in known:
             raise InputError(
                 f"--into {_name(options)} is in the {name} format, which irconv cannot fill.\n"
-                f"It fills models and weights of {', '.join(known)}."
+                f"It fills models and weights of {', '.join(known)}. For a model that Python can "
+                "load, name a function that returns it, as net.py:load."
             )
         self.format = known[name]
         self.target: Target | None = self.format.open(options)

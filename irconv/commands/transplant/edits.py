@@ -46,6 +46,17 @@ def apply_edits(source: Network, edits: Sequence[Edit]) -> Iterator[Note]:
             )
 
 
+def refuse_transposes(source: Network, edits: Sequence[Edit]) -> None:
+    """A graph has undone its weights' layout already. Another transpose would be left out."""
+    for edit in (edit for edit in edits if edit.transpose):
+        for layer in source.layers:
+            if edit.applies(layer.name, len(layer.shape)) and not layer.is_stored_transposed:
+                raise InputError(
+                    "The recipe transposes, but the source's graph gives its weights' layout.\n"
+                    "Remove that edit, or set `weights_alone = true`."
+                )
+
+
 def _reorder_rows(layer: WeightLayer, order: Sequence[int], done: set[ir.Value]) -> None:
     """A row is an output: its weights, its bias and its norm move together."""
     for part in filter(None, (layer, layer.norm)):

@@ -38,7 +38,10 @@ def named_entries(
     """The layers that the names tell, and the keys of the tensors that are no weights."""
     entries: dict[str, Entry] = {}
     others = []
-    names = {key: words.split_name((aliases or {}).get(key, key), own_words) for key in tensors}
+    names = {
+        key: words.split_name((aliases or {}).get(key, key), own_words, len(x.shape))
+        for key, x in tensors.items()
+    }
     separable = {name for name, _, word in names.values() if word in words.POINTWISE}
     for key, tensor in tensors.items():
         if not tensor.dtype.is_floating_point() or words.is_optimiser_state(key, tensors):

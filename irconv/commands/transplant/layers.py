@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from irconv import passes
-from irconv.commands.transplant.placement import variables_in
+from irconv.commands.transplant.placement import element_indices, variables_in
 from irconv.commands.transplant.tables import Table, table_of
 from irconv.commands.transplant.weight_norm import WeightNorm, store_normed_weights
 from irconv.commands.transplant.words import NORM_ROLES, split_name
@@ -102,10 +102,26 @@ class WeightLayer:
         return "weight" in self.operands
 
     @property
-    def keys(self) -> list[str]:
-        """The variables that its weights come from."""
+    def variables(self) -> dict[str, ir.TensorProtocol]:
+        """Those that its weights come from."""
         tensors = (value.const_value for value in self.weights.values())
-        return list(dict.fromkeys(key for t in tensors if t for key in variables_in(t)))
+        return {key: x for t in tensors if t for key, x in variables_in(t).items()}
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.variables)
+
+    @property
+    def is_stored_transposed(self) -> bool:
+        """Whether it is a dense layer whose variable has the inputs first, as GPT-2's has."""
+        weight = (
+            self.operands["weight"].const_value if self.kind == DENSE and self.is_major else None
+        )
+        shapes = [x.shape.numpy() for x in variables_in(weight).values()] if weight else []
+        if not weight or len(shapes) != 1 or len(shapes[0]) != 2 or self.shape[1] < 2:
+            return False
+        first, second = element_indices(weight)[0, :2] // shapes[0][1]
+        return bool(first != second)
 
     @property
     def inputs(self) -> list[ir.Value]:
@@ -228,8 +244,10 @@ def _name_apart(layers: list[WeightLayer]) -> None:
         users[layer.name].add(tuple(layer.keys))
     for layer in layers:
         is_loose = layer.name.rpartition(".")[2] == layer.node.op_type.lower()
+        is_loose |= layer.keys == [f"{layer.name}_embeddings"]
         if layer.keys and (len(users[layer.name]) > 1 or is_loose):
-            layer.name = split_name(layer.keys[0], {})[0]
+            key, variable = next(iter(layer.variables.items()))
+            layer.name = split_name(key, {}, len(variable.shape))[0]
 
 
 def _attach_norms(layers: list[WeightLayer]) -> list[WeightLayer]:

@@ -1,7 +1,7 @@
-"""Where each element of a layer's operand lies in the variables that it was arranged from.
+"""Map a layer's weights back to the framework's variables that they came from.
 
-The passes only move a weight's elements, and each moved tensor records its move. Replayed on
-element numbers, the moves tell where every element belongs: no table of cases is needed.
+The passes only transpose, reshape and slice a weight, and record each such step. Applying the
+same steps to an array of indices gives each element's position in its variable.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def variables_in(tensor: ir.TensorProtocol) -> dict[str, ir.TensorProtocol]:
     return {k: v for part in (move.sources if move else ()) for k, v in variables_in(part).items()}
 
 
-def element_numbers(tensor: ir.TensorProtocol) -> Array:
+def element_indices(tensor: ir.TensorProtocol) -> Array:
     """Each element's place among those of `variables_in`, end to end; -1 if it is in none."""
     starts, total = {}, 0
     for key, variable in variables_in(tensor).items():
@@ -90,7 +90,7 @@ class Filling:
 
     def put(self, operand: ir.TensorProtocol, values: Array) -> None:
         """Set the variables' elements so that the operand holds `values`."""
-        numbers, values, start = element_numbers(operand).ravel(), values.ravel(), 0
+        numbers, values, start = element_indices(operand).ravel(), values.ravel(), 0
         for key, variable in variables_in(operand).items():
             is_here = (numbers >= start) & (numbers < start + variable.size)
             if is_here.all():

@@ -43,6 +43,8 @@ class Plan:
         self.folded: set[str] = set()
         """The keys of the source's tensors that now are a part of others."""
         self.is_described = into is None
+        if source.has_graph and not (into and into.network.has_graph):
+            edits.refuse_transposes(source.graph, recipe.edit)
         if into:
             cut_joints(into.network, recipe.join, "join")
             if source.has_graph and into.network.has_graph:

@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 
+from irconv import events
 from irconv.commands.transplant.layers import WeightLayer
 from irconv.commands.transplant.parts.stated import with_derived_parts
 from irconv.commands.transplant.placement import variables_in
 from irconv.commands.transplant.plan import Plan
-from irconv.commands.transplant.recipe import Recipe
+from irconv.commands.transplant.recipe import Edit, Recipe
 from irconv.report import Check, Coverage
 from irconv.wording import some_of
 
@@ -192,9 +193,28 @@ def as_recipe(plan: Plan, report: TransplantReport) -> Recipe:
         for layer in plan.matching.free_sources(plan.source.all_layers())
         if layer.name not in rename and taken.isdisjoint(plan.source_keys[layer])
     ]
+    recipe = with_derived_parts(plan.recipe, plan.matching.pairs)
     return dataclasses.replace(
-        with_derived_parts(plan.recipe, plan.matching.pairs),
+        recipe,
+        edit=[*recipe.edit, *_transposes(plan, report)],
         to=report.target,
         rename=rename,
         drop=list(dict.fromkeys([*plan.recipe.drop, *unused])),
     )
+
+
+def _transposes(plan: Plan, report: TransplantReport) -> Iterator[Edit]:
+    """A state dict does not show that a matrix is not stored as Linear's is."""
+    if any(edit.transpose for edit in plan.recipe.edit):
+        return
+    is_from_torch = report.source["format"] in ("torch", "huggingface")
+    is_to_torch = report.target in ("torch", "safetensors")
+    names: dict[str, None] = {}
+    for target, source in plan.matching.pairs.items():
+        is_turned = is_to_torch and target.is_stored_transposed
+        if is_turned and (target.rows is not None or source.rows is not None):
+            events.warn(f"The saved recipe needs the target's graph to fill {target.name}.")
+        elif plan.source.has_graph and is_turned != (is_from_torch and source.is_stored_transposed):
+            names[re.escape(source.name.partition(":")[0]) + "(:.*)?"] = None
+    if names:
+        yield Edit(list(names), transpose=(1, 0))

@@ -130,11 +130,6 @@ class Source:
         """One, or one for each way in which the file may arrange its weights."""
         recipe = self._recipe
         if self.has_graph:
-            if any(edit.transpose for edit in recipe.edit):
-                raise InputError(
-                    "The recipe transposes, but the source's graph gives its weights' layout.\n"
-                    "Remove that edit, or set `weights_alone = true`."
-                )
             cut_joints(self.graph, recipe.split, "split")
             self._check_rules([(x.name, len(x.shape)) for x in self.graph.all_layers()])
             reorder(self.graph, recipe.edit)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from irconv.commands.transplant.placement import element_numbers, variables_in
+from irconv.commands.transplant.placement import element_indices, variables_in
 from irconv.graph.indices import RESHAPES
 from irconv.graph.read import array, is_op, producer, required, upstream_of
 
@@ -48,7 +48,7 @@ def table_of(node: ir.Node, weight: ir.Value, from_inputs: Container[str]) -> Ta
         is_longer = (
             variable.size > tensor.size and long_axes(variable.shape.numpy())[1:] == sizes[1:]
         )
-        if is_longer and (element_numbers(tensor).ravel() == np.arange(tensor.size)).all():
+        if is_longer and (element_indices(tensor).ravel() == np.arange(tensor.size)).all():
             return Table(variable, starts_at_zero=True)
     return Table(tensor, is_fixed and _starts_at_zero(required(node, 1)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from irconv.commands.transplant.edits import epsilon_to_fold
 from irconv.commands.transplant.flattening import Flattening
 from irconv.commands.transplant.layers import RECURRENT, Network, WeightLayer
-from irconv.commands.transplant.placement import Filling, element_numbers
+from irconv.commands.transplant.placement import Filling, element_indices
 from irconv.commands.transplant.recipe import Recipe
 from irconv.commands.transplant.tables import Table
 from irconv.commands.transplant.words import NORM_ROLES
@@ -149,7 +149,7 @@ def _fit_recurrent_bias(block: Block, given: dict[str, Array]) -> None:
     if bias is None or bias.const_value is None or "bias" not in given:
         return
     halves = given["bias"].reshape(len(given["bias"]), 2, -1).copy()
-    is_absent = (element_numbers(bias.const_value) < 0).reshape(halves.shape)[:, 1]
+    is_absent = (element_indices(bias.const_value) < 0).reshape(halves.shape)[:, 1]
     if halves[:, 1][is_absent].any():
         halves[:, 0] += halves[:, 1] * is_absent
         given["bias"] = halves

@@ -30,16 +30,21 @@ _SLOT = re.compile(r"(.+)(_momentum|/(Momentum|Adam|RMSProp|Adagrad|Adadelta)(_\
 _OPTIMISER = re.compile(r"(.*/)?beta[12]_power(_\d+)?|optimizer/.*|.*/\.OPTIMIZER_SLOT/.*")
 
 
-def split_name(key: str, own_words: Mapping[str, str]) -> tuple[str, str | None, str]:
+def split_name(
+    key: str, own_words: Mapping[str, str], rank: int = 2
+) -> tuple[str, str | None, str]:
     """A tensor's layer, role and word: `bn1.running_var` gives bn1, variance and running_var.
 
-    A tensor with no known word is a layer by itself.
+    A tensor with no known word is a layer by itself, as are ViT's `position_embeddings`.
     """
     key = key.removesuffix(":0")
     roles = {word.lower(): role for role, word in reversed([*own_words.items()])} | _ROLE_OF
     for cut in [0, *(found.end() for found in re.finditer(r"[./_]", key))]:
         word = key[cut:].lower()
-        if word in roles and not (word.isdecimal() and key[cut - 1] == "_"):
+        is_suffix = key[cut - 1 : cut] == "_" and (
+            word.isdecimal() or (word in TABLES and rank != 2)
+        )
+        if word in roles and not is_suffix:
             return key[: max(cut - 1, 0)] or "model", roles[word], word
     return key, None, ""
 

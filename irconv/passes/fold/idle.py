@@ -29,7 +29,11 @@ def passed_through(node: ir.Node) -> Sequence[ir.Value] | None:
             is_idle = not (y.is_graph_output() and is_needed)
         case "Cast" | "CastLike":
             is_idle = x.dtype is not None and x.dtype == y.dtype
-        case "Concat" | "Sum" | "Max" | "Min" | "Mean":
+        case "Concat":
+            axis = attr(node, "axis")
+            parts = [part for part in node.inputs if part and not _is_empty_along(part, axis)]
+            return parts if len(parts) == 1 else None
+        case "Sum" | "Max" | "Min" | "Mean":
             is_idle = len(node.inputs) == 1
         case "Reshape" | "Flatten" | "Expand" | "Tile":
             is_idle = same_shape
@@ -46,3 +50,8 @@ def passed_through(node: ir.Node) -> Sequence[ir.Value] | None:
         case _:
             is_idle = False
     return [x] if is_idle else None
+
+
+def _is_empty_along(x: ir.Value, axis: int) -> bool:
+    sizes = dims(x) or ()
+    return -len(sizes) <= axis < len(sizes) and sizes[axis] == 0

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from irconv.commands.transplant.layers import Network, WeightLayer
-from irconv.commands.transplant.placement import element_numbers
+from irconv.commands.transplant.placement import element_indices
 from irconv.commands.transplant.words import split_name
 from irconv.graph import functions
 from irconv.graph.build import Builder
@@ -56,7 +56,7 @@ def by_joint_name(layers: Sequence[WeightLayer]) -> dict[str, dict[WeightLayer, 
 def _row_starts(layer: WeightLayer) -> Array:
     weight = layer.operands["weight"].const_value
     assert weight is not None
-    return element_numbers(weight).reshape(layer.shape[0], -1)[:, 0].copy()
+    return element_indices(weight).reshape(layer.shape[0], -1)[:, 0].copy()
 
 
 def cut(

@@ -122,6 +122,8 @@ def _joints(layers: Sequence[WeightLayer]) -> Iterator[Joint]:
             groups[layer.name.removesuffix(f":{layer.part}")][layer.part] = np.sort(layer.rows)
     alike: dict[Joint, list[str]] = defaultdict(list)
     for name, parts in groups.items():
+        if len(parts) < 2:  # the others have no match, which the report says
+            continue
         names, rows = zip(*sorted(parts.items(), key=lambda item: item[1][0]), strict=True)
         sizes, heads = tuple(map(len, rows)), 1 + int((np.diff(rows[0]) > 1).sum())
         joint = Joint((), names, sizes if len(set(sizes)) > 1 else (), heads)
