@@ -101,6 +101,25 @@ def _bags_of_rows(
     return total if mode == "sum" else total / count.clamp(min=1)
 
 
+def _distances(x1: Tensor, x2: Tensor, p: float = 2.0, *_: object, **__: object) -> Any:
+    """The exporter has only the form with a matrix product, which torch takes from 26 rows on."""
+    rows = x1.shape[-2], x2.shape[-2]
+    if p == 2 and any(isinstance(count, int) and count > 25 for count in rows):
+        return NotImplemented
+    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, dim=-1)
+
+
+def _random_leaky_relu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Any:
+    slope = (lower + upper) / 2
+    return NotImplemented if training else functional.leaky_relu(input, slope, inplace)
+
+
 def _istft(
     input: Tensor,
     n_fft: int,
@@ -144,4 +163,6 @@ _REPLACEMENTS: dict[object, Callable[..., Any]] = {
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     Tensor.__rsub__: _subtracted_from,
     functional.embedding_bag: _bags_of_rows,
+    functional.rrelu: _random_leaky_relu,
+    torch.cdist: _distances,
 }

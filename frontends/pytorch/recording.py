@@ -54,6 +54,9 @@ class Recording:
     """Those that draw a single random number."""
     hooked: set[str] = field(default_factory=set)
     overwriting: set[str] = field(default_factory=set)
+    """Those that change an activation past autograd."""
+    updating: set[str] = field(default_factory=set)
+    """Those that change their own weights or statistics, other than as batch norm does."""
 
     @property
     def dropping(self) -> set[str]:
@@ -140,6 +143,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
             self._recording.fixed_norms.update([] if kwargs["training"] else site[:1])
             kwargs = kwargs | {"training": False}
         elif func is functional.instance_norm and kwargs.get("running_mean") is not None:
+            self._recording.updating.update(site[:1] if kwargs["use_input_stats"] else [])
             kwargs = kwargs | {"use_input_stats": False}
         return func(*args, **kwargs)
 
@@ -180,6 +184,8 @@ class Draws(TorchDispatchMode):
                 formal.alias_info and formal.alias_info.is_write and isinstance(target, Tensor)
             )
             if is_written and target.untyped_storage().data_ptr() in self._weights:  # type: ignore[union-attr]
+                if target.is_floating_point():  # type: ignore[union-attr]
+                    self._recording.updating.add(self._stack.current)
                 return target
         result = func(*args, **kwargs or {})
         if torch.Tag.nondeterministic_seeded not in func.tags or "attention" in func.__name__:

@@ -74,6 +74,8 @@ def _learn(runs: _Runs) -> None:
         found.lost.append(
             f"the gradient past writes to `.data` in {some_modules(trained.overwriting)}"
         )
+    if trained.updating:
+        found.lost.append(f"the updates of buffers and weights in {some_modules(trained.updating)}")
     if found.noises or found.drawing:
         trained = runs.run(Recording(kept=found.drawing))
     plain = runs.run(Recording(), is_training=False)

@@ -242,8 +242,9 @@ class Unusual(nn.Module):
 def test_what_is_lost_is_named_only_for_a_target_that_trains(tmp_path):
     options = {"input_shape": "x=2,4", "verify": False}
     assert not irconv.convert(Unusual(), output=tmp_path / "net.onnx", **options).warnings
-    first, second = irconv.convert(Unusual(), "torch", output=tmp_path / "out", **options).warnings
-    assert "backward method of Rounding" in first and "random steps of the model" in second
+    warnings = irconv.convert(Unusual(), "torch", output=tmp_path / "out", **options).warnings
+    phrases = "backward method of Rounding", "updates of buffers", "random steps of the model"
+    assert all(phrase in warning for phrase, warning in zip(phrases, warnings, strict=True))
     assert generated(tmp_path / "out").load().codes.tolist() == [1] * 4
 
 

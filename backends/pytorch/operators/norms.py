@@ -9,6 +9,8 @@ from irconv.codegen.expr import Expr, literal
 from irconv.codegen.operands import Layer, Refusal, Tensor, without_filler
 from irconv.graph.dims import is_static, product
 from irconv.graph.metadata import Role
+from irconv.graph.moves import MOVES
+from irconv.graph.read import is_stored, upstream_of
 from irconv.graph.training import training
 
 from ..words import SELF, F, are_learned, for_images, helpers, nn, op
@@ -47,6 +49,8 @@ def batch_norm(
     fits = mean.data_type == x.data_type or is_mixed_precision(x.data_type, mean.data_type)
     if x.rank < 2 or not fits or scale.data_type != mean.data_type:
         raise Refusal("its input has no channels, or its statistics have another type")
+    if any(not is_stored(upstream_of(each.value, *MOVES, "Cast")) for each in (mean, variance)):
+        raise Refusal("PyTorch's batch norm gives its statistics no gradient")
     marks, share = training(node), unless(round(1 - momentum, 7), 0.1)
     if x.rank > 5 or not _are_stored(scale, shift, mean, variance):
         is_updated = mean.role == variance.role == Role.BUFFER and not marks.has_fixed_statistics

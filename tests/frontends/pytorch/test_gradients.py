@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 import irconv
@@ -107,6 +108,10 @@ KEPT = {
     "straight through": lambda _, x: StraightThrough.apply(x),
     "clipped": lambda _, x: Clipped.apply(x),
     "reversed": lambda _, x: Reversed.apply(x, 0.5),
+    "batch statistics": lambda _, x: nn.functional.batch_norm(x, None, None, training=True),
+    "distances": lambda net, x: (
+        torch.cdist(x, net.second.weight) + torch.cdist(x, net.first.weight, 1)
+    ),
     "the gradient of forward": lambda net, x: Product.apply(x, net.second(x)),
 }
 
@@ -166,11 +171,22 @@ class ScriptedWithoutGradient(Scripted):
         return self.first(x) * y
 
 
+class Wrapped(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, _, x):
+        return self.layer(x)
+
+
 LOST = {
+    "random steps of step.layer": lambda: Net(Wrapped(nn.RReLU())),
     "gradient hooks of the model": lambda: Net(hooked),
     "writes to `.data`": lambda: Net(overwritten),
     "random steps of the model": lambda: Net(unscaled),
     "does only in training mode": lambda: Net(lambda net, x: x * (2 if net.training else 1)),
+    "updates of buffers": lambda: Net(Wrapped(parametrizations.spectral_norm(nn.Linear(4, 4)))),
     "`no_grad` in the model": lambda: torch.jit.script(ScriptedWithoutGradient()),
 }
 
