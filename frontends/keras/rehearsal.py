@@ -18,7 +18,7 @@ from irconv.graph.dropout import as_dropout, probe_shape
 from irconv.graph.read import Array
 from irconv.graph.training import Training
 
-from .live import as_array, package_of, takes_training
+from .live import as_array, has_own_code, package_of, takes_training
 from .network import Port, flatten
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
@@ -52,13 +52,18 @@ class Rehearsal:
     def _visit(self, live: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self._tried.add(id(live))
         with _sublayers_at_inference(live) as calls:
-            trained, plain = (live(*args, **kwargs | {"training": x}) for x in (True, False))
-        if not _are_equal(trained, plain):
+            trained = live(*args, **kwargs | {"training": True})
+        with _sublayers_at_inference(live) as usual_calls:
+            plain = live(*args, **kwargs | {"training": False})
+        following = {id(part): (part, given) for part, given, is_on in calls if is_on}
+        if [id(part) for part, *_ in calls] != [id(part) for part, *_ in usual_calls]:
+            self.changing.add(id(live))
+        elif not _are_equal(trained, plain):
             if noise := _as_noise(live, args, plain):
                 self.noises[id(live)] = noise
             else:
                 self.changing.add(id(live))
-        for part, (own_args, own_kwargs) in calls:
+        for part, (own_args, own_kwargs) in following.values():
             self.following.add(id(part))
             if id(part) not in self._tried:
                 self._visit(part, own_args, own_kwargs)
@@ -70,17 +75,18 @@ def replacing_call(part: Any, call: Callable[..., Any]) -> Any:
 
 
 @contextmanager
-def _sublayers_at_inference(live: Any) -> Iterator[list[tuple[Any, Arguments]]]:
-    """Yields the outermost calls that were made in training mode."""
-    calls: list[tuple[Any, Arguments]] = []
+def _sublayers_at_inference(live: Any) -> Iterator[list[tuple[Any, Arguments, bool]]]:
+    """Yields the outermost calls, each with whether it was told to train."""
+    calls: list[tuple[Any, Arguments, bool]] = []
     running: list[object] = []
 
     def call(part: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         position = list(inspect.signature(original).parameters).index("training")
         given = dict(zip(inspect.signature(original).parameters, args, strict=False))
         kwargs = dict(list(given.items())[position:]) | kwargs
-        if kwargs.pop("training", None) and not running:
-            calls.append((part, (args[:position], kwargs)))
+        is_on = bool(kwargs.pop("training", None))
+        if not running:
+            calls.append((part, (args[:position], kwargs), is_on))
         running.append(part)
         try:
             return original(*args[:position], **kwargs, training=False)
@@ -88,7 +94,9 @@ def _sublayers_at_inference(live: Any) -> Iterator[list[tuple[Any, Arguments]]]:
             running.pop()
 
     with ExitStack() as patches:
-        for part in filter(takes_training, live._flatten_layers(False)):
+        for part in filter(takes_training, live._flatten_layers(include_self=False)):
+            if type(part).__name__.endswith("Cell") and not has_own_code(part):
+                continue  # it runs within its layer's loop, and cannot be called again
             replacement = functools.wraps(part.call)(functools.partial(call, part, part.call))
             patches.enter_context(replacing_call(part, replacement))
         yield calls

@@ -246,7 +246,7 @@ class Translation(Walk):
     def _as_in_training(self, rehearsal: Rehearsal, layer: LayerSpec, results: Any) -> Any:
         """Add what the layer's own code does in training. Its sublayers have added theirs."""
         if id(layer.live) in rehearsal.changing:
-            note_lost(self._b.model, f"what {layer.name} does only in training mode")
+            note_lost(self._b.model, f"what {layer.name or 'the model'} does only in training mode")
         if noise := rehearsal.noises.get(id(layer.live)):
             with self._b.layer(layer.name):
                 dropped = self._b.dropped(results, noise.rate, noise.shared_axes)

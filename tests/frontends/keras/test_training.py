@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from keras import layers, ops
 
 import irconv
@@ -80,6 +81,25 @@ def test_the_custom_gradient_of_silu_is_its_own(tmp_path):
     old = Trained(model_of(Custom(lambda _, x, __: tf.nn.silu(x))))
     new, x = regenerate(old.model, "torch", tmp_path), numbers(16, 5, 4)
     np.testing.assert_allclose(new.gradients(x), old.gradients(x), rtol=1e-3, atol=1e-4)
+
+
+def test_a_layer_of_keras_2(tmp_path):
+    class Block(tf_keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dropout = tf_keras.layers.Dropout(0.25)
+
+        def call(self, x, training=None):
+            return self.dropout(x, training=training)
+
+    new = regenerate(tf_keras.Sequential([tf_keras.Input((4,)), Block()]), "torch", tmp_path)
+    assert (new(numbers(2000, 4)) == 0).mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_sublayer_that_only_training_calls_is_named(tmp_path):
+    layer = Custom(lambda own, x, training: own.part(x) if training else x, layers.GaussianNoise(1))
+    [warning] = irconv.convert(model_of(layer), "torch", output=tmp_path / "out").warnings
+    assert "what custom does only in training mode" in warning
 
 
 @tf.custom_gradient
