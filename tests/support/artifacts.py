@@ -30,9 +30,9 @@ def assert_converts(model, target, folder, inputs=None, tolerance=1e-4, **option
     """Convert a ModelProto to `folder/target`, hold it to onnxruntime, and return the report."""
     report = irconv.convert(model, target, output=folder / target, verify=False, **options)
     if target == "torch":
-        from irconv.frontends.pytorch.generated import first_stranger
+        from irconv.frontends.pytorch.generated import first_unknown_code
 
-        assert first_stranger((folder / target / "model.py").read_bytes()) is None
+        assert first_unknown_code((folder / target / "model.py").read_bytes()) is None
     inputs = feeds(model) if inputs is None else inputs
     assert_close(run(folder / target, report, inputs), reference(model, inputs), tolerance)
     return report

@@ -65,7 +65,7 @@ def test_grey_and_resizing_agree_with_pillow(tmp_path):
         ({"pixels": "bgr,0..1", "mean": 0.5, "swap_rb": True}, COLOURS / 255 - 0.5),
     ],
 )
-def test_a_image_as_the_sample(options, source_input, tmp_path):
+def test_an_image_as_the_sample(options, source_input, tmp_path):
     model = convnet("N,3,H,W")
     scores, features = reference(model, [np.float32([source_input.transpose(2, 0, 1)])])
     report = irconv.convert(
@@ -96,14 +96,14 @@ def test_no_guess_where_it_could_change_the_result_or_a_verdict(tmp_path):
     assert not out["output"].exists()
 
 
-def test_a_image_that_only_feeds_both_sides_needs_no_range(tmp_path):
+def test_an_image_that_only_feeds_both_sides_needs_no_range(tmp_path):
     image = written(tmp_path / "a.png", COLOURS)
     report = irconv.convert(convnet(), output=tmp_path / "out.onnx", sample=image, mean=128)
     assert "read as rgb,0..255" in report.warnings[0]
     irconv.verify(convnet(), convnet(), sample=image)
 
 
-def test_darknet_has_one_way_to_read_a_image(tmp_path):
+def test_darknet_has_one_way_to_read_an_image(tmp_path):
     cfg = tmp_path / "net.cfg"
     cfg.write_text("[net]\nwidth=8\nheight=8\nchannels=3\n[avgpool]\n")
     cfg.with_suffix(".weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes())

@@ -13,7 +13,7 @@ from torch import nn
 
 import irconv
 from irconv.backends.pytorch import loader
-from irconv.frontends.pytorch.generated import first_stranger
+from irconv.frontends.pytorch.generated import first_unknown_code
 from tests.support.artifacts import generated
 
 
@@ -165,7 +165,7 @@ def test_checkpoints_load_both_ways(kind, tmp_path, monkeypatch):
     assert load_file(folder / "model.safetensors").keys() <= other.state_dict().keys()
     assert len([*code.load().parameters()]) == len([*other.parameters()])
 
-    assert first_stranger((folder / "model.py").read_bytes()) is None
+    assert first_unknown_code((folder / "model.py").read_bytes()) is None
     for words in ["format", "--check"], ["check", "--select", "E4,E7,E9,F,I"]:
         ruff = [sys.executable, "-m", "ruff", *words, "--isolated", "--no-cache", folder]
         done = subprocess.run(ruff, capture_output=True, text=True)

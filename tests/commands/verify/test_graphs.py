@@ -188,7 +188,7 @@ def test_the_tolerance_decides():
     assert mismatch(network(), other, tolerance=1e-8).layer == "head"
 
 
-def test_a_image_as_the_sample(tmp_path):
+def test_an_image_as_the_sample(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
     Image.fromarray(pixels).save(path := tmp_path / "cat.png")
     error = mismatch(network(), FAULTS["bgr"][0], sample=path, pixels="rgb,0..1")

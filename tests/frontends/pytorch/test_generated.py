@@ -6,13 +6,13 @@ import pytest
 
 import irconv
 from irconv.backends import pytorch
-from irconv.frontends.pytorch.generated import first_stranger
+from irconv.frontends.pytorch.generated import first_unknown_code
 from tests.support.graphs import parse
 
 
 def test_every_helper_passes():
     helpers = Path(pytorch.__file__).with_name("helpers.py")
-    assert first_stranger(helpers.read_bytes()) is None
+    assert first_unknown_code(helpers.read_bytes()) is None
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_every_helper_passes():
     ],
 )
 def test_anything_else_is_a_stranger(code):
-    assert first_stranger(code.encode())
+    assert first_unknown_code(code.encode())
 
 
 def test_code_beside_it_is_not_imported(tmp_path):
