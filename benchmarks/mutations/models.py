@@ -10,13 +10,13 @@ from .builder import port
 def images(rng, count, size, objects):
     """Bright rectangles on a dim slope, with a camera's noise, in 0..1."""
     height, width = size
-    images = np.zeros((count, 3, height, width)) + np.linspace(0.05, 0.25, width)
-    for image in images:
+    drawn = np.zeros((count, 3, height, width)) + np.linspace(0.05, 0.25, width)
+    for image in drawn:
         for _ in range(objects):
             rows, columns = (rng.integers(side // 4, side // 2) for side in size)
             top, left = rng.integers(height - rows), rng.integers(width - columns)
             image[:, top : top + rows, left : left + columns] = rng.uniform(0.55, 1, (3, 1, 1))
-    return (images + rng.normal(0, 0.01, images.shape)).clip(0, 1).astype(float32)
+    return (drawn + rng.normal(0, 0.01, drawn.shape)).clip(0, 1).astype(float32)
 
 
 def cnn(g):

@@ -7,7 +7,7 @@ from tests.passes.edits.support import edited, operators, statistics
 from tests.support import artifacts
 from tests.support.graphs import assert_close, parse, random, reference
 
-IMAGE = "(float[N,3,6,8] x) => (float[N,C,H,W] y)"
+SIGNATURE = "(float[N,3,6,8] x) => (float[N,C,H,W] y)"
 MEAN, STD = np.float32([104, 117, 123]), np.float32([58, 57, 60])
 IMAGE = [random(2, 3, 6, 8, low=0, high=255)]
 
@@ -17,7 +17,7 @@ def normalise(x):
 
 
 def convolution():
-    return parse(IMAGE + "{ y = Conv(x, w) }", w=(2, 3, 3, 3))
+    return parse(SIGNATURE + "{ y = Conv(x, w) }", w=(2, 3, 3, 3))
 
 
 PADS = np.array([0, 0, 1, 1, 0, 0, 1, 1])
@@ -63,7 +63,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_it_is_folded_as_far_as_is_exact(tmp_path, case):
     body, stored, explicit = CASES[case]
-    model = parse(f"{IMAGE} {{ {body} }}", w=(2, 3, 3, 3), **stored)
+    model = parse(f"{SIGNATURE} {{ {body} }}", w=(2, 3, 3, 3), **stored)
     result, _ = edited(model, tmp_path, normalise, IMAGE, mean="104,117,123", std=STD.tolist())
     assert [node.op_type for node in result.graph.node if "normalise" in node.name] == explicit
 
@@ -72,7 +72,7 @@ def test_it_is_folded_as_far_as_is_exact(tmp_path, case):
 @pytest.mark.parametrize("case", ["no bias", "padded", "skip"])
 def test_the_mean_is_in_the_order_of_the_source(tmp_path, case, target):
     body, stored, _ = CASES[case]
-    model = parse(f"{IMAGE} {{ {body} }}", w=(2, 3, 3, 3), **stored)
+    model = parse(f"{SIGNATURE} {{ {body} }}", w=(2, 3, 3, 3), **stored)
     out = tmp_path / "out"
     report = irconv.convert(model, target, output=out, swap_rb=True, mean=MEAN, std=STD)
     want = reference(model, [normalise(IMAGE[0][:, ::-1])])
