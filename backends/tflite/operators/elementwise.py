@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from irconv.codegen.operands import Refusal
+from irconv.graph.dataflow import data_inputs, upstream
 from irconv.graph.expr import FLOAT, INT32, INT64
+from irconv.graph.read import array, is_op
 
 from ..graph import Shape, Tensor
 from ..words import is_index, larger, op, smaller, where
@@ -22,12 +26,12 @@ _NAMES = {
     "LessOrEqual": "LESS_EQUAL",
     "GreaterOrEqual": "GREATER_EQUAL",
     "BitwiseXor": "BITWISE_XOR",
-    "Sigmoid": "LOGISTIC",
     "HardSwish": "HARD_SWISH",
     "Where": "SELECT_V2",
 }
 _CLIPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _MOST_FACTORS = 4
+_HUGE, _SATURATED = 1e20, 128
 _QUOTIENT_ROUNDS = 4
 """Each round of a division in float32 settles over 20 bits of the quotient."""
 
@@ -35,6 +39,26 @@ _QUOTIENT_ROUNDS = 4
 @op(*_NAMES)
 def same_meaning(*operands: Tensor, node: ir.Node) -> Tensor:
     return operands[0].b.elementwise(_NAMES[node.op_type], *operands)
+
+
+@op("Sigmoid")
+def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
+    """With AVX-512, XNNPACK gives NaN from 1e27 on, as for a logit masked by the lowest float."""
+    if _holds_huge_constant(node):
+        x = smaller(larger(x, -_SATURATED), _SATURATED)
+    return x.b.elementwise("LOGISTIC", x)
+
+
+def _holds_huge_constant(node: ir.Node) -> bool:
+    def passed_on(step: ir.Node) -> Iterator[ir.Value]:
+        mixes = is_op(step, "Conv", "ConvTranspose", "Gemm", "MatMul", "Softmax", "Tanh")
+        return iter(()) if mixes else data_inputs(step)
+
+    steps = upstream(node.outputs, inputs=passed_on).nodes
+    constants = (array(value) for step in steps for value in passed_on(step))
+    return any(
+        x is not None and x.dtype == np.float32 and (abs(x) > _HUGE).any() for x in constants
+    )
 
 
 @op("Identity")

@@ -24,8 +24,9 @@ FINITE = {
     "one float": {"x": MODERATE},
     "two floats": dict(zip("xy", pairs(FLOATS), strict=True)),
     "activations": {"x": FLOATS[None]},
+    "rounded activations": {"x": FLOATS[None, np.abs(FLOATS) < 1e27]},
 }
-"""XNNPACK's kernels do not pass NaN on, and have no sine of huge numbers."""
+"""XNNPACK's kernels do not pass NaN on, and have no sine or sigmoid of huge numbers."""
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -55,6 +56,17 @@ def assert_holds_for(model, folder, *samples):
     for sample in samples:
         assert_close(interpreter(sample), reference(model, sample))
     return path
+
+
+@pytest.mark.parametrize("fill", [np.finfo("f").min, 1e30, -1e9])
+def test_the_sigmoid_of_masked_logits(fill, tmp_path):
+    model = parse(
+        """(float[N,32] x, bool[N,32] keeps) => (y) {
+            masked = Where(keeps, x, fill)  logits = Add(masked, x)  y = Sigmoid(logits) }""",
+        fill=np.float32(fill),
+    )
+    path = assert_holds_for(model, tmp_path, [random(2, 32), random(2, 32) > 0])
+    assert ("MAXIMUM" in names(path)) == (abs(fill) > 1e27)
 
 
 def test_int64_is_divided_exactly(tmp_path):
