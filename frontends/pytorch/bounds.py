@@ -13,20 +13,14 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from irconv.checking.measures import default_tolerance, difference
-from irconv.checking.noise import HEADROOM
 from irconv.errors import UnsupportedError
 from irconv.graph.dims import evaluate, measure, names_in, solve
-from irconv.graph.read import Array
-from irconv.runtime.sessions import CannotRunError, Runner, open_session
+from irconv.runtime.sessions import CannotRunError
 
-from .inputs import MAX_ELEMENTS, drawn
-from .network import Input, Network, to_array
-from .reference import run
+from .inputs import MAX_ELEMENTS
+from .network import Input, Network
 from .sums import named_axes
-
-Results = dict[str, torch.Tensor]
-_MOST_ROUNDING, _DRAWS = 1e-2, 3
+from .trials import Trials
 
 
 @dataclass(frozen=True)
@@ -91,40 +85,7 @@ def check_untraced(
     """Most limits are real ones, such as a table's length: the module fails beyond them too."""
     declared = list(map(named_axes, inputs))
     known = measure(declared, [tuple(x.shape) for x in traced])
-    session = functools.cache(lambda: open_session(model))
-    tolerance = functools.cache(lambda: default_tolerance(model))
-
-    @functools.cache
-    def rounding() -> dict[str, float]:
-        """Each output's error where the trace holds. On noise, Whisper's encoder has 7e-4."""
-        tensors = [drawn(x.shape, x.dtype) for x in traced]
-        with suppress(Exception):  # the user's code may raise anything
-            return _errors(model, session(), tensors, run(network, inputs, tensors)[0]) or {}
-        return {}
-
-    def is_rounding(name: str, error: float) -> bool:
-        return error <= tolerance() or (
-            error <= _MOST_ROUNDING and error <= HEADROOM * rounding().get(name, 0)
-        )
-
-    @functools.cache
-    def is_other_branch(shapes: tuple[tuple[int, ...], ...]) -> bool:
-        """Another branch shows on every draw. Rounding errors are large on only some."""
-        for seed in range(_DRAWS):
-            pairs = zip(shapes, traced, strict=True)
-            tensors = [drawn(shape, x.dtype, seed) for shape, x in pairs]
-            try:
-                results, _ = run(network, inputs, tensors)
-            except Exception:  # the user's code may raise anything
-                return False
-            if (errors := _errors(model, session(), tensors, results)) is None:
-                return all(size <= network.longest for shape in shapes for size in shape)
-            if all(itertools.starmap(is_rounding, errors.items())):
-                return False
-            if not max(errors.values()) <= _MOST_ROUNDING:
-                break
-        return True
-
+    is_other_branch = functools.cache(Trials(network, inputs, traced, model).is_other_branch)
     for beyond in sizes:
         port, size = inputs[beyond.port], declared[beyond.port][beyond.axis]
         if not (words := names_in(size)[:1]):
@@ -145,23 +106,3 @@ def check_untraced(
                 f"other things at size {beyond.size} than at "
                 f"{traced[beyond.port].shape[beyond.axis]}.\nGive it a number in --input-shape."
             )
-
-
-def _wide(array: Array) -> Array:
-    return array.astype("float32") if array.dtype.name == "bfloat16" else array
-
-
-def _errors(
-    model: ir.Model, session: Runner, tensors: Sequence[torch.Tensor], results: Results
-) -> dict[str, float] | None:
-    """None if the graph does not run."""
-    try:
-        arrays = session([to_array(tensor) for tensor in tensors])
-    except CannotRunError:
-        return None
-    return {
-        port.name or "": difference(_wide(array), _wide(to_array(results[port.name]))).error
-        if port.name in results
-        else math.inf
-        for port, array in zip(model.graph.outputs, arrays, strict=True)
-    }
