@@ -14,6 +14,7 @@ from ..pytorch.network import Network, leaves
 from .experts import make_experts_traceable
 from .kernels import traceable_kernels
 from .pooling import EMBEDDING, SentenceHead
+from .rotary import make_rotary_traceable
 
 Feeds = Mapping[str, Tensor]
 
@@ -47,6 +48,7 @@ class Pretrained(Network):
 
     def tracing(self, module: nn.Module) -> AbstractContextManager[None]:
         make_experts_traceable(module)
+        make_rotary_traceable(module)
         return traceable_kernels(module)
 
 

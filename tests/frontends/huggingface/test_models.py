@@ -7,6 +7,7 @@ import torch
 import transformers as hf
 
 import irconv
+from tests.support.artifacts import run
 
 from . import models
 from .models import TEXT, VISION, assert_close, in_onnxruntime, in_transformers, texts
@@ -118,6 +119,26 @@ def test_a_recurrence_takes_any_length(tmp_path, kind, settings):
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     got = in_onnxruntime(converted(folder)[1], feeds)["logits"]
     assert_close(got, in_transformers(model, feeds).logits)
+
+
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.2], "long_factor": [2.0, 5.0]}
+DYNAMIC_ROPE = {"rope_type": "dynamic", "factor": 4.0}
+
+
+@pytest.mark.parametrize(
+    ("kind", "rope", "target"),
+    [("Phi3ForCausalLM", LONG_ROPE, "onnx"), ("LlamaForCausalLM", DYNAMIC_ROPE, "torch")],
+)
+def test_rotary_frequencies_that_follow_the_length(tmp_path, kind, rope, target):
+    settings = TEXT | models.TOKENS | {"original_max_position_embeddings": 32}
+    model, folder = models.saved(
+        tmp_path / "model", getattr(hf, kind), **settings, rope_parameters={**rope}
+    )
+    report = irconv.convert(folder, target, output=tmp_path / "out")
+    for length in 32, 33, 100, 8:
+        feeds = texts(length=length)
+        [got] = run(tmp_path / "out", report, list(feeds.values()))
+        assert_close(got, in_transformers(model, feeds).logits)
 
 
 def test_saving_the_folder_again_changes_no_loaded_model(tmp_path):

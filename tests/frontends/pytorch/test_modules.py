@@ -251,6 +251,38 @@ def test_what_cannot_be_exported(function, message):
         irconv.load(Function(function), input_shape="x=batch,2")
 
 
+def test_a_branch_that_only_varied_tokens_show_is_found(tmp_path):
+    def attend(self, ids):
+        x = self.table(ids)
+        seen = x[:, -100:] if ids.shape[1] > 100 else x
+        return nn.functional.scaled_dot_product_attention(x, seen, seen)
+
+    module = Function(attend)
+    module.table = nn.Embedding(50, 4)
+    with pytest.raises(irconv.UnsupportedError, match="other things at size 101"):
+        convert(module, tmp_path, "onnx", input_shape="x=batch,length:int64")
+
+
+def test_a_branch_that_a_full_mask_hides_is_found(tmp_path):
+    class Pooled(nn.Module):
+        def forward(self, x, is_padding):
+            total = x.masked_fill(is_padding, 0).sum(1)
+            return total / 2 if x.shape[1] > 100 else total
+
+    shapes = ["x=batch,length", "is_padding=batch,length:bool"]
+    with pytest.raises(irconv.UnsupportedError, match="other things at size 101"):
+        convert(Pooled(), tmp_path, "onnx", input_shape=shapes)
+
+
+def test_a_check_of_a_tensor_is_left_out(tmp_path):
+    def checked(_, x):
+        torch._check_tensor_all(x.isfinite())
+        return -x
+
+    convert(Function(checked), tmp_path, "onnx", input_shape="x=batch,2")
+    assert [node.op_type for node in irconv.load(tmp_path / "onnx").graph] == ["Neg"]
+
+
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
