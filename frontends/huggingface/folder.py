@@ -16,7 +16,7 @@ from irconv.graph.read import Array
 
 from ..pytorch.shards import files_of
 
-CONFIG = "config.json"
+CONFIG, _ADAPTER = "config.json", "adapter_config.json"
 SETTINGS = ("*.json", "*.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "*.codes")
 """The configuration, and the files of tokenizers and processors."""
 SAFE_WEIGHTS, PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
@@ -35,6 +35,8 @@ def read_json(path: Path) -> Any:
 
 def is_model_folder(path: Path) -> bool:
     """Beside the weights, a damaged config counts too, so that the error can name it."""
+    if (path / _ADAPTER).is_file():
+        return True
     if not (path / CONFIG).is_file() or (path / "saved_model.pb").exists():
         return False
     with suppress(InputError):
@@ -45,6 +47,12 @@ def is_model_folder(path: Path) -> bool:
 
 def require_config(folder: Path, name: str) -> None:
     """Refuse what is no whole model, before transformers takes seconds to import."""
+    if (folder / _ADAPTER).is_file():
+        raise InputError(
+            f"{name} holds a PEFT adapter, and irconv takes whole models.\n"
+            "Merge it with peft's merge_and_unload(), and save that in a new folder. If the "
+            f"folder has the merged weights already, remove {_ADAPTER}."
+        )
     if not (folder / CONFIG).is_file():
         raise InputError(f"{name} has no {CONFIG}, so it is no model that transformers loads.")
     if not isinstance(read_json(folder / CONFIG), dict):

@@ -6,7 +6,7 @@ import importlib
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -16,6 +16,7 @@ import torch
 import transformers
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
+from irconv import events
 from irconv.errors import InputError, UnsupportedError
 from irconv.files.names import temporary_folder
 from irconv.graph.unread import suggestion
@@ -50,6 +51,7 @@ TASKS = {
 }
 """The hub's names of tasks, with the auto classes to try."""
 _SOLVERS = "scipy.optimize"
+_SCALE = re.compile(r"\.(weight_scale\w*|scale_weight|scales)$")
 
 
 def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, set[str]]:
@@ -76,7 +78,30 @@ def load_model(folder: Path, task: str | None, options: Reading) -> tuple[Any, s
     if mismatched := sorted(found["mismatched_keys"]):
         listed = (f"{key} is {list(got)}, not {list(wanted)}" for key, got, wanted in mismatched)
         raise InputError(f"The weights of {name} do not fit its {CONFIG}: {some_of(listed)}.")
+    _check_unused(model, sorted(found["unexpected_keys"]), name)
     return model, set(found["missing_keys"])
+
+
+def _check_unused(model: Any, keys: Sequence[str], name: str) -> None:
+    """transformers skips the weights that it has no place for. Only another head's are harmless."""
+    modules = dict(model.named_modules())
+
+    def is_in_a_layer(key: str) -> bool:
+        path = key
+        while path and path not in modules:
+            path = path.rpartition(".")[0]
+        owner = modules[path]
+        return isinstance(owner, torch.nn.ModuleList) or "weight" in owner._parameters
+
+    prefix = f"{model.base_model_prefix}."
+    lost = [x for x in keys if any(map(is_in_a_layer, (x, prefix + x, x.removeprefix(prefix))))]
+    if scales := list(filter(_SCALE.search, lost)):
+        raise UnsupportedError(
+            f"{name} is quantised in a way that transformers does not read: it would ignore "
+            f"{some_of(scales)}.\nConvert the float model, with --precision."
+        )
+    if lost:
+        events.warn(f"The {CONFIG} of {name} has no place for the weights {some_of(lost)}.")
 
 
 @contextmanager

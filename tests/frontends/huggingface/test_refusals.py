@@ -4,8 +4,10 @@ import http.server
 import os
 import threading
 
+import numpy as np
 import pytest
 import safetensors.numpy
+import transformers
 
 import irconv
 from tests.support.artifacts import command
@@ -34,6 +36,36 @@ def test_a_weight_that_the_checkpoint_lacks(folder):
     del weights["bert.pooler.dense.bias"]
     safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
     with pytest.raises(irconv.InputError, match=r"lacks bert\.pooler\.dense\.bias, which would"):
+        irconv.load(folder)
+
+
+@pytest.mark.parametrize("task", [None, "feature-extraction"])
+def test_quantised_weights_whose_scales_would_be_ignored(folder, task):
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    key = "bert.encoder.layer.0.output.dense.weight"
+    weights |= {key: (weights[key] * 100).astype("int8"), f"{key}_scale": np.float32([0.01])}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    models.edit_config(folder, quantization_config={"quant_method": "modelopt"})
+    with pytest.raises(irconv.UnsupportedError, match=r"would ignore \S+dense.weight_scale"):
+        irconv.load(folder, task=task)
+
+
+def test_layers_that_the_config_leaves_out_are_named(tmp_path):
+    settings = models.TEXT | {"num_hidden_layers": 2}
+    _, folder = models.saved(tmp_path / "bert", transformers.BertForMaskedLM, **settings)
+    options = {"task": "feature-extraction", "verify": False}
+    assert not irconv.convert(folder, output=tmp_path / "a.onnx", **options).warnings
+    models.edit_config(folder, num_hidden_layers=1)
+    [warning] = irconv.convert(folder, output=tmp_path / "b.onnx", **options).warnings
+    assert "no place for the weights" in warning and "encoder.layer.1." in warning
+
+
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_an_adapter(folder, is_alone):
+    for path in folder.iterdir() if is_alone else ():
+        path.unlink()
+    models.write_json(folder / "adapter_config.json", {"peft_type": "LORA"})
+    with pytest.raises(irconv.InputError, match="holds a PEFT adapter"):
         irconv.load(folder)
 
 
@@ -138,14 +170,12 @@ def test_a_model_that_cannot_be_downloaded(tmp_path, name, is_offline, message):
 
 
 def test_code_that_pads_an_odd_number_of_frames(tmp_path):
-    from transformers import SEWForCTC
-
     settings = {
         "conv_dim": [4] * 13,
         "num_conv_pos_embeddings": 4,
         "num_conv_pos_embedding_groups": 2,
     }
-    _, folder = models.saved(tmp_path / "sew", SEWForCTC, **models.TEXT, **settings)
+    _, folder = models.saved(tmp_path / "sew", transformers.SEWForCTC, **models.TEXT, **settings)
     with pytest.raises(irconv.UnsupportedError, match="Axis 1 of input_values cannot be dynamic"):
         irconv.load(folder)
 
