@@ -29,6 +29,8 @@ class Pretrained(Network):
         if "input_ids" in self.parameters:
             text = self.config.get_text_config()
             self.longest = getattr(text, "max_position_embeddings", None) or self.longest
+        elif positions := getattr(self.config, "max_source_positions", None):
+            self.longest = positions * getattr(self.config, "inputs_to_logits_ratio", 1)
         self.eval()
 
     def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> object:

@@ -141,6 +141,16 @@ def test_rotary_frequencies_that_follow_the_length(tmp_path, kind, rope, target)
         assert_close(got, in_transformers(model, feeds).logits)
 
 
+def test_speech_takes_any_length_that_its_table_of_positions_has(tmp_path):
+    convolutions = {"conv_dim": [4], "conv_stride": [50], "conv_kernel": [50]}
+    positions = {"max_source_positions": 300, "num_conv_pos_embedding_groups": 2}
+    kind = hf.Wav2Vec2ConformerForCTC
+    model, folder = models.saved(tmp_path / "model", kind, **TEXT, **convolutions, **positions)
+    feeds = {"input_values": np.random.default_rng(0).random((1, 50 * 300), "f")}
+    got = in_onnxruntime(converted(folder)[1], feeds)["logits"]
+    assert_close(got, in_transformers(model, feeds).logits)
+
+
 def test_saving_the_folder_again_changes_no_loaded_model(tmp_path):
     model, folder = models.bert(tmp_path / "bert")
     weight = irconv.load(folder).graph.initializers["classifier.bias"]
