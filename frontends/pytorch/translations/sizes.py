@@ -12,6 +12,7 @@ import operator
 import onnx_ir as ir
 import torch
 
+from irconv.errors import UnsupportedError
 from irconv.graph.build import Builder
 
 from .table import Operand, cast, is_float, translates
@@ -74,5 +75,7 @@ def ceil_number(b: Builder, x: Operand) -> ir.Value:
 
 
 @translates(round)
-def round_number(b: Builder, x: Operand) -> ir.Value:
+def round_number(b: Builder, x: Operand, digits: int | None = None) -> ir.Value:
+    if digits is not None:
+        raise UnsupportedError("it rounds a size to a number of digits")
     return b.Cast(b.Round(_wide(b, x)), to=ir.DataType.INT64)
