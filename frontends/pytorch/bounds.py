@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,10 +22,12 @@ from .network import Input, Network
 from .sums import named_axes
 from .trials import Trials
 
+_FAR = 256, 1024
+
 
 @dataclass(frozen=True)
 class Untraced:
-    """The nearest size of a dynamic axis for which torch does not vouch."""
+    """A size of a dynamic axis for which torch does not vouch."""
 
     port: int
     axis: int
@@ -40,11 +42,12 @@ def untraced_sizes(program: torch.export.ExportedProgram) -> Iterator[Untraced]:
     for port, shape in enumerate(shapes):
         for axis, size in enumerate(shape):
             if isinstance(size, int):
-                sizes = [size + 1, size - 1]
+                sizes = [size + 1, size - 1, *_far_from(size)]
             else:
                 facts = size.node.shape_env
                 known = facts.bound_sympy(size.node.expr)
                 sizes = [known.upper + 1, known.lower - 1]
+                sizes += [far for far in _far_from(traced[size.node.expr]) if far > known.upper]
                 for guard in itertools.chain(
                     facts.guards, *facts.deferred_runtime_asserts.values()
                 ):
@@ -53,8 +56,16 @@ def untraced_sizes(program: torch.export.ExportedProgram) -> Iterator[Untraced]:
                 yield Untraced(port, axis, beyond)
 
 
+def _far_from(size: int) -> list[int]:
+    """`range(0, length, 128)` holds the length to the traced one, yet nothing changes before 129.
+
+    They are multiples, which a model that needs whole patches takes too.
+    """
+    return [2 * size, *((far // max(size, 1) + 1) * size for far in _FAR)]
+
+
 def _breaking(condition: Any, symbol: Any, traced: dict[Any, int]) -> list[int]:
-    """A size at which a condition of the trace fails, such as `length % 2 == 0`, if one is found.
+    """Sizes at which a condition of the trace fails, such as `length % 2 == 0`.
 
     The likely ones are next to the traced sizes and to the condition's own numbers. One such as
     `int(length * 0.01) == 0` fails only further off, and one on the length after strides
@@ -62,17 +73,20 @@ def _breaking(condition: Any, symbol: Any, traced: dict[Any, int]) -> list[int]:
     """
     if symbol not in condition.free_symbols:
         return []
+
+    def fails(size: int) -> bool:
+        sizes = {other: size if n == traced[symbol] else n for other, n in traced.items()}
+        # It may divide by zero, have other symbols, or take the remainder of a negative number.
+        with suppress(ArithmeticError, TypeError, AssertionError):
+            return not condition.xreplace(sizes)
+        return False
+
     numbers = [*traced.values(), *(abs(int(n)) for n in condition.atoms() if n.is_Integer)]
     likely = {number + step for number in numbers for step in (-1, 0, 1) if number + step > 0}
     likely |= {2, *(traced[symbol] << shift for shift in range(1, 6))}
     likely |= {traced[symbol] + (1 << shift) for shift in range(traced[symbol].bit_length())}
-    for size in sorted(likely, key=lambda size: abs(size - traced[symbol])):
-        sizes = {other: size if n == traced[symbol] else n for other, n in traced.items()}
-        # It may divide by zero, have other symbols, or take the remainder of a negative number.
-        with suppress(ArithmeticError, TypeError, AssertionError):
-            if not condition.xreplace(sizes):
-                return [size]
-    return []
+    nearest = filter(fails, sorted(likely, key=lambda size: abs(size - traced[symbol])))
+    return [*itertools.islice(nearest, 1), *filter(fails, _far_from(traced[symbol]))]
 
 
 def check_untraced(
@@ -86,18 +100,23 @@ def check_untraced(
     declared = list(map(named_axes, inputs))
     known = measure(declared, [tuple(x.shape) for x in traced])
     is_other_branch = functools.cache(Trials(network, inputs, traced, model).is_other_branch)
+
+    def differs_at(named: Mapping[str, int]) -> bool:
+        shapes = tuple(tuple(evaluate(each, named) for each in axes) for axes in declared)
+        return max(map(math.prod, shapes)) <= MAX_ELEMENTS and is_other_branch(shapes)
+
     for beyond in sizes:
         port, size = inputs[beyond.port], declared[beyond.port][beyond.axis]
         if not (words := names_in(size)[:1]):
             continue
         changed = known | {words[0]: solve(size, beyond.size, words, known)}
-        shapes = [[evaluate(each, changed) for each in axes] for axes in declared]
-        if shapes[beyond.port][beyond.axis] != beyond.size or not changed[words[0]]:
+        if evaluate(size, changed) != beyond.size or not changed[words[0]]:
             continue  # a sum is never so small
-        if max(map(math.prod, shapes)) > MAX_ELEMENTS:
-            continue
+        # In `height > 1024 and width > 1024`, the trace has never read the width.
+        is_larger = beyond.axis and changed[words[0]] > known[words[0]]
+        sides = [x for x in declared[beyond.port][1:] if is_larger and x in known]
         try:
-            differs = is_other_branch(tuple(map(tuple, shapes)))
+            differs = differs_at(changed) or differs_at(changed | dict.fromkeys(sides, beyond.size))
         except CannotRunError:
             return  # it loads at no size, and the checks will say so
         if differs:

@@ -263,6 +263,20 @@ def test_a_branch_that_only_varied_tokens_show_is_found(tmp_path):
         convert(module, tmp_path, "onnx", input_shape="x=batch,length:int64")
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda _, x: sum(x[:, i : i + 500].amax(1) for i in range(0, x.shape[1], 500)),
+        lambda _, x: x if x.shape[1] <= 100 else x * (1 if x.shape[1] <= 900 else 2),
+        lambda _, x: -x if x.shape[1] > 300 and x.shape[2] > 300 else x,
+    ],
+    ids=["blocks", "nested", "both sides"],
+)
+def test_a_branch_far_from_the_traced_size_is_found(function):
+    with pytest.raises(irconv.UnsupportedError, match="Axis 1 of x cannot be dynamic"):
+        irconv.load(Function(function), input_shape="x=batch,height,width")
+
+
 def test_a_branch_that_a_full_mask_hides_is_found(tmp_path):
     class Pooled(nn.Module):
         def forward(self, x, is_padding):
