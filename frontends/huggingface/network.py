@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -17,6 +18,7 @@ from .pooling import EMBEDDING, SentenceHead
 from .rotary import make_rotary_traceable
 
 Feeds = Mapping[str, Tensor]
+_TEXT_LIMITS = "max_position_embeddings", "max_target_positions"
 
 
 class Pretrained(Network):
@@ -26,11 +28,6 @@ class Pretrained(Network):
         super().__init__(model, description)
         self.model, self.config, self._head = model, model.config, head
         self.parameters = list(inspect.signature(model.forward).parameters)
-        if "input_ids" in self.parameters:
-            text = self.config.get_text_config()
-            self.longest = getattr(text, "max_position_embeddings", None) or self.longest
-        elif positions := getattr(self.config, "max_source_positions", None):
-            self.longest = positions * getattr(self.config, "inputs_to_logits_ratio", 1)
         self.eval()
 
     def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> object:
@@ -47,6 +44,14 @@ class Pretrained(Network):
     def invoke(self, arguments: Mapping[str, object], *, use_cache: bool) -> Any:
         switch = {"use_cache": use_cache} if "use_cache" in self.parameters else {}
         return self.model(**arguments, **switch, return_dict=True)
+
+    def longest(self, name: str) -> float:
+        if name in ("input_values", "input_features"):
+            positions = getattr(self.config, "max_source_positions", None) or math.inf
+            return positions * getattr(self.config, "inputs_to_logits_ratio", 1)
+        text = self.config.get_text_config()
+        limits = [getattr(text, key, None) for key in _TEXT_LIMITS if "pixel" not in name]
+        return next(filter(None, limits), math.inf)
 
     def tracing(self, module: nn.Module) -> AbstractContextManager[None]:
         make_experts_traceable(module)

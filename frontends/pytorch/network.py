@@ -82,8 +82,6 @@ class Network:
         """Names for the results, where the module itself gives only their order."""
         self.fixed_arguments: dict[int, object] = {}
         """The arguments that are no tensors, by position."""
-        self.longest: float = math.inf
-        """The longest axis that the model is said to take. The graph may fail past that."""
         owned = {
             part: vars(part)
             for part in module.modules()
@@ -133,6 +131,10 @@ class Network:
 
     def forward(self, args: Sequence[object], keywords: Mapping[str, Any]) -> object:
         return self.module(*args, **keywords)
+
+    def longest(self, name: str) -> float:
+        """The longest axis that this input is said to take. The graph may fail past that."""
+        return math.inf
 
     def tracing(self, module: nn.Module) -> AbstractContextManager[None]:
         """Change the borrowed module for the trace alone: the checks run it as it was."""

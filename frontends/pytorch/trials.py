@@ -43,23 +43,21 @@ class Trials:
         self._rounding = functools.cache(self._traced_errors)
 
     def is_other_branch(self, shapes: Shapes) -> bool:
-        """Varied tokens and masks first: where all are alike, any attention gives the same."""
-        if not all(x.is_floating_point() for x in self._traced):
-            differs = self._differs(shapes, self._varied)
-            if differs is False or (differs and self._agrees_where_traced(self._varied)):
-                return differs
-        return bool(self._differs(shapes, self._plain))
+        """Tokens and masks are varied too: where all are alike, any attention gives the same."""
+        return self._differs(shapes, self._plain) or (
+            not all(x.is_floating_point() for x in self._traced)
+            and self._differs(shapes, self._varied)
+            and self._agrees_where_traced(self._varied)
+        )
 
-    def _differs(self, shapes: Shapes, draw: Draw) -> bool | None:
-        """Another branch shows on every draw; rounding errors, and near ties, on only some.
-
-        None if the module fails on these inputs.
-        """
+    def _differs(self, shapes: Shapes, draw: Draw) -> bool:
+        """Another branch shows on every draw; rounding errors, and near ties, on only some."""
         for seed in range(_DRAWS):
             if (results := self._run(tensors := draw(shapes, seed))) is None:
-                return None
+                return False
             if (errors := _errors(self._model, self._session(), tensors, results)) is None:
-                return all(size <= self._network.longest for shape in shapes for size in shape)
+                limits = (self._network.longest(port.name) for port in self._inputs)
+                return all(max(x, default=0) <= n for x, n in zip(shapes, limits, strict=True))
             if all(self._is_rounding(name, error, draw) for name, error in errors.items()):
                 return False
             if not (max(errors.values()) <= _MOST_ROUNDING or self._has_choices):
