@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 import torch
@@ -22,7 +22,6 @@ from .reference import run
 
 Results = dict[str, torch.Tensor]
 Shapes = tuple[tuple[int, ...], ...]
-Draw = Callable[[Shapes, int], list[torch.Tensor]]
 _MOST_ROUNDING, _DRAWS = 1e-2, 3
 
 
@@ -37,47 +36,56 @@ class Trials:
         model: ir.Model,
     ) -> None:
         self._network, self._inputs, self._traced, self._model = network, inputs, traced, model
-        self._session = functools.cache(lambda: open_session(model))
-        self._tolerance = functools.cache(lambda: default_tolerance(model))
         self._has_choices = any(map(is_choice, model.graph))
-        self._rounding = functools.cache(self._traced_errors)
+        self._rounding_errors: dict[bool, dict[str, float]] = {}
 
     def is_other_branch(self, shapes: Shapes) -> bool:
         """Tokens and masks are varied too: where all are alike, any attention gives the same."""
-        return self._differs(shapes, self._plain) or (
-            not all(x.is_floating_point() for x in self._traced)
-            and self._differs(shapes, self._varied)
-            and self._agrees_where_traced(self._varied)
-        )
+        if self._differs(shapes, varied=False):
+            return True
+        if all(x.is_floating_point() for x in self._traced):
+            return False
+        return self._differs(shapes, varied=True) and self._agrees_where_traced()
 
-    def _differs(self, shapes: Shapes, draw: Draw) -> bool:
+    @functools.cached_property
+    def _session(self) -> Runner:
+        return open_session(self._model)
+
+    @functools.cached_property
+    def _tolerance(self) -> float:
+        return default_tolerance(self._model)
+
+    def _differs(self, shapes: Shapes, *, varied: bool) -> bool:
         """Another branch shows on every draw; rounding errors, and near ties, on only some."""
         for seed in range(_DRAWS):
-            if (results := self._run(tensors := draw(shapes, seed))) is None:
+            if (results := self._run(tensors := self._draw(shapes, seed, varied))) is None:
                 return False
-            if (errors := _errors(self._model, self._session(), tensors, results)) is None:
+            if (errors := _errors(self._model, self._session, tensors, results)) is None:
                 limits = (self._network.longest(port.name) for port in self._inputs)
                 return all(max(x, default=0) <= n for x, n in zip(shapes, limits, strict=True))
-            if all(self._is_rounding(name, error, draw) for name, error in errors.items()):
+            if all(self._is_rounding(name, error, varied) for name, error in errors.items()):
                 return False
             if not (max(errors.values()) <= _MOST_ROUNDING or self._has_choices):
                 break
         return True
 
-    def _is_rounding(self, name: str, error: float, draw: Draw) -> bool:
-        return error <= self._tolerance() or (
-            error <= _MOST_ROUNDING and error <= HEADROOM * self._rounding(draw).get(name, 0)
+    def _is_rounding(self, name: str, error: float, varied: bool) -> bool:
+        return error <= self._tolerance or (
+            error <= _MOST_ROUNDING and error <= HEADROOM * self._rounding(varied).get(name, 0)
         )
 
-    def _agrees_where_traced(self, draw: Draw) -> bool:
-        errors = self._rounding(draw).values()
+    def _agrees_where_traced(self) -> bool:
+        errors = self._rounding(varied=True).values()
         return bool(errors) and all(error <= _MOST_ROUNDING for error in errors)
 
-    def _traced_errors(self, draw: Draw) -> dict[str, float]:
+    def _rounding(self, varied: bool) -> dict[str, float]:
         """Each output's error where the trace holds. On noise, Whisper's encoder has 7e-4."""
-        tensors = draw(tuple(tuple(x.shape) for x in self._traced), 0)
-        results = self._run(tensors)
-        return (results and _errors(self._model, self._session(), tensors, results)) or {}
+        if varied not in self._rounding_errors:
+            tensors = self._draw(tuple(tuple(x.shape) for x in self._traced), 0, varied)
+            results = self._run(tensors)
+            errors = _errors(self._model, self._session, tensors, results) if results else None
+            self._rounding_errors[varied] = errors or {}
+        return self._rounding_errors[varied]
 
     def _run(self, tensors: Sequence[torch.Tensor]) -> Results | None:
         try:
@@ -85,15 +93,14 @@ class Trials:
         except Exception:  # the user's code may raise anything
             return None
 
-    def _plain(self, shapes: Shapes, seed: int) -> list[torch.Tensor]:
-        return [drawn(shape, x.dtype, seed) for shape, x in zip(shapes, self._traced, strict=True)]
-
-    def _varied(self, shapes: Shapes, seed: int) -> list[torch.Tensor]:
-        tensors, bounds = self._plain(shapes, seed), next(ranges.ranges_to_try(self._model, turn=0))
-        for index, port in enumerate(self._model.graph.inputs):
-            if not tensors[index].is_floating_point():
-                values = ranges.draw(port, shapes[index], bounds[index], (seed, index))
-                tensors[index] = to_tensor(values)
+    def _draw(self, shapes: Shapes, seed: int, varied: bool) -> list[torch.Tensor]:
+        tensors = [drawn(size, x.dtype, seed) for size, x in zip(shapes, self._traced, strict=True)]
+        if varied:
+            bounds = next(ranges.ranges_to_try(self._model, turn=0))
+            for index, port in enumerate(self._model.graph.inputs):
+                if not tensors[index].is_floating_point():
+                    values = ranges.draw(port, shapes[index], bounds[index], (seed, index))
+                    tensors[index] = to_tensor(values)
         return tensors
 
 
