@@ -86,7 +86,9 @@ def _breaking(condition: Any, symbol: Any, traced: dict[Any, int]) -> list[int]:
     likely |= {2, *(traced[symbol] << shift for shift in range(1, 6))}
     likely |= {traced[symbol] + (1 << shift) for shift in range(traced[symbol].bit_length())}
     nearest = filter(fails, sorted(likely, key=lambda size: abs(size - traced[symbol])))
-    return [*itertools.islice(nearest, 1), *filter(fails, _far_from(traced[symbol]))]
+    # One that relates axes, as a mask is past+length long, fails at any size, far ones too.
+    far = _far_from(traced[symbol]) if condition.free_symbols == {symbol} else []
+    return [*itertools.islice(nearest, 1), *filter(fails, far)]
 
 
 def check_untraced(

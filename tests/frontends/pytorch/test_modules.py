@@ -277,6 +277,19 @@ def test_a_branch_far_from_the_traced_size_is_found(function):
         irconv.load(Function(function), input_shape="x=batch,height,width")
 
 
+def test_an_axis_that_is_a_sum_is_no_reason_to_try_far_sizes():
+    lengths = set()
+
+    class Step(nn.Module):
+        def forward(self, x, past, mask):
+            if not torch.compiler.is_exporting():
+                lengths.add(x.shape[1])
+            return torch.cat([past, x], 1) * mask
+
+    irconv.load(Step(), input_shape=["x=2,length", "past=2,past", "mask=2,past+length"])
+    assert max(lengths) < 256
+
+
 def test_a_branch_that_a_full_mask_hides_is_found(tmp_path):
     class Pooled(nn.Module):
         def forward(self, x, is_padding):
